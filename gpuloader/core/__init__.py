@@ -1,0 +1,1 @@
+"""What every layer shares: columns, random numbers, errors, settings and threads."""

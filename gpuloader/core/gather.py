@@ -1,0 +1,60 @@
+"""Copying the rows of host columns."""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+
+from gpuloader.core import threads
+from gpuloader.core.column import Column
+
+_BYTES_PER_THREAD = 1 << 21
+_ROWS_PER_CLAIM = 16
+
+
+@numba.njit(nogil=True, cache=True)
+def _copy_spans(
+    cursor: np.ndarray, out: np.ndarray, to: np.ndarray, data: np.ndarray, start: np.ndarray, sizes: np.ndarray
+) -> None:
+    while (first := threads.claim(cursor) * _ROWS_PER_CLAIM) < len(sizes):
+        for row in range(first, min(first + _ROWS_PER_CLAIM, len(sizes))):
+            target, source = out[to[row] : to[row] + sizes[row]], data[start[row] : start[row] + sizes[row]]
+            for index in range(len(target)):
+                target[index] = source[index]
+
+
+def copy_rows(column: Column, out: Column) -> None:
+    """Copy each row to the same row of `out`, which has the same dtype and sizes."""
+    sizes = column.sizes
+    if column.dtype.hasobject:
+        within = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+        out.host[np.repeat(out.offsets, sizes) + within] = column.host[np.repeat(column.offsets, sizes) + within]
+        return
+    item = column.dtype.itemsize
+    source = column.host.view(np.uint8, np.ndarray)
+    source.flags.writeable = False  # one compiled version serves read-only and writable buffers
+    spans = (out.offsets * item, source, column.offsets * item, sizes * item)
+    threads.share(_copy_spans, out.host.view(np.uint8), *spans, threads=int(sizes.sum()) * item // _BYTES_PER_THREAD)
+
+
+def packed_copy(column: Column) -> Column:
+    """The same rows, one after another in new memory."""
+    out = Column.packed(np.empty(int(column.sizes.sum()), column.dtype), column.shapes)
+    copy_rows(column, out)
+    return out
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    """The rows of all these host columns, in order."""
+    first = columns[0]
+    if any(column.rank != first.rank or column.dtype != first.dtype for column in columns):
+        return Column.from_rows([row for column in columns for row in column.rows()])
+    shapes = np.concatenate([column.shapes for column in columns])
+    if all(column.data is first.data for column in columns):
+        return Column(first.data, np.concatenate([column.offsets for column in columns]), shapes, first.lasting)
+    out = Column.packed(np.empty(int(shapes.prod(axis=1).sum()), first.dtype), shapes)
+    start = 0
+    for column in columns:
+        copy_rows(column, out.take(slice(start, start + len(column))))
+        start += len(column)
+    return out

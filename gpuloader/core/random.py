@@ -1,0 +1,102 @@
+"""Counter-based random numbers: a draw is a hash of who asks, so no state is shared, saved or replayed."""
+
+import itertools
+import zlib
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from gpuloader.core.settings import settings
+
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_direct_calls = itertools.count()
+
+
+@numba.njit(nogil=True, cache=True, inline="always")
+def _scramble(value: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@numba.njit(nogil=True, cache=True)
+def mix(key: np.uint64, counter: int) -> np.uint64:
+    """The `counter`-th value of the sequence named `key`."""
+    return _scramble(_scramble(np.uint64(key) + _STEP) + np.uint64(counter) * _STEP)
+
+
+@numba.njit(nogil=True, cache=True, inline="always")
+def unit(key: np.uint64, counter: int) -> float:
+    """`mix` as a float in [0, 1), for compiled code."""
+    return float(mix(key, counter) >> np.uint64(11)) * 2.0**-53
+
+
+# These two keep the GIL: they take microseconds, and getting it back can take milliseconds.
+@numba.njit(cache=True)
+def _mix_all(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
+    out = np.empty((len(keys), len(counters)), np.uint64)
+    for row in range(len(keys)):
+        for column in range(len(counters)):
+            out[row, column] = mix(keys[row], counters[column])
+    return out
+
+
+@numba.njit(cache=True)
+def _units(keys: np.ndarray, first: int, count: int) -> np.ndarray:
+    out = np.empty((len(keys), count))
+    for row in range(len(keys)):
+        for column in range(count):
+            out[row, column] = unit(keys[row], first + column)
+    return out
+
+
+def derive(key: int, *parts: int | str) -> int:
+    """A new key for a named purpose."""
+    for part in parts:
+        counter = zlib.crc32(part.encode()) if isinstance(part, str) else part
+        key = int(row_keys(key, np.array([counter % 2**63]))[0])
+    return key
+
+
+def row_keys(key: int, positions: np.ndarray) -> np.ndarray:
+    """One uint64 key for each position."""
+    return _mix_all(np.array([key], np.uint64), np.ascontiguousarray(positions, np.int64))[0]
+
+
+def next_direct_key() -> int:
+    """The key of a call outside any epoch, such as `op(image)`: repeatable from the seed, and new each time."""
+    return derive(settings.seed, "direct", next(_direct_calls))
+
+
+def restart_direct_keys() -> None:
+    global _direct_calls
+    _direct_calls = itertools.count()
+
+
+@dataclass
+class Draws:
+    """Random numbers for a chunk, one per row and call. A row's values depend on its key alone."""
+
+    keys: np.ndarray
+    used: int = 0
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def fork(self, place: int) -> "Draws":
+        """Independent draws for the op at `place`."""
+        return Draws(_mix_all(self.keys, np.array([~(place % 2**63)]))[:, 0])
+
+    def uniforms(self, count: int) -> np.ndarray:
+        """Floats in [0, 1), shaped (rows, count)."""
+        self.used += count
+        return _units(self.keys, self.used - count, count)
+
+    def uniform(self, low: float | np.ndarray = 0.0, high: float | np.ndarray = 1.0) -> np.ndarray:
+        return low + (high - low) * self.uniforms(1)[:, 0]
+
+    def integers(self, count: int | np.ndarray) -> np.ndarray:
+        """Integers from 0 to `count` - 1."""
+        return (self.uniforms(1)[:, 0] * count).astype(np.int64)

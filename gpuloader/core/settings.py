@@ -1,0 +1,16 @@
+"""The process-wide defaults that `gpuloader.config` reads and writes."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Settings:
+    seed: int = 0
+    device: str | None = None
+    threads: int | None = None  # None: every core that the process may use
+    prefetch: int = 2  # chunks made ahead of the consumer
+    max_image_pixels: int = 1 << 28
+    max_record_bytes: int = 1 << 30
+
+
+settings = Settings()

@@ -1,0 +1,78 @@
+"""One pool of threads that share the rows of a chunk.
+
+Each thread enters a `nogil` Numba function once and claims rows from a common counter until none is left,
+so the GIL is taken per chunk, not per row, and a slow row holds up only its own thread.
+"""
+
+import contextvars
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from gpuloader.core.settings import settings
+
+MAX_THREADS = 256
+limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread_limit", default=None)
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(MAX_THREADS, "gpuloader-rows")
+
+
+_pool: ThreadPoolExecutor
+_new_pool()
+os.register_at_fork(after_in_child=_new_pool)
+
+
+def available() -> int:
+    """How many threads the running loader may keep busy."""
+    return limit.get() or settings.threads or len(os.sched_getaffinity(0))
+
+
+@intrinsic
+def claim(_: Any, cursor: Any) -> Any:
+    """The next unclaimed row. Compiled code loops with `while (row := claim(cursor)) < rows`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        return builder.atomic_rmw("add", array.data, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(cursor), generate
+
+
+def share(work: Callable[..., Any], *arguments: Any, threads: int) -> None:
+    """Run `work(cursor, *arguments)` on up to `threads` threads, this one included, and wait for them.
+
+    Waking a thread costs about as much as 100 microseconds of work, so ask for few on small jobs.
+    """
+    cursor = np.zeros(1, np.int64)
+    _run_together(lambda: work(cursor, *arguments), threads)
+
+
+def each(work: Callable[[int], Any], rows: int) -> None:
+    """Call `work(row)` for every row, on all threads: for Python code whose libraries release the GIL."""
+    remaining = iter(range(rows))
+
+    def drain() -> None:
+        for row in remaining:
+            work(row)
+
+    _run_together(drain, rows)
+
+
+def _run_together(work: Callable[[], Any], threads: int) -> None:
+    others = [_pool.submit(work) for _ in range(min(threads, available()) - 1)]
+    try:
+        work()
+    finally:
+        # Buffers belong to the caller, so every started thread must finish before an error unwinds it.
+        errors = [other.exception() for other in others if not other.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error

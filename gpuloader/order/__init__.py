@@ -1,0 +1,1 @@
+"""Shuffles, samplers and shards as arithmetic on row numbers."""

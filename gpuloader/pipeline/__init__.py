@@ -1,0 +1,1 @@
+"""From a chain of steps to a plan, and from a plan to batches."""

@@ -1,0 +1,59 @@
+"""What the pipeline asks of a source. A source knows its format, and nothing of order, decoding or devices."""
+
+import abc
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from gpuloader.core.column import Column
+
+Staging = Callable[[int], np.ndarray]  # gives that many bytes of the memory that the device reads fastest
+
+
+class Source(abc.ABC):
+    """Named columns of rows."""
+
+    columns: tuple[str, ...]
+    label_columns: tuple[str, ...] = ()  # integer class labels, which torch wants as int64
+    class_indexing: Mapping[str, int] | None = None  # class name to label, where the format has names
+    runs_user_code: bool = False  # if so, one thread makes all the calls, in order
+
+    @abc.abstractmethod
+    def __repr__(self) -> str:
+        """The format and its place, in a few words."""
+
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the rows do, as far as is cheap to tell, and not when the same data is moved elsewhere."""
+
+    def describe(self, index: int) -> str:
+        """A sample's name in messages: its path, or its file and record number."""
+        return f"row {index} of {self!r}"
+
+
+class IndexedSource(Source):
+    """A source that can read any rows, from many threads at once."""
+
+    # Where scattered reads are dear: each block's first row, then the row count. Shuffles then mix a few blocks
+    # at a time, as many as hold `shuffle_window_rows`, which the source keeps cheap to read.
+    block_bounds: np.ndarray | None = None
+    shuffle_window_rows: int = 0
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
+        """Host columns of the rows at these int64 indices, at least one. Raises `BadRows(damaged=True)`."""
+
+    def read_column(self, name: str) -> Column | None:
+        """A whole column, such as the labels, if it can be had without reading the samples."""
+        return None
+
+
+class StreamSource(Source):
+    """A source that can only be read from its start."""
+
+    @abc.abstractmethod
+    def chunks(self, key: int) -> Iterator[dict[str, Column]]:
+        """One pass, as host columns of a few rows each, in memory of their own. `key` seeds any shuffling."""
