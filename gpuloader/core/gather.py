@@ -16,7 +16,10 @@ _ROWS_PER_CLAIM = 16
 def _copy_spans(
     cursor: np.ndarray, out: np.ndarray, to: np.ndarray, data: np.ndarray, start: np.ndarray, sizes: np.ndarray
 ) -> None:
-    while (first := threads.claim(cursor) * _ROWS_PER_CLAIM) < len(sizes):
+    while True:
+        first = threads.claim(cursor) * _ROWS_PER_CLAIM
+        if first >= len(sizes):
+            return
         for row in range(first, min(first + _ROWS_PER_CLAIM, len(sizes))):
             target, source = out[to[row] : to[row] + sizes[row]], data[start[row] : start[row] + sizes[row]]
             for index in range(len(target)):

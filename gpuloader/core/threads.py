@@ -37,7 +37,7 @@ def available() -> int:
 
 @intrinsic
 def claim(_: Any, cursor: Any) -> Any:
-    """The next unclaimed row. Compiled code loops with `while (row := claim(cursor)) < rows`."""
+    """The next unclaimed row, for compiled code; it may be past the last."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
