@@ -1,0 +1,1 @@
+"""The CUDA back end, on CuPy. Importing this package does not import CuPy; its modules do."""

@@ -1,0 +1,101 @@
+"""Blocks of device and pinned memory, and arenas that hand out pieces of them.
+
+Allocating is slow and freeing waits for the whole device, so an arena settles on one block and keeps it.
+CuPy's pools are not used: they keep what they are given, and know nothing of who still reads a block.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import cupy
+import numpy as np
+
+ALIGNMENT_BYTES = 256
+SLACK_BYTES = 16  # kernels read whole words, which may reach past the last byte
+HEADROOM = 1.5
+_SMALLEST_BLOCK_BYTES = 1 << 18
+_REMEMBERED_USES = 16
+
+
+def padded(size_bytes: int) -> int:
+    return (size_bytes + SLACK_BYTES + ALIGNMENT_BYTES - 1) // ALIGNMENT_BYTES * ALIGNMENT_BYTES
+
+
+class DeviceBlock:
+    """Memory on the current device, freed with the last reference to it."""
+
+    def __init__(self, size_bytes: int) -> None:
+        self._memory = cupy.cuda.Memory(size_bytes)
+        self.address: int = self._memory.ptr
+        self.size_bytes = size_bytes
+
+
+class PinnedBlock:
+    """Pinned memory with a twin on the device. A byte has the same offset in both, so one copy can carry many arrays."""
+
+    def __init__(self, size_bytes: int) -> None:
+        memory = cupy.cuda.PinnedMemory(size_bytes, cupy.cuda.runtime.hostAllocPortable)
+        self.array = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size_bytes)
+        self.address: int = memory.ptr
+        self.size_bytes = size_bytes
+        self.twin_bytes = 0
+
+    @cached_property
+    def twin(self) -> DeviceBlock:
+        twin = DeviceBlock(self.size_bytes)
+        self.twin_bytes = self.size_bytes
+        return twin
+
+
+Block = TypeVar("Block", DeviceBlock, PinnedBlock)
+
+
+class Arena(Generic[Block]):
+    """A stack of pieces. Blocks are added when it overflows, and merged or shrunk only by `reset`."""
+
+    def __init__(self, new_block: Callable[[int], Block]) -> None:
+        self._new_block: Callable[[int], Block] = new_block
+        self.blocks: list[Block] = []
+        self.top = (0, 0, 0)  # block, offset in it, bytes in use; assign an earlier value to give pieces back
+        self._peak_bytes = 0
+        self._recent_peaks: deque[int] = deque(maxlen=_REMEMBERED_USES)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(block.size_bytes for block in self.blocks)
+
+    @property
+    def used_bytes(self) -> int:
+        return self.top[2]
+
+    def take(self, size_bytes: int) -> tuple[Block, int]:
+        """A block, and the offset of the piece in it."""
+        size_bytes = padded(size_bytes)
+        index, offset, used = self.top
+        while index < len(self.blocks) and offset + size_bytes > self.blocks[index].size_bytes:
+            index, offset = index + 1, 0
+        if index == len(self.blocks):
+            expected = 0 if self.blocks else max(self._recent_peaks, default=0)
+            self.blocks.append(self._new_block(_roomy(max(size_bytes, expected))))
+        self.top = (index, offset + size_bytes, used + size_bytes)
+        self._peak_bytes = max(self._peak_bytes, used + size_bytes)
+        return self.blocks[index], offset
+
+    def reset(self) -> None:
+        """Give back every piece. The device must have finished with them."""
+        self._recent_peaks.append(self._peak_bytes)
+        self.top, self._peak_bytes = (0, 0, 0), 0
+        if len(self.blocks) > 1 or self.size_bytes > 2 * _roomy(max(self._recent_peaks)):
+            self.blocks = []
+
+    def free(self) -> None:
+        """Give back the blocks too, and forget how large they were."""
+        self.reset()
+        self.blocks = []
+        self._recent_peaks.clear()
+
+
+def _roomy(size_bytes: int) -> int:
+    return max(padded(int(size_bytes * HEADROOM)), _SMALLEST_BLOCK_BYTES)

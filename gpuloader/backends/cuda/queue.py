@@ -1,0 +1,212 @@
+"""One stream with its pinned and device arenas.
+
+Work is noted and sent later, when a result is needed, so that all the uploads before it travel as one copy.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuloader.backends.cuda.memory import Arena, DeviceBlock, PinnedBlock
+from gpuloader.backends.cuda.source import COMPILE_OPTIONS, kernel_source
+
+runtime = cupy.cuda.runtime
+
+_BRIDGED_GAP_BYTES = 1 << 18  # sending this much costs about as much as starting another copy
+_QUICK_COPY_BYTES = 1 << 20  # smaller host copies keep the GIL
+
+_compiling = threading.Lock()
+
+
+@functools.cache
+def _module(device: int, name: str) -> Any:
+    return cupy.RawModule(code=kernel_source(name), options=COMPILE_OPTIONS)
+
+
+@functools.cache
+def _kernel(device: int, module: str, name: str) -> Any:
+    with _compiling:
+        return _module(device, module).get_function(name)
+
+
+def new_event() -> Any:
+    """An event whose waiters sleep."""
+    return cupy.cuda.Event(block=True, disable_timing=True)
+
+
+def wait_for(event: Any) -> None:
+    # Asking keeps the GIL. After a fault the answer is no, and the wait raises.
+    if not event.done:
+        event.synchronize()
+
+
+class Queue:
+    """Used by one thread at a time, with the device that it was made on current. Addresses last until `reset`."""
+
+    def __init__(self) -> None:
+        self._device: int = runtime.getDevice()
+        self.multiprocessors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, self._device)
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._pinned = Arena(PinnedBlock)
+        self._temporaries = Arena(DeviceBlock)
+        self._unsent: dict[PinnedBlock, list[tuple[int, int]]] = {}
+        self._sent: dict[PinnedBlock, list[tuple[int, int]]] = {}
+        self._stagings = 0
+        self._noted: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        self._kept: list[Any] = []
+        self._end: Any = None  # the event after all that was sent, unless more was sent since
+        self._busy = False
+
+    @property
+    def pinned_bytes(self) -> int:
+        return self._pinned.size_bytes
+
+    @property
+    def device_bytes(self) -> int:
+        return self._temporaries.size_bytes + sum(block.twin_bytes for block in self._pinned.blocks)
+
+    def staging(self, size_bytes: int, temporary: bool = False) -> np.ndarray:
+        """Pinned bytes that `upload` sends without copying them first. Unless `temporary`, they outlast `scope`."""
+        block, start = self._pinned.take(int(size_bytes))
+        self._stagings += not temporary
+        return block.array[start : start + size_bytes]
+
+    def is_staged(self, array: np.ndarray) -> bool:
+        return self._find(array) is not None
+
+    def upload(self, array: np.ndarray) -> int:
+        """The device address of the array's bytes in C order. Staged bytes must not change afterwards."""
+        size = array.nbytes
+        if place := self._find(array):
+            block, start = place
+            if any(first <= start and start + size <= last for first, last in self._sent.get(block, ())):
+                return block.twin.address + start
+        else:
+            block, start = self._pinned.take(size)
+            if size < _QUICK_COPY_BYTES:
+                block.array.data[start : start + size] = array.tobytes()
+            else:
+                block.array[start : start + size].view(array.dtype).reshape(array.shape)[...] = array
+        if size:
+            self._unsent.setdefault(block, []).append((start, start + size))
+        return block.twin.address + start
+
+    def temporary(self, size_bytes: int) -> int:
+        """The address of uninitialised device memory, aligned to 256 bytes, with 16 readable bytes after it."""
+        block, start = self._temporaries.take(int(size_bytes))
+        return block.address + start
+
+    @contextlib.contextmanager
+    def scope(self, spare_pinned_bytes: int) -> Iterator[None]:
+        """Give back the temporaries made inside. Uploads cost a wait to give back, so that many bytes of them stay."""
+        temporaries, pinned, stagings = self._temporaries.top, self._pinned.top, self._stagings
+        try:
+            yield
+        finally:
+            self._temporaries.top = temporaries
+        if self._pinned.used_bytes - pinned[2] > spare_pinned_bytes and self._stagings == stagings:
+            self.wait()
+            self._pinned.top = pinned
+            self._sent.clear()
+
+    def zero(self, address: int, size_bytes: int) -> None:
+        if size_bytes:
+            self._noted.append((runtime.memsetAsync, (int(address), 0, int(size_bytes), self.stream.ptr)))
+
+    def copy(self, to: int, address: int, size_bytes: int, kind: int = runtime.memcpyDeviceToDevice) -> None:
+        if size_bytes:
+            self._noted.append((runtime.memcpyAsync, (int(to), int(address), int(size_bytes), kind, self.stream.ptr)))
+
+    def launch(self, module: str, kernel: str, grid: Any, block: Any, *arguments: Any) -> None:
+        """Run a kernel of `kernels/<module>.cu`. Addresses are `np.uint64`, and scalars have their exact NumPy type."""
+        grid, block = _dimensions(grid), _dimensions(block)
+        if all(grid):  # CuPy would run one block of an empty grid
+            self._noted.append((_kernel(self._device, module, kernel), (grid, block, arguments)))
+
+    def follow(self, event: Any) -> None:
+        """Order the work noted from now on after an event, which has been recorded."""
+        self._noted.append((runtime.streamWaitEvent, (self.stream.ptr, event.ptr)))
+        self._kept.append(event)
+
+    def keep(self, owner: Any) -> None:
+        """Hold a reference until `reset`, because launches hold none."""
+        self._kept.append(owner)
+
+    def download(self, address: int, size_bytes: int) -> np.ndarray:
+        """A copy of device bytes, in memory of its own. Waits for this stream only."""
+        top = self._pinned.top
+        block, start = self._pinned.take(int(size_bytes))
+        self.copy(block.address + start, address, size_bytes, runtime.memcpyDeviceToHost)
+        self.wait()
+        self._pinned.top = top
+        landed = block.array[start : start + size_bytes]
+        return np.frombuffer(bytearray(landed.data), np.uint8) if size_bytes < _QUICK_COPY_BYTES else landed.copy()
+
+    def flush(self) -> None:
+        """Send what has been noted. `record` takes the stream to be busy from here on."""
+        self._end, self._busy = None, True
+        unsent, self._unsent = self._unsent, {}
+        noted, self._noted = self._noted, []
+        for block, spans in unsent.items():
+            sent = self._sent.setdefault(block, [])
+            for start, end in _joined(spans, max((end for _, end in sent), default=0)):
+                to, kind = block.twin.address + start, runtime.memcpyHostToDevice
+                runtime.memcpyAsync(to, block.address + start, end - start, kind, self.stream.ptr)
+                sent.append((start, end))
+        with self.stream:
+            for call, arguments in noted:
+                call(*arguments)
+
+    def record(self) -> Any:
+        """An event after all the work so far."""
+        if self._noted or self._unsent:
+            self.flush()
+        if self._end is None:
+            self._end = self.stream.record(new_event())
+        return self._end
+
+    def wait(self) -> None:
+        """Wait for all the work so far."""
+        if self._busy or self._noted or self._unsent:
+            wait_for(self.record())
+            self._busy = False
+
+    def abandon(self) -> None:
+        """Forget the work that has not been sent."""
+        self._noted, self._unsent = [], {}
+
+    def reset(self, free: bool = False) -> None:
+        """Wait, then start again with empty arenas; `free` gives their memory back to the driver."""
+        self.wait()
+        self._sent.clear()
+        self._kept.clear()
+        for arena in (self._pinned, self._temporaries):
+            (arena.free if free else arena.reset)()
+
+    def _find(self, array: np.ndarray) -> tuple[PinnedBlock, int] | None:
+        if array.base is not None and array.flags.c_contiguous:
+            address = array.ctypes.data
+            for block in self._pinned.blocks:
+                if 0 <= address - block.address < block.size_bytes:
+                    return block, address - block.address
+        return None
+
+
+def _dimensions(size: Any) -> tuple[int, ...]:
+    return tuple(map(int, size)) if isinstance(size, tuple) else (int(size),)
+
+
+def _joined(spans: list[tuple[int, int]], sent_end: int) -> list[tuple[int, int]]:
+    """Spans joined across small gaps. Not before `sent_end`, where kernels may have written to what was sent."""
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if joined and start - joined[-1][1] <= (_BRIDGED_GAP_BYTES if joined[-1][1] >= sent_end else 0):
+            joined[-1] = (joined[-1][0], max(joined[-1][1], end))
+        else:
+            joined.append((start, end))
+    return joined
