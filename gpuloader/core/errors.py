@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 
 
+class UsageError(RuntimeError, ValueError):
+    """Arguments or steps that are each valid but cannot work together."""
+
+
 class DataError(RuntimeError, ValueError):
     """Data that a step cannot work on. A RuntimeError as in MindSpore, and a ValueError as in NumPy."""
 

@@ -1,7 +1,10 @@
 """Counter-based random numbers: a draw is a hash of who asks, so no state is shared, saved or replayed."""
 
 import itertools
+import threading
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numba
@@ -11,6 +14,7 @@ from gpuloader.core.settings import settings
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _direct_calls = itertools.count()
+_local = threading.local()
 
 
 @numba.njit(nogil=True, cache=True, inline="always")
@@ -33,7 +37,12 @@ def unit(key: np.uint64, counter: int) -> float:
     return float(mix(key, counter) >> np.uint64(11)) * 2.0**-53
 
 
-# These two keep the GIL: they take microseconds, and getting it back can take milliseconds.
+# These keep the GIL: they take microseconds, and getting it back can take milliseconds.
+@numba.njit(cache=True)
+def _mix_one(key: np.uint64, counter: int) -> int:
+    return mix(key, counter)
+
+
 @numba.njit(cache=True)
 def _mix_all(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
     out = np.empty((len(keys), len(counters)), np.uint64)
@@ -56,7 +65,7 @@ def derive(key: int, *parts: int | str) -> int:
     """A new key for a named purpose."""
     for part in parts:
         counter = zlib.crc32(part.encode()) if isinstance(part, str) else part
-        key = int(row_keys(key, np.array([counter % 2**63]))[0])
+        key = _mix_one(np.uint64(key), counter % 2**63)
     return key
 
 
@@ -65,9 +74,35 @@ def row_keys(key: int, positions: np.ndarray) -> np.ndarray:
     return _mix_all(np.array([key], np.uint64), np.ascontiguousarray(positions, np.int64))[0]
 
 
+@dataclass(slots=True)
+class CurrentRow:
+    """The row that a user's function is working on, so that the ops it calls draw from that row's key."""
+
+    keys: np.ndarray
+    index: int = 0
+    last_index: int = -1
+    calls: int = 0
+
+    def next_key(self) -> int:
+        self.calls = self.calls + 1 if self.index == self.last_index else 0
+        self.last_index = self.index
+        return derive(int(self.keys[self.index]), self.calls)
+
+
+@contextmanager
+def following_rows(keys: np.ndarray) -> Iterator[CurrentRow]:
+    outer = getattr(_local, "row", None)
+    _local.row = CurrentRow(keys)
+    try:
+        yield _local.row
+    finally:
+        _local.row = outer
+
+
 def next_direct_key() -> int:
-    """The key of a call outside any epoch, such as `op(image)`: repeatable from the seed, and new each time."""
-    return derive(settings.seed, "direct", next(_direct_calls))
+    """The key of a call such as `op(image)`: repeatable from the seed, and new each time."""
+    row = getattr(_local, "row", None)
+    return derive(settings.seed, "direct", next(_direct_calls)) if row is None else row.next_key()
 
 
 def restart_direct_keys() -> None:

@@ -6,8 +6,10 @@ so the GIL is taken per chunk, not per row, and a slow row holds up only its own
 
 import contextvars
 import os
+import queue
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -20,12 +22,52 @@ MAX_THREADS = 256
 limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread_limit", default=None)
 
 
+class Pool:
+    """Daemon threads. The standard executor's would hold up the exit, and refuse work once the main thread ends."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tasks: queue.SimpleQueue[tuple[Future, Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+
+    def grow(self, count: int) -> None:
+        while len(self._threads) < count:
+            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def submit(self, work: Callable[[], Any]) -> Future:
+        future: Future = Future()
+        self._tasks.put((future, work))
+        return future
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._tasks.put(None)
+
+    def _serve(self) -> None:
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        task = self._tasks.get()
+        if task is None:
+            return False
+        future, work = task
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+        return True
+
+
 def _new_pool() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(MAX_THREADS, "gpuloader-rows")
+    _pool = Pool("gpuloader-rows")
 
 
-_pool: ThreadPoolExecutor
+_pool: Pool
 _new_pool()
 os.register_at_fork(after_in_child=_new_pool)
 
@@ -67,7 +109,9 @@ def each(work: Callable[[int], Any], rows: int) -> None:
 
 
 def _run_together(work: Callable[[], Any], threads: int) -> None:
-    others = [_pool.submit(work) for _ in range(min(threads, available()) - 1)]
+    helpers = min(threads, available()) - 1
+    _pool.grow(helpers)
+    others = [_pool.submit(work) for _ in range(helpers)]
     try:
         work()
     finally:

@@ -1,0 +1,114 @@
+"""Between the Python values of users' code and columns."""
+
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import gather
+from gpuloader.core.column import Column
+from gpuloader.core.errors import DataError
+
+_NUMBERS = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")})
+IMMUTABLE = _NUMBERS | {str, bytes}
+_dtype_of, _shape_of = operator.attrgetter("dtype"), operator.attrgetter("shape")
+
+
+class Opaque:
+    """A value that travels through a pipeline and reaches the consumer untouched."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def snapshot(value: Any) -> Any:
+    """A value as an array, a scalar or a dict of those. It is copied, since users' code may reuse its buffers."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.copy()
+    if kind in IMMUTABLE or kind is Opaque:
+        return value
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return str.__str__(value) if isinstance(value, str) else bytes(value)
+    if hasattr(value, "detach"):  # a torch tensor, which NumPy refuses while it tracks gradients
+        value = value.detach().cpu()
+    try:
+        array = np.array(np.asarray(value))
+    except ValueError as error:
+        raise DataError(f"a {kind.__name__} of unequal parts cannot become an array. Pad it or split it.") from error
+    if array.dtype == object and not isinstance(value, np.ndarray):
+        raise DataError(f"{value!r:.80} cannot become an array. Give numbers, strings, arrays or lists of them.")
+    if array.dtype.kind in "US" and isinstance(value, list | tuple):
+        return _text_array(value, array)
+    return array
+
+
+def _text_array(value: Sequence[Any], array: np.ndarray) -> np.ndarray:
+    """NumPy turns numbers among strings into strings, and drops trailing NULs; neither may pass unnoticed."""
+    items = np.array(value, object)
+    if array.tolist() == items.tolist():
+        return array
+    if all(isinstance(item, str | bytes) for item in items.flat):
+        return items
+    raise DataError(f"{value!r:.80} mixes strings and numbers. Put them in separate columns.")
+
+
+def as_array(value: Any) -> Any:
+    """A row as users see it: an array, or a dict of arrays."""
+    if isinstance(value, str | bytes):
+        array = np.array(value)
+        return array if array.item() == value else np.array(value, object)
+    if isinstance(value, dict):
+        return {key: as_array(item) for key, item in value.items()}
+    return np.array(value) if type(value) in _NUMBERS else value
+
+
+def column_of(values: Sequence[Any]) -> Column:
+    """A column from snapshots. Strings stay Python objects, so that one long row does not widen the others."""
+    kinds = set(map(type, values))
+    if len(kinds) == 1:
+        (kind,) = kinds
+        if kind is int:
+            return Column.from_array(_integers(values))
+        if kind in _NUMBERS:
+            return Column.from_array(np.array(values))
+        if kind is np.ndarray and len(set(map(_shape_of, values))) == len(set(map(_dtype_of, values))) == 1:
+            return Column.from_array(np.array(values) if values[0].dtype != object else np.stack(values))
+    return Column.from_rows([np.array(value) if type(value) in _NUMBERS else value for value in values])
+
+
+def _integers(values: Sequence[int]) -> np.ndarray:
+    try:
+        return np.array(values, np.int64)
+    except OverflowError:
+        raise DataError(f"{max(values, key=abs)} does not fit int64. Give it as np.uint64 or a string.") from None
+
+
+def rows_of(column: Column) -> list[Any]:
+    """The rows of a host column as arrays that users' code may change."""
+    if column.dtype == object:
+        return [as_array(snapshot(row)) for row in column.rows()]
+    copy, shape = gather.packed_copy(column), column.shape
+    if shape is None:
+        return copy.rows()
+    block = copy.host.reshape(len(column), *shape)
+    return list(block) if shape else [block[row, ...] for row in range(len(block))]
+
+
+def size_bytes(column: Column) -> int:
+    """About how much memory the rows take."""
+    if column.dtype == object:
+        return sum(map(_object_bytes, column.rows()))
+    return int(column.sizes.sum()) * column.dtype.itemsize
+
+
+def _object_bytes(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(map(_object_bytes, value.values()))
+    return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)

@@ -1,0 +1,111 @@
+"""Shuffles as functions of a key."""
+
+import numba
+import numpy as np
+
+from gpuloader.core import random
+
+_ROUNDS = 8
+_FEWEST_HALF_BITS = 4  # a smaller network reaches its permutations unevenly
+
+
+@numba.njit(cache=True)
+def _permute(positions: np.ndarray, size: int, half_bits: int, round_keys: np.ndarray) -> np.ndarray:
+    half = np.uint64(half_bits)
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    out = np.empty_like(positions)
+    for index in range(len(positions)):
+        value = np.uint64(positions[index])
+        while True:
+            left, right = value >> half, value & mask
+            for round_key in round_keys:
+                noise = (right + round_key) * np.uint64(0xBF58476D1CE4E5B9)
+                noise = (noise ^ (noise >> np.uint64(32))) * np.uint64(0x94D049BB133111EB)
+                left, right = right, (left + (noise >> (np.uint64(64) - half))) & mask
+            value = (left << half) | right
+            if value < np.uint64(size):
+                break
+        out[index] = value
+    return out
+
+
+class Permutation:
+    """A shuffle of `range(size)` that takes no memory and is read at any position in constant time.
+
+    It is a Feistel network over the next even power of two, applied again until the value is in range.
+    """
+
+    def __init__(self, size: int, key: int) -> None:
+        self._size = size
+        self._half_bits = max(_FEWEST_HALF_BITS, ((size - 1).bit_length() + 1) // 2)
+        self._round_keys = random.row_keys(key, np.arange(_ROUNDS))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        return _permute(np.ascontiguousarray(positions, np.int64), self._size, self._half_bits, self._round_keys)
+
+
+def shuffled(size: int, key: int) -> np.ndarray:
+    return Permutation(size, key)[np.arange(size)]
+
+
+@numba.njit(nogil=True, cache=True)
+def slide(window: np.ndarray, incoming: int, end: int, drain: bool, key: np.uint64, drawn: int) -> np.ndarray:
+    """Rows leaving a shuffle window at random while rows `incoming` to `end` enter it, then all if `drain`.
+
+    `drawn` counts the rows that left before, so a stream gets the same order however it is cut into chunks.
+    """
+    held = len(window)
+    out = np.empty(end - incoming + (held if drain else 0), np.int64)
+    for index in range(len(out)):
+        slot = int(random.unit(key, drawn + index) * held)
+        out[index] = window[slot]
+        if incoming < end:
+            window[slot] = incoming
+            incoming += 1
+        else:
+            held -= 1
+            window[slot] = window[held]
+    return out
+
+
+def window_shuffle(size: int, buffer_size: int, key: int) -> np.ndarray | Permutation:
+    if buffer_size >= size:
+        return Permutation(size, key)
+    return slide(np.arange(buffer_size), buffer_size, size, True, np.uint64(key), 0)
+
+
+class BlockShuffle:
+    """Blocks in random order, in windows of at least `window_rows` whose rows are mixed.
+
+    The blocks of a window are spread evenly over the file, so that a class-sorted file mixes well.
+    """
+
+    def __init__(self, bounds: np.ndarray, window_rows: int, key: int) -> None:
+        sizes = np.diff(bounds)
+        windows = int(np.clip(bounds[-1] // max(window_rows, 1), 1, len(sizes)))
+        # Each run of neighbouring blocks is dealt out, one block to a window.
+        draws = random.row_keys(random.derive(key, "blocks"), np.arange(-(-len(sizes) // windows) * windows))
+        window_of = draws.reshape(-1, windows).argsort(axis=1).ravel()[: len(sizes)]
+        order = window_of.argsort(kind="stable")
+        self._first_rows = bounds[order]
+        self._block_starts = np.concatenate([[0], sizes[order].cumsum()])
+        self._window_starts = self._block_starts[np.searchsorted(window_of[order], np.arange(windows + 1))]
+        self._key = key
+
+    def __len__(self) -> int:
+        return int(self._block_starts[-1])
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        windows = np.searchsorted(self._window_starts, positions, "right") - 1
+        mixed = np.empty_like(positions)
+        for window in np.unique(windows).tolist():
+            start, end = self._window_starts[window : window + 2].tolist()
+            inside = windows == window
+            mixed[inside] = (
+                start + Permutation(end - start, random.derive(self._key, window))[positions[inside] - start]
+            )
+        blocks = np.searchsorted(self._block_starts, mixed, "right") - 1
+        return self._first_rows[blocks] + mixed - self._block_starts[blocks]

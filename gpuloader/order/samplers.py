@@ -1,0 +1,346 @@
+"""Samplers: which rows of an indexed source an epoch reads, and in what order."""
+
+import abc
+import enum
+import itertools
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuloader.core import checks, random
+from gpuloader.core.errors import UsageError
+from gpuloader.order.permutation import shuffled
+
+_MOST_DRAWS_PER_ROW, _FEWEST_DRAWS_REFUSED = 1000, 10_000_000
+
+
+class Shuffle(enum.Enum):
+    """MindSpore's shuffle levels. Every level but `FALSE` shuffles all rows."""
+
+    FALSE = "false"
+    GLOBAL = "global"
+    FILES = "files"
+    INFILE = "infile"
+    PARTIAL = "partial"
+    ADAPTIVE = "adaptive"
+
+
+def wants_shuffle(owner: str, shuffle: Any) -> bool:
+    return shuffle is not Shuffle.FALSE if isinstance(shuffle, Shuffle) else checks.flag(owner, "shuffle", shuffle)
+
+
+class Order(Protocol):
+    """Row numbers by position."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, positions: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Progression:
+    start: int
+    size: int
+    step: int = 1
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        return self.start + positions * self.step
+
+
+@dataclass(frozen=True)
+class Population:
+    """What a sampler may know of its source."""
+
+    size: int
+    shuffled: Callable[[int], Order]  # the source's best shuffle for a key
+    column: Callable[[str], np.ndarray]
+
+
+class BuiltinSampler(abc.ABC):
+    num_samples: int | None  # the order is cut to this length
+
+    def __post_init__(self) -> None:
+        if self.num_samples is not None:
+            checks.integer(type(self).__name__, "num_samples", self.num_samples, 0)
+
+    @property
+    def shuffles(self) -> bool:
+        return True
+
+    @property
+    def repeats_rows(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def order(self, rows: Population, key: int) -> Order: ...
+
+    def check(self, size: int) -> None:  # noqa: B027
+        """Raise if the sampler cannot work on a source of this size."""
+
+    def signature(self) -> str:
+        """The same for samplers that draw alike."""
+        values = [zlib.crc32(value) if isinstance(value, np.ndarray) else value for value in vars(self).values()]
+        return f"{type(self).__name__}{values}"
+
+    def get_num_samples(self) -> int | None:
+        return self.num_samples
+
+
+@dataclass(eq=False)
+class SequentialSampler(BuiltinSampler):
+    """Rows in file order, from `start_index`."""
+
+    start_index: int | None = None
+    num_samples: int | None = None
+    shuffles = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.start_index = checks.integer("SequentialSampler", "start_index", self.start_index or 0, 0)
+
+    def check(self, size: int) -> None:
+        if self.start_index and self.start_index >= size:
+            raise UsageError(f"SequentialSampler: start_index is {self.start_index}, but there are {size} rows.")
+
+    def order(self, rows: Population, key: int) -> Order:
+        return Progression(self.start_index or 0, rows.size - (self.start_index or 0))
+
+
+@dataclass(eq=False)
+class RandomSampler(BuiltinSampler):
+    """Rows in a new random order each epoch; never more draws than rows."""
+
+    replacement: bool = False
+    num_samples: int | None = None
+    shuffle: Shuffle | bool = Shuffle.GLOBAL
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("RandomSampler", "replacement", self.replacement)
+        self.shuffle = wants_shuffle("RandomSampler", self.shuffle)
+
+    @property
+    def shuffles(self) -> bool:
+        return bool(self.shuffle)
+
+    @property
+    def repeats_rows(self) -> bool:
+        return self.replacement
+
+    def order(self, rows: Population, key: int) -> Order:
+        if self.replacement:
+            return _draws(key, min(self.num_samples or rows.size, rows.size)).integers(rows.size)
+        return rows.shuffled(key) if self.shuffle else Progression(0, rows.size)
+
+
+@dataclass(eq=False)
+class DistributedSampler(BuiltinSampler):
+    """Every `num_shards`-th row of an order that all ranks share. No row is repeated, whatever `offset` is."""
+
+    num_shards: int
+    shard_id: int
+    shuffle: Shuffle | bool = True
+    num_samples: int | None = None
+    offset: int = -1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.integer("DistributedSampler", "num_shards", self.num_shards, 1)
+        checks.integer("DistributedSampler", "shard_id", self.shard_id, 0, self.num_shards - 1)
+        checks.integer("DistributedSampler", "offset", self.offset, high=self.num_shards)
+        self.shuffle = wants_shuffle("DistributedSampler", self.shuffle)
+
+    def order(self, rows: Population, key: int) -> Order:
+        """The shared order; the dataset adds the shard as a step of its own."""
+        return RandomSampler(shuffle=self.shuffle).order(rows, key)
+
+
+@dataclass(eq=False)
+class SubsetSampler(BuiltinSampler):
+    """The rows at `indices`, in that order."""
+
+    indices: Any = field(repr=False)
+    num_samples: int | None = None
+    shuffles = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.indices = _row_numbers(type(self).__name__, self.indices)
+
+    @property
+    def repeats_rows(self) -> bool:
+        return len(np.unique(self.indices)) < len(self.indices)
+
+    def check(self, size: int) -> None:
+        _check_range(type(self).__name__, self.indices, size)
+
+    def order(self, rows: Population, key: int) -> Order:
+        return self.indices
+
+
+class SubsetRandomSampler(SubsetSampler):
+    """The rows at `indices`, in a new random order each epoch."""
+
+    shuffles = True
+
+    def order(self, rows: Population, key: int) -> Order:
+        return self.indices[shuffled(len(self.indices), key)]
+
+
+@dataclass(eq=False)
+class WeightedRandomSampler(BuiltinSampler):
+    """Rows drawn in proportion to `weights`; never more draws than rows. Rows past the last weight are not drawn."""
+
+    weights: Any = field(repr=False)
+    num_samples: int | None = None
+    replacement: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("WeightedRandomSampler", "replacement", self.replacement)
+        self.weights = weights = np.atleast_1d(np.asarray(self.weights)).astype(np.float64)
+        if weights.ndim != 1 or not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+            raise UsageError("WeightedRandomSampler: weights must be a list of finite numbers from 0 up, not all 0.")
+
+    @property
+    def repeats_rows(self) -> bool:
+        return self.replacement
+
+    def check(self, size: int) -> None:
+        if len(self.weights) > size:
+            raise UsageError(f"WeightedRandomSampler: there are {len(self.weights)} weights for {size} rows.")
+        draws, possible = min(self.num_samples or size, size), np.count_nonzero(self.weights)
+        if not self.replacement and draws > possible:
+            raise UsageError(
+                f"WeightedRandomSampler: {draws} different rows are wanted, but only {possible} have a weight above 0. "
+                "Lower num_samples or pass replacement=True."
+            )
+
+    def order(self, rows: Population, key: int) -> Order:
+        if self.replacement:
+            totals = self.weights.cumsum()
+            draws = _draws(key, min(self.num_samples or rows.size, rows.size)).uniform()
+            return np.searchsorted(totals / totals[-1], draws, "right")
+        # Sorting exponential waiting times draws without replacement.
+        candidates = np.flatnonzero(self.weights)
+        return candidates[np.argsort(-np.log1p(-_draws(key, len(candidates)).uniform()) / self.weights[candidates])]
+
+
+@dataclass(eq=False)
+class PKSampler(BuiltinSampler):
+    """`num_val` random rows of each class, or of `num_class` random classes. Only a short class repeats rows."""
+
+    num_val: int
+    num_class: int | None = None
+    shuffle: bool = False
+    class_column: str = "label"
+    num_samples: int | None = None
+    repeats_rows = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.integer("PKSampler", "num_val", self.num_val, 1)
+        checks.flag("PKSampler", "shuffle", self.shuffle)
+        if self.num_class is not None:
+            checks.integer("PKSampler", "num_class", self.num_class, 1)
+
+    def order(self, rows: Population, key: int) -> Order:
+        mixed, starts, counts = grouped_by_class(rows.column(self.class_column), key)
+        classes = shuffled(len(starts), random.derive(key, "classes"))[: self.num_class]
+        if not self.shuffle:
+            classes.sort()
+        return mixed[starts[classes, None] + np.arange(self.num_val) % counts[classes, None]].ravel()
+
+
+class Sampler:
+    """Base of your own samplers: yield row numbers from `__iter__`. `self.dataset_size` is the number of rows."""
+
+    dataset_size = 0
+
+    def __init__(self, num_samples: int | None = None) -> None:
+        self.num_samples = num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+
+    def reset(self) -> None:
+        """Called after each epoch's order has been drawn."""
+
+
+class IterableSampler(BuiltinSampler):
+    """A user's sampler, run once for each epoch."""
+
+    repeats_rows = True  # for all we know
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler = sampler
+        self._latest: tuple[int, np.ndarray] | None = None
+        self.num_samples = getattr(sampler, "num_samples", None) if isinstance(sampler, Sampler) else None
+
+    def __repr__(self) -> str:
+        return type(self._sampler).__name__
+
+    def signature(self) -> str:
+        return repr(self)
+
+    def order(self, rows: Population, key: int) -> Order:
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, self._draw(rows.size)
+        return self._latest[1]
+
+    def _draw(self, size: int) -> np.ndarray:
+        sampler, ours = self._sampler, isinstance(self._sampler, Sampler)
+        if ours:
+            sampler.dataset_size, sampler.num_samples = size, self.num_samples or size
+        limit = self.num_samples or max(_MOST_DRAWS_PER_ROW * size, _FEWEST_DRAWS_REFUSED)
+        indices = _row_numbers(repr(self), itertools.islice(sampler, limit))
+        if len(indices) == limit and not self.num_samples:
+            raise UsageError(f"{self!r} gave {limit:,} rows and may never end. Yield one epoch, and use repeat().")
+        if ours:
+            sampler.reset()
+        _check_range(repr(self), indices, size)
+        return indices
+
+
+def as_sampler(sampler: Any) -> BuiltinSampler:
+    """From anything that a `sampler` argument takes."""
+    if isinstance(sampler, BuiltinSampler):
+        return sampler
+    if isinstance(sampler, int | np.integer | list | tuple | range | np.ndarray | Iterator):
+        return SubsetSampler(sampler)
+    if not hasattr(sampler, "__iter__") or isinstance(sampler, str):
+        raise TypeError(f"sampler must be a sampler or an iterable of row numbers, not {sampler!r}.")
+    return IterableSampler(sampler)
+
+
+def grouped_by_class(labels: np.ndarray, key: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Row numbers sorted by class, at random within each unless `key` is None; and each class's start and count."""
+    rows = np.arange(len(labels)) if key is None else shuffled(len(labels), key)
+    rows = rows[labels[rows].argsort(kind="stable")]
+    _, starts, counts = np.unique(labels[rows], return_index=True, return_counts=True)
+    return rows, starts, counts
+
+
+def _draws(key: int, count: int) -> random.Draws:
+    return random.Draws(random.row_keys(key, np.arange(count)))
+
+
+def _row_numbers(owner: str, indices: Any) -> np.ndarray:
+    array = np.atleast_1d(np.asarray(list(indices) if isinstance(indices, Iterator) else indices))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(
+            f"{owner}: row numbers must be a flat list of integers, not {array.dtype} of shape {array.shape}."
+        )
+    return array.astype(np.int64)
+
+
+def _check_range(owner: str, indices: np.ndarray, size: int) -> None:
+    outside = indices[(indices < 0) | (indices >= size)]
+    if len(outside):
+        raise UsageError(f"{owner}: there is no row {outside[0]}; the source has rows 0 to {size - 1}.")
