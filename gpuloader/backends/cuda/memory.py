@@ -33,7 +33,7 @@ class DeviceBlock:
 
 
 class PinnedBlock:
-    """Pinned memory with a twin on the device. A byte has the same offset in both, so one copy can carry many arrays."""
+    """Pinned memory with a twin on the device. A byte has one offset in both, so one copy carries many arrays."""
 
     def __init__(self, size_bytes: int) -> None:
         memory = cupy.cuda.PinnedMemory(size_bytes, cupy.cuda.runtime.hostAllocPortable)
