@@ -1,0 +1,69 @@
+"""One suite, three targets: the CPU, emulated CUDA, and with --real-gpu a real GPU. See docs/testing.md."""
+
+import os
+import tempfile
+import zlib
+from pathlib import Path
+
+import pytest
+
+from gpuloader.core.settings import Settings, settings
+from tests.emulator import install, machine
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="run the CUDA tests on a GPU, not on the emulator")
+    parser.addoption("--emulator-seed", type=int, default=0, help="try other orders of threads, blocks and streams")
+
+
+def pytest_configure(config):
+    if not config.getoption("--real-gpu"):
+        install()
+    cache = tempfile.TemporaryDirectory(prefix="gpuloader-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["XDG_CACHE_HOME"] = cache.name
+    os.environ.pop("GPULOADER_DEVICE", None)
+    config.pluginmanager.register(EveryTest())
+
+
+class EveryTest:
+    """A plugin, so that it also reaches the doctests outside this folder."""
+
+    @pytest.fixture(autouse=True)
+    def _fresh_state(self, request):
+        vars(settings).update(vars(Settings(device="cpu")))
+        machine.reset(zlib.crc32(request.node.nodeid.encode(), request.config.getoption("--emulator-seed")))
+        yield
+        vars(settings).update(vars(Settings(device="cpu")))
+        if fault := machine.reset():
+            pytest.fail(f"A CUDA fault went unnoticed: {fault[1]}")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def backend(request):
+    settings.device = request.param
+    return request.param
+
+
+@pytest.fixture
+def cuda():
+    settings.device = "cuda"
+    return "cuda"
+
+
+@pytest.fixture
+def emulator(request, cuda):
+    """The emulator's controls and counters."""
+    if request.config.getoption("--real-gpu"):
+        pytest.skip("needs the emulator")
+    return machine
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip(f"needs the data in {SHARED}")
+    return SHARED

@@ -1,0 +1,1 @@
+from tests.emulator.build import CompileException  # noqa: F401
