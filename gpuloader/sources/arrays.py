@@ -1,0 +1,244 @@
+"""Arrays in memory or mapped from disk. Reading chooses rows of one buffer, and copies nothing."""
+
+import hashlib
+import math
+import mmap
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.column import BFLOAT16, Column
+from gpuloader.core.errors import DataError
+from gpuloader.sources import paths
+from gpuloader.sources.base import IndexedSource, Staging
+
+_OWNER = "NumpySlicesDataset"
+_FINGERPRINT_ROWS, _FINGERPRINT_ITEMS = 64, 4096
+_ANY_ROW_COUNT = 1 << 40
+_FREE_PADDING_CHARACTERS = 1 << 20
+
+
+def string_column(strings: Sequence[str] | Sequence[bytes] | np.ndarray) -> Column:
+    """One string a row. NumPy pads all to the longest, so where that would be costly each is an array of its own."""
+    lengths = list(map(len, strings))
+    if max(lengths) * len(lengths) <= 8 * sum(lengths) + _FREE_PADDING_CHARACTERS:
+        return Column.from_array(np.array(list(strings)))
+    return Column.from_objects([np.array(string) for string in strings])
+
+
+class _Regular:
+    """Rows of one shape, which need no table of offsets."""
+
+    def __init__(self, array: np.ndarray, lasting: bool) -> None:
+        self._array, self._lasting = array.view(np.ndarray), lasting
+        self._array.flags.writeable = False
+        self._flat = self._array.reshape(-1) if array.flags.c_contiguous and array.dtype.isnative else None
+        self._row_size = math.prod(array.shape[1:])
+        self._shapes = np.broadcast_to(np.array(array.shape[1:], np.int64), (_ANY_ROW_COUNT, array.ndim - 1))
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def take(self, rows: np.ndarray) -> Column:
+        if self._flat is None:
+            return Column.from_array(self._array[rows].astype(self._array.dtype.newbyteorder("="), copy=False))
+        return Column(self._flat, rows * self._row_size, self._shapes[: len(rows)], self._lasting)
+
+
+class _Strings:
+    """Strings that stay Python objects until read, so that one long one does not widen them all."""
+
+    def __init__(self, strings: Sequence[Any]) -> None:
+        self._strings = np.fromiter(strings, object, len(strings))
+
+    def __len__(self) -> int:
+        return len(self._strings)
+
+    def take(self, rows: np.ndarray) -> Column:
+        return string_column(self._strings[rows])
+
+
+class ArraySource(IndexedSource):
+    """A list or array is one column, sliced on its first axis; a tuple or dict holds one of those for each column.
+
+    Writable data is copied once, so that later changes to it cannot make the CPU and a GPU's copy disagree.
+    Read-only arrays and memory maps are used where they lie.
+    """
+
+    _owner = _OWNER
+
+    def __init__(self, data: Any, column_names: str | Sequence[str] | None = None) -> None:
+        named = _name_columns(self._owner, data, column_names)
+        self.columns = tuple(named)
+        self._stored = {name: _store(f"{self._owner}: column {name!r}", values) for name, values in named.items()}
+        lengths = {name: len(rows) for name, rows in self._stored.items()}
+        if len(set(lengths.values())) > 1:
+            raise DataError(f"{self._owner}: all columns must have the same number of rows, but they have {lengths}.")
+        self._rows = lengths[self.columns[0]]
+
+    def __repr__(self) -> str:
+        return f"arrays ({', '.join(self.columns)})"
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self._rows, self.columns)).encode())
+        for index in np.linspace(0, self._rows - 1, min(self._rows, _FINGERPRINT_ROWS), dtype=np.int64):
+            for stored in self._stored.values():
+                row = stored.take(np.array([index])).row(0)
+                if isinstance(row, np.ndarray) and not row.dtype.hasobject:
+                    sample = row.reshape(-1)[:: row.size // _FINGERPRINT_ITEMS + 1]
+                    digest.update(f"{row.dtype}{row.shape}".encode() + sample.tobytes())
+        return f"arrays:{self._rows}:{digest.hexdigest()[:16]}"
+
+    def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
+        return {name: stored.take(indices) for name, stored in self._stored.items()}
+
+    def read_column(self, name: str) -> Column | None:
+        return self._stored[name].take(np.arange(self._rows)) if name in self._stored else None
+
+
+class NpySource(ArraySource):
+    """One memory-mapped `.npy` file for each column. Unless named, columns take the names of their files."""
+
+    _owner = "NpyDataset"
+
+    def __init__(
+        self,
+        files: paths.Path | Sequence[paths.Path] | Mapping[str, paths.Path],
+        column_names: str | Sequence[str] | None = None,
+    ) -> None:
+        listed = files.values() if isinstance(files, Mapping) else files if isinstance(files, list | tuple) else [files]
+        self._paths = [paths.file(self._owner, "path", path) for path in listed]
+        stems = [os.path.splitext(os.path.basename(path))[0] for path in self._paths]
+        names = list(files) if isinstance(files, Mapping) else stems
+        if column_names is None and len(set(names)) < len(names):
+            raise ValueError(f"{self._owner}: each file is a column, but their names repeat. Pass column_names.")
+        arrays = tuple(map(self._map, self._paths))
+        super().__init__(
+            dict(zip(names, arrays, strict=True)) if len(set(names)) == len(names) else arrays, column_names
+        )
+
+    def __repr__(self) -> str:
+        return f"npy files {paths.some(self._paths)}"
+
+    def _map(self, path: str) -> np.ndarray:
+        try:
+            return np.lib.format.open_memmap(path, "r")
+        except Exception as error:  # NumPy lets its header parser's errors through, of many types
+            raise DataError(
+                f"{self._owner}: {paths.printable(path)} is not a whole .npy file of numbers or strings ({error}). "
+                "Save it again with numpy.save; for an .npz file, pass dict(numpy.load(path)) to NumpySlicesDataset."
+            ) from error
+
+
+def _name_columns(owner: str, data: Any, column_names: Any) -> dict[str, Any]:
+    if isinstance(data, Mapping) or hasattr(data, "columns") and hasattr(data, "keys"):  # or a data frame
+        names, values = list(data.keys()), [values for _, values in data.items()]
+    else:
+        values = list(data) if isinstance(data, tuple) else [data]
+        names = [f"column_{place}" for place in range(len(values))]
+    if not values:
+        raise DataError(f"{owner}: the data is empty. Pass at least one column.")
+    if column_names is None:
+        return dict(zip(checks.names(owner, "the data's keys", names), values, strict=True))
+    chosen = checks.names(owner, "column_names", column_names)
+    if len(chosen) != len(values):
+        raise ValueError(
+            f"{owner}: column_names has {len(chosen)} names, but the data has {len(values)} columns. "
+            "A list or array is one column; pass a tuple or dict for several."
+        )
+    if set(chosen) == set(names):  # the same names in another order must not swap the columns' contents
+        return {name: values[names.index(name)] for name in chosen}
+    return dict(zip(chosen, values, strict=True))
+
+
+def _store(owner: str, values: Any) -> _Regular | _Strings | Column:
+    if isinstance(values, str | bytes) or not (isinstance(values, Sequence) or hasattr(values, "shape")):
+        raise TypeError(
+            f"{owner} must be a list or an array, not {type(values).__name__}. A tuple holds one for each column."
+        )
+    if not isinstance(values, Sequence):
+        values = _to_array(values)
+        if values.ndim == 0:
+            raise TypeError(f"{owner} is a single value, and must be a list or an array with one entry for each row.")
+    if not len(values):
+        raise DataError(f"{owner} is empty. Pass at least one row.")
+    if not isinstance(values, np.ndarray) or values.dtype == object:
+        return _store_rows(owner, list(values))
+    if values.dtype.kind == "T":
+        return _store_rows(owner, values.tolist())
+    bases: list[Any] = [values]
+    while isinstance(bases[-1], np.ndarray | memoryview):
+        bases.append(bases[-1].base if isinstance(bases[-1], np.ndarray) else bases[-1].obj)
+    if isinstance(bases[-1], mmap.mmap):
+        return _Regular(values, lasting=False)
+    is_fixed = not any(base.flags.writeable for base in bases if isinstance(base, np.ndarray))
+    return _Regular(np.array(values, values.dtype.newbyteorder("="), order="C", copy=None if is_fixed else True), True)
+
+
+def _store_rows(owner: str, values: list[Any]) -> _Regular | _Strings | Column:
+    types = set(map(type, values))
+    for text, zero in ((str, "\0"), (bytes, b"\0")):
+        if all(issubclass(kind, text) for kind in types):
+            # NumPy's strings drop zeros at their ends.
+            return Column.from_objects(values) if any(value.endswith(zero) for value in values) else _Strings(values)
+    if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in types):
+        return _Regular(np.array(values), lasting=True)
+
+    rows = []
+    for index, value in enumerate(values):
+        try:
+            rows.append(value if isinstance(value, Mapping) else _to_array(value))
+        except ValueError as error:
+            raise DataError(
+                f"{owner} has no regular shape in row {index}. If its parts are columns, pass a tuple of them."
+            ) from error
+        if isinstance(rows[-1], np.ndarray) and _is_mixed(value, rows[-1]):
+            raise DataError(
+                f"{owner} holds {value!r:.80} in row {index}, but a row must be all numbers or all strings. "
+                "Fill in missing values; if its parts are columns, pass a tuple of them."
+            )
+    if any(isinstance(row, Mapping) for row in rows):
+        return Column.from_objects(rows)
+    # An empty list has no type of its own, and must not turn its neighbours into floats.
+    dtypes = {row.dtype for row in rows if row.size} or {rows[0].dtype}
+    if len({dtype.kind in "US" for dtype in dtypes}) > 1:
+        raise DataError(f"{owner} mixes strings with other values. Fill in missing values, or convert to one type.")
+    dtype = np.result_type(*dtypes)
+    if dtype.kind in "US":
+        return Column.from_objects([row.astype(row.dtype if row.size else dtype.kind) for row in rows])
+    column = Column.from_rows([row.astype(dtype) if row.dtype != dtype else row for row in rows])
+    if column.dtype == object:
+        return Column.from_objects([row.astype(dtype) for row in rows])
+    if column.shape is not None:
+        return _Regular(column.host.reshape(len(rows), *column.shape), lasting=True)
+    column.host.flags.writeable, column.lasting = False, True
+    return column
+
+
+def _is_mixed(value: Any, row: np.ndarray) -> bool:
+    """NumPy would quietly spell the numbers of [1, "a"] as text."""
+    if row.dtype.kind in "US" and not isinstance(value, np.ndarray):
+        return not all(isinstance(item, str | bytes) for item in np.array(value, object).flat)
+    return row.dtype.hasobject
+
+
+def _to_array(value: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        if value.dtype == torch.bfloat16:
+            return value.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+        return value.numpy(force=True)
+    if hasattr(value, "asnumpy"):
+        return value.asnumpy()
+    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        return value.get()
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError(f"{_OWNER}: a masked array would lose its mask. Pass its filled() values.")
+    return np.asarray(value)

@@ -1,0 +1,136 @@
+"""A folder with one folder of images for each class."""
+
+import os
+import warnings
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.column import Column
+from gpuloader.core.errors import BadRows, DataError
+from gpuloader.sources import labels, paths
+from gpuloader.sources.base import IndexedSource, Staging
+from gpuloader.sources.files import fault
+from gpuloader.sources.listing import Listing, list_folder
+
+_OWNER = "ImageFolderDataset"
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "dev", "test", "testing"}
+_LEFT_OUT = {
+    "other": "without one of the extensions {extensions}",
+    "loose": "outside the class folders",
+    "repeat": "linking to a folder that is already listed or above the dataset",
+}
+
+
+class FolderSource(IndexedSource):
+    """`dataset_dir/class/.../file`. Column "image" is the file's bytes, and "label" is int32."""
+
+    columns = ("image", "label")
+    label_columns = ("label",)
+    class_indexing: dict[str, int]
+
+    def __init__(
+        self,
+        dataset_dir: paths.Path,
+        extensions: Sequence[str] | None = None,
+        class_indexing: Mapping[str, int] | None = None,
+        decrypt: Callable[[str], bytes] | None = None,
+    ) -> None:
+        self.root = paths.folder(_OWNER, "dataset_dir", dataset_dir)
+        endings, chosen = _endings(extensions), labels.checked(_OWNER, class_indexing)
+        if decrypt is not None:
+            checks.function(_OWNER, "decrypt", decrypt)
+        self._decrypt, self.runs_user_code = decrypt, decrypt is not None
+
+        listing = list_folder(self.root, endings, chosen)
+        _check_layout(self.root, listing, endings, chosen is not None)
+        self.files, self._index = listing.files, listing.index
+        self.class_indexing = labels.number(_OWNER, self.root, listing.classes, chosen)
+        folder_labels = [self.class_indexing[folder.partition("/")[0]] for folder in listing.folders]
+        self.labels = np.repeat(np.array(folder_labels, np.int32), np.diff(listing.index["first_files"]))
+        self.labels.flags.writeable = False
+        if listing.left_out:
+            warnings.warn(f"{_OWNER}: in {paths.printable(self.root)}, {_left_out(listing, endings)}.", stacklevel=1)
+
+    def __repr__(self) -> str:
+        return f"image folder {paths.printable(self.root)}"
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def paths(self) -> list[str]:
+        """Each row's absolute path. `files.path(index)` gives one."""
+        return self.files.paths()
+
+    def fingerprint(self) -> str:
+        checksum = 0
+        for part in (self._index["folders"], self._index["first_files"], self._index["names"], self.labels):
+            checksum = zlib.crc32(part, checksum)
+        return f"folder:{len(self)}:{checksum:08x}"
+
+    def describe(self, index: int) -> str:
+        return paths.printable(self.files.path(index))
+
+    def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
+        images = self.files.read(indices, staging) if self._decrypt is None else self._decrypted(indices, self._decrypt)
+        return {"image": images, "label": Column.from_array(self.labels[indices])}
+
+    def read_column(self, name: str) -> Column | None:
+        return Column.from_array(self.labels) if name == "label" else None
+
+    def _decrypted(self, indices: np.ndarray, decrypt: Callable[[str], bytes]) -> Column:
+        files = [self.files.path(index) for index in indices.tolist()]
+        if reasons := {row: reason for row, path in enumerate(files) if (reason := fault(path))}:
+            raise BadRows(reasons, damaged=True)
+        rows = []
+        for path in files:
+            data: Any = decrypt(path)
+            if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
+                raise TypeError(
+                    f"{_OWNER}: decrypt must return bytes, but gave {type(data).__name__} for {paths.printable(path)}."
+                )
+            rows.append(np.frombuffer(bytes(data), np.uint8))
+        return Column.from_rows(rows)
+
+
+def _endings(extensions: Any) -> tuple[str, ...]:
+    listed = [extensions] if isinstance(extensions, str) else [] if extensions is None else extensions
+    if not isinstance(listed, list | tuple | set | frozenset) or not all(isinstance(item, str) for item in listed):
+        raise TypeError(f"{_OWNER}: extensions must be a list such as ['.jpg', '.png'], not {extensions!r}.")
+    bare = {item.lower().lstrip("*.") for item in listed or paths.IMAGE_EXTENSIONS}
+    return tuple(sorted(item and f".{item}" for item in bare))
+
+
+def _left_out(listing: Listing, endings: tuple[str, ...]) -> str:
+    counts = [f"{count:,} {_LEFT_OUT[reason]}" for reason, count in sorted(listing.left_out.items())]
+    reasons = "; ".join(counts).format(extensions=" ".join(endings))
+    return f"files were left out: {reasons} (such as {paths.some(listing.examples)})"
+
+
+def _check_layout(root: str, listing: Listing, endings: tuple[str, ...], classes_chosen: bool) -> None:
+    place = paths.printable(root)
+    if not len(listing.files):
+        if classes_chosen and not listing.classes:
+            way_out = "No folder has a name in class_indexing; check its spelling and case."
+        elif listing.left_out["loose"]:
+            way_out = "Move the images into a folder for each class, or pass the folder above this one."
+        elif listing.left_out["other"]:
+            way_out = "Unpack any archives, or name other kinds of file with extensions=[...]."
+        else:
+            way_out = "Check the path."
+        left_out = f", and {_left_out(listing, endings)}" if listing.left_out else ""
+        raise DataError(
+            f"{_OWNER}: found no images in class folders, such as {os.path.join(place, 'cat/1.jpg')}. "
+            f"The folder holds {paths.contents(root)}{left_out}. {way_out}"
+        )
+    splits = sorted({folder.partition("/")[0] for folder in listing.folders})
+    is_nested = any("/" in folder for folder in listing.folders)
+    if not classes_chosen and is_nested and all(name.lower() in _SPLIT_NAMES for name in splits):
+        raise DataError(
+            f"{_OWNER}: expected class folders in {place}, but found the splits {paths.some(splits)} with folders "
+            f"inside. Pass one of them, such as {os.path.join(place, splits[0])}, or name them in class_indexing "
+            "if they are the classes."
+        )

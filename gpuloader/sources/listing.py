@@ -1,0 +1,173 @@
+"""Walking a folder of class folders, and telling later whether the walk would still give the same files.
+
+Adding, removing or renaming a file changes its folder's times, so a saved listing is checked with one `stat` for
+each folder. Overwriting a file does not, and need not: `files.FileList` notices when it reads.
+"""
+
+import ctypes
+import json
+import os
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core.errors import DataError
+from gpuloader.core.progress import progress
+from gpuloader.sources import index_cache, paths
+from gpuloader.sources.files import FileList, Names, pack_names
+from gpuloader.sources.index_cache import Index
+
+_FUSE_MAGIC = 0x65735546
+_EXAMPLES = 5
+_FILES_PER_PROGRESS_STEP = 4096
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: FileList  # by class, then folder, then name, each in byte order
+    folders: list[str]  # those that hold files, relative to the root
+    classes: list[str]  # every class folder that was walked, in byte order
+    left_out: Counter[str]  # how many other files there are, by the reason
+    examples: list[str]  # a few of those
+    index: Index
+
+
+def list_folder(root: str, extensions: tuple[str, ...], classes: Collection[str] | None) -> Listing:
+    """The files below `root`'s folders (or just `classes`) whose names, in lower case, have one of `extensions`."""
+    location = json.dumps([os.path.realpath(root), extensions, classes and sorted(classes)])
+    index = index_cache.cached_index(
+        "folder-1", location, "", lambda: _Walk(root, extensions, classes).run(), lambda saved: _is_current(root, saved)
+    )
+    notes = json.loads(index["notes"].tobytes())
+    folders, found = Names.of(index["folders"]).tolist(), Names.of(index["classes"]).tolist()
+    return Listing(_file_list(root, index), folders, found, Counter(notes["left_out"]), notes["examples"], index)
+
+
+def _file_list(root: str, index: Index) -> FileList:
+    folders = pack_names(os.path.join(root, folder, "") for folder in Names.of(index["folders"]).tolist())
+    names = Names(index["names"], index["name_bounds"])
+    return FileList(Names.of(folders), index["first_files"], names, index.get("sizes"))
+
+
+def _stat(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def _version(state: os.stat_result | None) -> str:
+    return index_cache.version(state) if state else "missing"
+
+
+def _is_current(root: str, index: Index) -> bool:
+    watched = zip(Names.of(index["watched"]).tolist(), Names.of(index["versions"]).tolist(), strict=True)
+    return all(_version(_stat(os.path.join(root, folder))) == version for folder, version in watched)
+
+
+def _keeps_folder_times(folder: str) -> bool:
+    """Mounted buckets (s3fs, gcsfuse, rclone) make up their folders' times, and all are FUSE file systems."""
+    state = (ctypes.c_long * 32)()
+    return ctypes.CDLL(None).statfs(os.fsencode(folder), state) == 0 and state[0] != _FUSE_MAGIC
+
+
+@dataclass
+class _Walk:
+    root: str
+    extensions: tuple[str, ...]
+    wanted: Collection[str] | None
+    classes: list[str] = field(default_factory=list)
+    names: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # by folder: the count, and the names packed
+    versions: dict[str, str] = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)
+    examples: list[str] = field(default_factory=list)
+
+    def run(self) -> Index:
+        self._walk()
+        folders = sorted(self.names, key=lambda folder: os.fsencode(folder).split(b"/"))
+        counts = [self.names[folder][0] for folder in folders]
+        names = Names.of(np.frombuffer(bytearray().join(self.names.pop(folder)[1] for folder in folders), np.uint8))
+        notes = json.dumps({"left_out": self.left_out, "examples": self.examples})
+        index = {
+            "classes": pack_names(self.classes),
+            "folders": pack_names(folders),
+            "first_files": np.cumsum([0, *counts]),
+            "names": names.data,
+            "name_bounds": names.bounds,
+            "watched": pack_names(self.versions),
+            "versions": pack_names(self.versions.values()),
+            "notes": np.frombuffer(notes.encode(), np.uint8),
+        }
+        return index | {"sizes": _file_list(self.root, index).sizes}
+
+    def _walk(self) -> None:
+        """Level by level, so that there is one wait for the file clock at each depth, not at each folder."""
+        above = [os.path.realpath(self.root)]
+        while above[-1] != "/":
+            above.append(os.path.dirname(above[-1]))
+        outside = {(state.st_dev, state.st_ino) for state in map(_stat, above) if state}
+        seen: set[tuple[str, int, int]] = set()
+        trusted: dict[int, bool] = {}
+        level = [""]
+        with progress(f"Listing {paths.printable(self.root)}") as bar:
+            while level:
+                states = [os.stat(os.path.join(self.root, folder)) for folder in level]
+                index_cache.wait_for_next_tick(states)
+                below = []
+                for folder, state in zip(level, states, strict=True):
+                    if state.st_dev not in trusted:
+                        trusted[state.st_dev] = _keeps_folder_times(os.path.join(self.root, folder))
+                    self.versions[folder] = _version(state) if trusted[state.st_dev] else "unknown"
+                    visit = (folder.partition("/")[0], state.st_dev, state.st_ino)
+                    if folder and (visit in seen or visit[1:] in outside):
+                        self._leave_out(folder, "repeat")
+                        continue
+                    seen.add(visit)
+                    if folder and "/" not in folder:
+                        self.classes.append(folder)
+                    below += self._scan(folder, bar)
+                level = below
+
+    def _scan(self, folder: str, bar: Any) -> list[str]:
+        """Note one folder's files, and return its folders."""
+        files, folders = [], []
+        try:
+            with os.scandir(os.path.join(self.root, folder)) as entries:
+                for entry in entries:
+                    name = entry.name
+                    if not name[0].isalnum() and paths.is_hidden(name):
+                        continue
+                    if entry.is_symlink() and not os.path.exists(entry):
+                        self.versions[os.path.join(folder, name)] = _version(None)  # it may come back as a folder
+                        is_folder, is_file = False, True  # a lost sample must be named, not passed over
+                    else:
+                        is_folder, is_file = entry.is_dir(), entry.is_file()
+                    if is_folder:
+                        if folder or self.wanted is None or name in self.wanted:
+                            folders.append(os.path.join(folder, name))
+                    elif not (is_file and name.lower().endswith(self.extensions)):
+                        self._leave_out(os.path.join(folder, name), "other")
+                    elif not folder:
+                        self._leave_out(name, "loose")
+                    else:
+                        files.append(os.fsencode(name))
+                        if len(files) % _FILES_PER_PROGRESS_STEP == 0:
+                            bar.update(_FILES_PER_PROGRESS_STEP)
+        except OSError as error:
+            place = paths.printable(os.path.join(self.root, folder))
+            raise DataError(
+                f"The folder {place} cannot be listed ({error.strerror}). Check its permissions, or move it away."
+            ) from error
+        bar.update(len(files) % _FILES_PER_PROGRESS_STEP)
+        if files:
+            files.sort()
+            self.names[folder] = (len(files), b"\0".join(files) + b"\0")
+        return sorted(folders, key=os.fsencode)
+
+    def _leave_out(self, path: str, reason: str) -> None:
+        self.left_out[reason] += 1
+        if len(self.examples) < _EXAMPLES:
+            self.examples.append(path)

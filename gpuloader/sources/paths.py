@@ -1,0 +1,124 @@
+"""Path arguments, and the names that are never data."""
+
+import glob
+import os
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+Path = str | os.PathLike[str]
+IMAGE_EXTENSIONS = (
+    "jpg",
+    "jpeg",
+    "jpe",
+    "jfif",
+    "png",
+    "webp",
+    "gif",
+    "bmp",
+    "tif",
+    "tiff",
+    "ppm",
+    "pgm",
+    "pbm",
+    "pnm",
+)
+_TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # made by macOS's zip and by Synology's file servers
+
+
+def is_hidden(relative_path: str) -> bool:
+    """Whether a name, or any part of a path inside a dataset or an archive, is one that tools leave behind.
+
+    >>> is_hidden("./cat/1.jpg"), is_hidden("cat/._1.jpg"), is_hidden("__MACOSX/cat/1.jpg")
+    (False, True, True)
+    """
+    parts = relative_path.split("/")
+    return any(part in _TOOL_FOLDERS or part.startswith(".") and part not in (".", "..") for part in parts)
+
+
+def printable(path: str | bytes) -> str:
+    """A path that any UTF-8 stream accepts, even if its bytes are in another encoding."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    first = [printable(name) for name in islice(names, most + 1)]
+    return ", ".join(first[:most] + ["..."] * (len(first) > most)) or "nothing"
+
+
+def contents(folder: str) -> str:
+    """What a folder holds, for a message."""
+    with os.scandir(folder) as entries:
+        return some(sorted(entry.name + "/" * os.path.isdir(entry) for entry in islice(entries, 1000)), 8)
+
+
+def absolute(owner: str, name: str, value: Any) -> str:
+    """A path argument with `~` expanded, and safe from later changes of the working folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{owner}: {name} must be a str or pathlib.Path, not {value!r}.")
+    path = os.path.expanduser(os.fsdecode(value))
+    if not path:
+        raise ValueError(f"{owner}: {name} is an empty string. Pass a path; '.' is the working folder.")
+    # Dropping "link/.." by its spelling would lead to another place than the system goes to.
+    return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
+
+
+def folder(owner: str, name: str, value: Any) -> str:
+    """The absolute path of a folder that exists and can be read."""
+    path = absolute(owner, name, value)
+    if os.path.isfile(path):
+        raise ValueError(f"{owner}: {name} must be a folder, but {printable(path)} is a file. Unpack or leave it out.")
+    return _readable(owner, name, path)
+
+
+def file(owner: str, name: str, value: Any) -> str:
+    """The absolute path of a file that exists and can be read."""
+    path = absolute(owner, name, value)
+    if os.path.isdir(path):
+        raise ValueError(
+            f"{owner}: {name} must name a file, but {printable(path)} is a folder that holds {contents(path)}."
+        )
+    if not os.path.isfile(_readable(owner, name, path)):
+        raise ValueError(f"{owner}: {printable(path)} is a pipe or a device. Save its data to a file first.")
+    return path
+
+
+def files(owner: str, name: str, value: Any) -> list[str]:
+    """The files that one or several paths or glob patterns name, each once, sorted as in MindSpore."""
+    patterns = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    found: set[str] = set()
+    for pattern in patterns:
+        path = absolute(owner, name, pattern)
+        spelled = os.path.expanduser(os.fsdecode(pattern))
+        if os.path.lexists(path) or glob.escape(spelled) == spelled:
+            found.add(file(owner, name, path))
+            continue
+        fixed_parts = set(spelled.split("/"))
+        matches = [
+            match
+            for match in glob.glob(spelled, recursive=True)
+            if not os.path.isdir(match) and not any(map(is_hidden, set(match.split("/")) - fixed_parts))
+        ]
+        if not matches:
+            raise ValueError(f"{owner}: no file matches {name} {printable(path)}. {_nearest(path)}")
+        found.update(file(owner, name, match) for match in matches)
+    if not found:
+        raise ValueError(f"{owner}: {name} is empty. Pass at least one path or pattern.")
+    return sorted(found, key=os.fsencode)
+
+
+def _readable(owner: str, name: str, path: str) -> str:
+    if not os.path.exists(path):
+        raise ValueError(f"{owner}: {name} {printable(path)} does not exist. {_nearest(path)}")
+    if not os.access(path, os.R_OK):
+        raise ValueError(f"{owner}: {name} {printable(path)} cannot be read. Check its permissions.")
+    return path
+
+
+def _nearest(path: str) -> str:
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    if not os.access(path, os.R_OK):
+        return f"Check the path, and the permissions of {printable(path)}."
+    return f"Check the path: {printable(path)} holds {contents(path)}."
