@@ -1,5 +1,6 @@
 """One suite, three targets: the CPU, emulated CUDA, and with --real-gpu a real GPU. See docs/testing.md."""
 
+import contextlib
 import os
 import tempfile
 import zlib
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpuloader.core.settings import Settings, settings
-from tests.emulator import install, machine
+from tests.emulator import install, machine, separate_allocations
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -16,6 +17,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 def pytest_addoption(parser):
     parser.addoption("--real-gpu", action="store_true", help="run the CUDA tests on a GPU, not on the emulator")
     parser.addoption("--emulator-seed", type=int, default=0, help="try other orders of threads, blocks and streams")
+    parser.addoption(
+        "--separate-allocations", action="store_true", help="take the arenas apart, so that overruns hit a boundary"
+    )
 
 
 def pytest_configure(config):
@@ -24,7 +28,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="gpuloader-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ["XDG_CACHE_HOME"] = cache.name
-    os.environ.pop("GPULOADER_DEVICE", None)
+    for name in ("GPULOADER_DEVICE", "GPULOADER_CACHE_DIR"):
+        os.environ.pop(name, None)
     config.pluginmanager.register(EveryTest())
 
 
@@ -35,7 +40,8 @@ class EveryTest:
     def _fresh_state(self, request):
         vars(settings).update(vars(Settings(device="cpu")))
         machine.reset(zlib.crc32(request.node.nodeid.encode(), request.config.getoption("--emulator-seed")))
-        yield
+        with separate_allocations() if request.config.getoption("--separate-allocations") else contextlib.nullcontext():
+            yield
         vars(settings).update(vars(Settings(device="cpu")))
         if fault := machine.reset():
             pytest.fail(f"A CUDA fault went unnoticed: {fault[1]}")

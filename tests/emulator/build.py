@@ -14,11 +14,11 @@ CACHE = HERE / "__pycache__" / "kernels"
 SANITIZING = hasattr(ctypes.CDLL(None), "__asan_init")
 
 _FLAGS = (
-    "-std=c++17 -shared -fPIC -w -fvisibility=hidden -fno-exceptions -fno-threadsafe-statics -fno-gnu-unique".split()
+    "-std=c++17 -shared -fPIC -w -fvisibility=hidden -fno-exceptions -fno-threadsafe-statics -fno-gnu-unique "
+    "-fno-strict-aliasing -ffp-contract=off -fno-math-errno -fcf-protection=none"
 )
-_FLAGS += "-fno-strict-aliasing -ffp-contract=off -fno-math-errno -fcf-protection=none".split()
-_PLAIN = "-O2 -fwrapv -fsanitize=alignment,bounds".split()
-_SANITIZED = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all".split()
+_PLAIN = "-O2 -fwrapv -fsanitize=alignment,bounds"
+_SANITIZED = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _BOUNDS = rf"(?:__launch_bounds__\s*({_PARENTHESES})\s*)?"
@@ -40,19 +40,26 @@ def sanitizer_environment():
 @functools.cache
 def load(source, defines=()):
     """The library of `source`, with the entry points of exports.h for each kernel."""
-    flags = [*_FLAGS, *(_SANITIZED if SANITIZING else _PLAIN), *defines]
+    flags = [*_FLAGS.split(), *(_SANITIZED if SANITIZING else _PLAIN).split(), *defines]
     shim = [path.read_text() for path in [*sorted(HERE.glob("*.h")), Path(__file__)]]
-    key = hashlib.sha256(repr((source, flags, shim, os.uname().machine)).encode()).hexdigest()[:24]
-    path = CACHE / f"{key}.so"
+
+    def make(path):
+        _compiler([*flags, f"-I{HERE}", "-xc++", "-", "-o", str(path)], _translate(source, defines))
+
+    return ctypes.CDLL(str(cached_file((source, flags, shim, os.uname().machine), make)))
+
+
+def cached_file(inputs, make):
+    """The file that `make(path)` writes for these inputs. Processes that want it at the same time make it once."""
+    path = CACHE / hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with open(path.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                partial = path.with_suffix(".partial")
-                _compiler([*flags, f"-I{HERE}", "-xc++", "-", "-o", str(partial)], _translate(source, defines))
-                partial.rename(path)
-    return ctypes.CDLL(str(path))
+                make(path.with_suffix(".partial"))
+                path.with_suffix(".partial").rename(path)
+    return path
 
 
 def _translate(source, defines):

@@ -226,7 +226,7 @@ class Machine:
     def drop(self, allocation, queue=None):
         """For finalisers, which may run anywhere: the next call does the freeing.
 
-        With a `queue` the memory goes when that queue gets there, as in CuPy's pool. Without, freeing waits for all work.
+        With a `queue` the memory goes when that queue gets there, as in CuPy's pool. Without, all work runs first.
         """
         allocation.dropped = True
         self._dropped.append((allocation, queue))
