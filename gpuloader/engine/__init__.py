@@ -1,0 +1,1 @@
+"""Fusing primitives into passes, and running them on a workspace."""

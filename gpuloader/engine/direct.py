@@ -1,0 +1,65 @@
+"""Running ops on one sample, outside any pipeline."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends import Backend, open_backend
+from gpuloader.backends.base import Workspace
+from gpuloader.core import random
+from gpuloader.core.column import Column
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.engine.chain import Context, Link, run_chain
+from gpuloader.engine.lazy import LazyColumn
+
+_MEMORY_LIMIT = 256 << 20  # these back ends last as long as the process, so they keep little for reuse
+
+
+@functools.cache
+def _backend(device: str) -> Backend:
+    return open_backend(device, memory_limit=_MEMORY_LIMIT)
+
+
+def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[bool] | None) -> Any:
+    """A new array for each value of `sample`, or a list of patches; several come as a tuple.
+
+    Results are NumPy arrays, or CuPy arrays on the same GPU if any value is one.
+    """
+    name = type(links[0]).__name__
+    if not sample:
+        raise TypeError(f"{name}: give the op a value to work on, as in op(image).")
+    flags = [False] * len(sample) if masks is None else masks
+    if len(flags) != len(sample) or not all(isinstance(flag, bool) for flag in flags):
+        raise TypeError(f"{name}: masks must hold True or False for each of the {len(sample)} values, not {masks!r}.")
+    gpu = next((value.device.id for value in sample if _is_cupy(value)), None)
+    key = random.next_direct_key() if any(link.is_random for link in links) else 0
+    draws = random.Draws(np.array([key], np.uint64))
+    try:
+        with _backend("cpu" if gpu is None else f"cuda:{gpu}").workspace() as workspace:
+            context = Context(workspace, masks_unstated=masks is None and len(sample) > 1)
+            lazy = [LazyColumn(_column(sample[index], workspace), workspace, flag) for index, flag in enumerate(flags)]
+            columns = [column.column() for column in run_chain(list(enumerate(links)), lazy, draws, context)]
+            if gpu is None:
+                results = [column.row(0) for column in workspace.finish(columns, on_host=True).columns]
+            else:
+                results = [workspace.own_array(column)[0] for column in columns]
+    except BadRows as error:
+        raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None
+    if context.stacked_patches:
+        results = [list(result) for result in results]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _is_cupy(value: Any) -> bool:
+    return hasattr(getattr(value, "device", None), "id") and hasattr(value, "__cuda_array_interface__")
+
+
+def _column(value: Any, workspace: Workspace) -> Column:
+    if _is_cupy(value):
+        return workspace.adopt(value[None])
+    array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return Column(array.ravel(), np.zeros(1, np.int64), np.array([array.shape], np.int64))

@@ -1,0 +1,165 @@
+"""Folding crops, flips, pads and EXIF turns into `Pass.geometry`, in place.
+
+`[low, high)` is kept as tight as the border allows, so it also says which pixels a pass reads.
+These loops keep the GIL: they take microseconds, and NumPy would release it many times for the same work.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from gpuloader.core.passes import (
+    GEOMETRY_FIELDS,
+    HIGH_Y,
+    LOW_Y,
+    OFFSET,
+    ORIGIN_Y,
+    OUT_H,
+    OUT_W,
+    RESIZED_H,
+    STEP_Y,
+    STRIDE_C,
+    STRIDE_X,
+    STRIDE_Y,
+    WINDOW_H,
+)
+
+# By EXIF orientation: whether the upright image is the stored one transposed, then upside down, then mirrored.
+TURNS = np.array(
+    [[0, 0, 0], [0, 0, 0], [0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 1], [1, 1, 0]], np.int64
+)
+# The row stride of an image that is not decoded yet, which lets `divmod` turn an offset back into (y, x).
+_PITCH = 1 << 32
+
+UNPADDED, PADDED, ALL_PADDING = range(3)
+
+
+@numba.njit(cache=True, inline="always")
+def _show_all(row: np.ndarray, axis: int, size: int) -> None:
+    row[RESIZED_H + axis] = row[HIGH_Y + axis] = row[OUT_H + axis] = size
+    row[ORIGIN_Y + axis] = row[LOW_Y + axis] = 0
+    row[STEP_Y + axis] = 1
+
+
+@numba.njit(cache=True)
+def of_pixels(dimensions: np.ndarray, planar: bool) -> np.ndarray:
+    """Whole images, from each row's height, width and channels."""
+    geometry = np.empty((len(dimensions), GEOMETRY_FIELDS), np.int64)
+    for index in range(len(geometry)):
+        row, height, width = geometry[index], dimensions[index, 0], dimensions[index, 1]
+        row[OFFSET] = 0
+        row[STRIDE_C] = height * width if planar else 1
+        row[STRIDE_X] = 1 if planar else dimensions[index, 2]
+        row[STRIDE_Y] = width * row[STRIDE_X]
+        for axis in range(2):
+            row[WINDOW_H + axis] = dimensions[index, axis]
+            _show_all(row, axis, dimensions[index, axis])
+    return geometry
+
+
+@numba.njit(cache=True)
+def of_files(stored: np.ndarray) -> np.ndarray:
+    """Whole upright images, from each file's stored height, width and orientation; see `narrow_to_windows`."""
+    geometry = np.empty((len(stored), GEOMETRY_FIELDS), np.int64)
+    for index in range(len(geometry)):
+        row, orientation = geometry[index], stored[index, 2]
+        row[OFFSET], row[STRIDE_C] = 0, 1
+        for axis in range(2):
+            along = axis ^ TURNS[orientation, 0]
+            size, stride = stored[index, along], 1 if along else _PITCH
+            if TURNS[orientation, 1 + axis]:
+                row[OFFSET] += (size - 1) * stride
+                stride = -stride
+            row[STRIDE_Y + axis], row[WINDOW_H + axis] = stride, size
+            _show_all(row, axis, size)
+    return geometry
+
+
+@numba.njit(cache=True)
+def reaches_outside(geometry: np.ndarray, boxes: np.ndarray) -> bool:
+    for index in range(len(geometry)):
+        for axis in range(2):
+            start = boxes[index, axis]
+            if start < 0 or start + boxes[index, 2 + axis] > geometry[index, OUT_H + axis]:
+                return True
+    return False
+
+
+@numba.njit(cache=True)
+def frame(geometry: np.ndarray, boxes: np.ndarray, constant_border: bool) -> int:
+    """Show each row's box. Returns the most that any row is now padded."""
+    padding = UNPADDED
+    for index in range(len(geometry)):
+        row = geometry[index]
+        for axis in range(2):
+            step, size, low, high = row[STEP_Y + axis], boxes[index, 2 + axis], row[LOW_Y + axis], row[HIGH_Y + axis]
+            origin = row[ORIGIN_Y + axis] + step * boxes[index, axis]
+            first = origin if step > 0 else origin - size + 1
+            inside = low <= first and first + size <= high
+            if constant_border and (first >= high or first + size <= low):
+                padding = ALL_PADDING
+            elif constant_border or inside:
+                row[LOW_Y + axis], row[HIGH_Y + axis] = max(low, first), min(high, first + size)
+            if not inside:
+                padding = max(padding, PADDED)
+            row[ORIGIN_Y + axis], row[OUT_H + axis] = origin, size
+    return padding
+
+
+@numba.njit(cache=True)
+def flip(geometry: np.ndarray, axis: int, chosen: np.ndarray) -> None:
+    for index in range(len(geometry)):
+        if chosen[index]:
+            row = geometry[index]
+            row[ORIGIN_Y + axis] += row[STEP_Y + axis] * (row[OUT_H + axis] - 1)
+            row[STEP_Y + axis] = -row[STEP_Y + axis]
+
+
+@numba.njit(cache=True)
+def resample(geometry: np.ndarray, sizes: np.ndarray) -> bool:
+    """Make the unpadded output the window of a resample. Returns whether any row changes size."""
+    changed = False
+    for index in range(len(geometry)):
+        row = geometry[index]
+        for axis in range(2):
+            row[OFFSET] += row[ORIGIN_Y + axis] * row[STRIDE_Y + axis]
+            row[STRIDE_Y + axis] *= row[STEP_Y + axis]
+            row[WINDOW_H + axis] = row[OUT_H + axis]
+            changed |= row[OUT_H + axis] != sizes[index, axis]
+            _show_all(row, axis, sizes[index, axis])
+    return changed
+
+
+@numba.njit(cache=True)
+def is_uniform(geometry: np.ndarray) -> bool:
+    """Whether all rows have one output size."""
+    for index in range(1, len(geometry)):
+        if geometry[index, OUT_H] != geometry[0, OUT_H] or geometry[index, OUT_W] != geometry[0, OUT_W]:
+            return False
+    return True
+
+
+@numba.njit(cache=True)
+def narrow_to_windows(geometry: np.ndarray, reach: int, antialiased: bool) -> np.ndarray:
+    """The box of each file that its pass reads; `geometry` then addresses the RGB pixels of that box alone.
+
+    `reach` is how many source pixels the filter reads beyond its footprint, or output pixels if it is antialiased.
+    """
+    windows = np.empty((len(geometry), 4), np.int64)
+    for index in range(len(geometry)):
+        row = geometry[index]
+        near = far = row[OFFSET]
+        for axis in range(2):
+            size = row[WINDOW_H + axis]
+            scale = size / row[RESIZED_H + axis]
+            margin = reach * max(scale, 1.0) if antialiased else float(reach)
+            near += max(math.floor(row[LOW_Y + axis] * scale - margin), 0) * row[STRIDE_Y + axis]
+            far += (min(math.ceil(row[HIGH_Y + axis] * scale + margin), size) - 1) * row[STRIDE_Y + axis]
+        top, left = min(near // _PITCH, far // _PITCH), min(near % _PITCH, far % _PITCH)
+        height, width = abs(near // _PITCH - far // _PITCH) + 1, abs(near % _PITCH - far % _PITCH) + 1
+        windows[index, 0], windows[index, 1], windows[index, 2], windows[index, 3] = top, left, height, width
+        row[OFFSET] = 3 * ((row[OFFSET] // _PITCH - top) * width + row[OFFSET] % _PITCH - left)
+        for field in range(STRIDE_Y, STRIDE_X + 1):
+            row[field] = 3 * (row[field] if abs(row[field]) == 1 else row[field] // _PITCH * width)
+    return windows

@@ -1,0 +1,77 @@
+"""Several ops as one."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuloader.core import checks
+from gpuloader.core.random import Draws
+from gpuloader.engine.chain import Context, run_chain
+from gpuloader.engine.direct import run_on_sample
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.ops.base import Op
+
+
+@dataclass(frozen=True, repr=False)
+class Compose(Op):
+    """Run ops and plain Python functions in turn. Neighbouring ops fuse just as they do in a list.
+
+    >>> import numpy as np
+    >>> from gpuloader.vision import HorizontalFlip, Rescale
+    >>> Compose([HorizontalFlip(), np.negative, Rescale(2, 0)])(np.int8([[1, 2]])).tolist()
+    [[-4.0, -2.0]]
+    """
+
+    transforms: Sequence[Callable[..., Any]]
+
+    takes_objects = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, list | tuple):
+            raise TypeError(f"{self.name}: transforms must be a list of ops or functions, not {self.transforms!r}.")
+        if not self.transforms:
+            raise ValueError(f"{self.name}: transforms must hold at least one op or function.")
+        for transform in self.transforms:
+            if isinstance(transform, type) and issubclass(transform, Op):
+                raise TypeError(f"{self.name}: {transform.__name__} is a class. Write {transform.__name__}(...).")
+            checks.function(self.name, "each transform", transform)
+        ops = [item for item in self.flatten() if isinstance(item, Op)]
+        self.settle(
+            transforms=tuple(self.transforms),
+            slots=tuple(slot for op in ops for slot in op.slots),
+            is_random=any(op.is_random for op in ops),
+            mixes_rows=any(op.mixes_rows for op in ops),
+        )
+
+    def __repr__(self) -> str:
+        # A function's own repr holds its address, which differs from run to run.
+        parts = (
+            repr(item) if isinstance(item, Op) else getattr(item, "__qualname__", type(item).__qualname__)
+            for item in self.transforms
+        )
+        return f"{self.name}([{', '.join(parts)}])"
+
+    def flatten(self) -> list[Op | Callable[..., Any]]:
+        return [part for item in self.transforms for part in (item.flatten() if isinstance(item, Op) else [item])]
+
+    def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
+        result: Any = sample
+        for are_ops, items in itertools.groupby(self.flatten(), lambda item: isinstance(item, Op)):
+            if are_ops:
+                result = run_on_sample([op for op in items if isinstance(op, Op)], _spread(result), masks)
+            else:
+                for function in items:
+                    result = function(*_spread(result))
+        return result
+
+    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+        items = self.flatten()
+        ops = [item for item in items if isinstance(item, Op)]
+        if len(ops) < len(items):
+            raise TypeError(f"{self!r} holds a Python function, so it cannot run inside another op. Move it out.")
+        return run_chain(list(enumerate(ops)), columns, draws, context)
+
+
+def _spread(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)

@@ -1,0 +1,232 @@
+"""Crops, padding and flips: ops that move pixels and blend none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.passes import Border
+from gpuloader.core.random import Draws
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.primitives import Flip, Frame, Primitive, Slot, per_row
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+
+
+@dataclass(frozen=True)
+class Crop(Op):
+    """Cut out the box of `size` (height, width) whose corner is at `coordinates` (top, left).
+
+    >>> Crop((1, 0), (1, 2))(np.uint8([[1, 2, 3], [4, 5, 6]])).tolist()
+    [[4, 5]]
+    """
+
+    coordinates: Sequence[int]
+    size: Any
+
+    slots = (Slot.WINDOW,)
+
+    def __post_init__(self) -> None:
+        corner = arguments.integers(self.name, "coordinates", self.coordinates, (2,), 0, arguments.MAX_SIDE)
+        self.settle(coordinates=corner, size=arguments.size(self.name, self.size))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        heights, widths = self.image_sizes(images)
+        (top, left), (height, width) = self.coordinates, self.size
+        self.refuse(
+            (heights < top + height) | (widths < left + width),
+            lambda row: (
+                f"a {height}x{width} box at ({top}, {left}) does not fit in the {heights[row]}x{widths[row]} image. "
+                "Resize or Pad it first."
+            ),
+        )
+        return [Frame(per_row(len(images), top, left, height, width))]
+
+
+@dataclass(frozen=True)
+class CenterCrop(Op):
+    """Cut out the middle of each image. One that is too small is padded with zeros, by under 3 times its side.
+
+    >>> CenterCrop((1, 2))(np.uint8([[1, 2, 3, 4, 5]])).tolist()
+    [[2, 3]]
+    """
+
+    size: Any
+
+    slots = (Slot.WINDOW,)
+
+    def __post_init__(self) -> None:
+        self.settle(size=arguments.size(self.name, self.size))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        heights, widths = self.image_sizes(images)
+        height, width = self.size
+        self.refuse(
+            (heights <= height // 4) | (widths <= width // 4),
+            lambda row: (
+                f"a {height}x{width} crop of the {heights[row]}x{widths[row]} image would be mostly padding. "
+                "Resize it first."
+            ),
+        )
+        return [Frame(per_row(len(images), (heights - height) >> 1, (widths - width) >> 1, height, width))]
+
+
+class _Padding(Op):
+    fill_value: Any
+    padding_mode: Border
+
+    def _check_border(self) -> None:
+        arguments.member(self.name, "padding_mode", self.padding_mode, Border)
+        self.settle(fill_value=arguments.fill(self.name, self.fill_value))
+
+    def _frame(self, images: LazyColumn, *box: int | np.ndarray) -> Frame:
+        if len(self.fill_value) > 1 and self.padding_mode == Border.CONSTANT and not images.is_mask:
+            channels = images.channels
+            self.refuse(
+                (channels != 1) & (channels != 3),
+                lambda row: f"fill_value {self.fill_value} does not suit {channels[row]} channels. Give one integer.",
+            )
+        return Frame(per_row(len(images), *box), self.padding_mode, self.fill_value)
+
+
+@dataclass(frozen=True)
+class Pad(_Padding):
+    """Add a border: one width, (left and right, top and bottom), or (left, top, right, bottom).
+
+    >>> Pad((1, 0), fill_value=9)(np.uint8([[1, 2]])).tolist()
+    [[9, 1, 2, 9]]
+    """
+
+    padding: Any
+    fill_value: Any = 0
+    padding_mode: Border = Border.CONSTANT
+
+    slots = (Slot.PAD,)
+
+    def __post_init__(self) -> None:
+        self._check_border()
+        self.settle(padding=arguments.padding(self.name, self.padding))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        heights, widths = self.image_sizes(images)
+        left, top, right, bottom = self.padding
+        return [self._frame(images, -top, -left, heights + (top + bottom), widths + (left + right))]
+
+
+@dataclass(frozen=True)
+class RandomCrop(_Padding):
+    """Pad as `Pad` does, then cut out a box of `size` at any place where it fits.
+
+    `pad_if_needed` adds an image's whole shortfall to both of its sides.
+
+    >>> RandomCrop(4, padding=2)(np.ones((4, 4, 3), np.uint8)).shape
+    (4, 4, 3)
+    """
+
+    size: Any
+    padding: Any = None
+    pad_if_needed: bool = False
+    fill_value: Any = 0
+    padding_mode: Border = Border.CONSTANT
+
+    is_random = needs_equal_sizes = True
+
+    def __post_init__(self) -> None:
+        self._check_border()
+        checks.flag(self.name, "pad_if_needed", self.pad_if_needed)
+        padding = arguments.padding(self.name, 0 if self.padding is None else self.padding)
+        slots = (Slot.PAD,) if any(padding) or self.pad_if_needed else (Slot.WINDOW,)
+        self.settle(size=arguments.size(self.name, self.size), padding=padding, slots=slots)
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        heights, widths = self.image_sizes(images)
+        (height, width), (left, top, right, bottom) = self.size, self.padding
+        heights, widths = heights + (top + bottom), widths + (left + right)
+        spare_y, spare_x = heights - height, widths - width
+        short = np.minimum(spare_y, spare_x) < 0
+        if not self.pad_if_needed:
+            self.refuse(
+                short,
+                lambda row: (
+                    f"a {height}x{width} crop does not fit in the {heights[row]}x{widths[row]} image"
+                    f"{' (padding included)' if any(self.padding) else ''}. Resize it first, or set pad_if_needed=True."
+                ),
+            )
+        elif short.any():
+            tops = draws.integers(abs(spare_y) + 1) + np.minimum(spare_y, 0)
+            lefts = draws.integers(abs(spare_x) + 1) + np.minimum(spare_x, 0)
+            # Two frames, because a reflected border is reflected again.
+            return [self._frame(images, -top, -left, heights, widths), self._frame(images, tops, lefts, height, width)]
+        tops, lefts = draws.integers(spare_y + 1) - top, draws.integers(spare_x + 1) - left
+        return [self._frame(images, tops, lefts, height, width)]
+
+
+class _Flip(Op):
+    axis: int
+    slots = (Slot.WINDOW,)
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        self.image_sizes(images)
+        return [Flip(self.axis, self._choose(draws))]
+
+    def _choose(self, draws: Draws) -> np.ndarray:
+        return np.ones(len(draws), bool)
+
+
+@dataclass(frozen=True)
+class _RandomFlip(_Flip):
+    prob: float = 0.5
+
+    is_random = True
+
+    def __post_init__(self) -> None:
+        self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
+
+    def _choose(self, draws: Draws) -> np.ndarray:
+        return draws.uniforms(1)[:, 0] < self.prob
+
+
+@dataclass(frozen=True)
+class HorizontalFlip(_Flip):
+    """Mirror each image.
+
+    >>> HorizontalFlip()(np.uint8([[1, 2]])).tolist()
+    [[2, 1]]
+    """
+
+    axis = 1
+
+
+@dataclass(frozen=True)
+class VerticalFlip(_Flip):
+    """Turn each image upside down.
+
+    >>> VerticalFlip()(np.uint8([[1], [2]])).tolist()
+    [[2], [1]]
+    """
+
+    axis = 0
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(_RandomFlip):
+    """Mirror each image with probability `prob`.
+
+    >>> RandomHorizontalFlip(1.0)(np.uint8([[1, 2]])).tolist()
+    [[2, 1]]
+    """
+
+    axis = 1
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(_RandomFlip):
+    """Turn each image upside down with probability `prob`.
+
+    >>> RandomVerticalFlip(1.0)(np.uint8([[1], [2]])).tolist()
+    [[2], [1]]
+    """
+
+    axis = 0

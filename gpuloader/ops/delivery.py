@@ -1,0 +1,43 @@
+"""The last op on a column, which fuses a loader's `dtype` and `channels_last` into the final pass."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuloader.core import checks
+from gpuloader.core.column import BFLOAT16
+from gpuloader.core.random import Draws
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.primitives import Primitive, Slot, Store, Values
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+
+
+@dataclass(frozen=True)
+class ForDelivery(Op):
+    """Cast floating rows of rank 2 or more to `dtype`, and leave all other values alone.
+
+    With `channels_last`, every real, bool or bfloat16 row of rank 3 is taken as (C, H, W) and comes out with
+    shape (H, W, C), for the loader to show as a permuted view.
+    """
+
+    dtype: Any = None
+    channels_last: bool = False
+
+    slots = (Slot.VALUES, Slot.LAYOUT)
+    takes_objects = True
+
+    def __post_init__(self) -> None:
+        checks.flag("Loader", "channels_last", self.channels_last)
+        if self.dtype is not None:
+            self.settle(dtype=arguments.dtype("Loader", "dtype", self.dtype))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        primitives: list[Primitive] = []
+        floating = images.dtype.kind == "f" or images.dtype == BFLOAT16
+        if self.dtype is not None and floating and images.layout and images.dtype != self.dtype:
+            self.check_numbers(images)
+            primitives.append(Values((), self.dtype))
+        if self.channels_last and images.rank == 3 and (floating or images.dtype.kind in "biu"):
+            images.read_as("CHW")
+            primitives.append(Store("HWC"))
+        return primitives

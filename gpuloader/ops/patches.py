@@ -1,0 +1,154 @@
+"""Cutting images into patches and joining them again."""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.errors import DataError
+from gpuloader.core.random import Draws
+from gpuloader.engine import patches
+from gpuloader.engine.chain import Context
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.primitives import Frame, Patches, Primitive, Slot, per_row
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+
+
+class SliceMode(enum.IntEnum):
+    """What happens at the bottom and right of an image that the patches do not divide."""
+
+    PAD = 0
+    DROP = 1
+
+    def __repr__(self) -> str:
+        return f"SliceMode.{self.name}"
+
+
+@dataclass(frozen=True)
+class _Grid(Op):
+    num_height: int = 1
+    num_width: int = 1
+
+    def __post_init__(self) -> None:
+        self.settle(
+            num_height=checks.integer(self.name, "num_height", self.num_height, 1, arguments.MAX_SIDE),
+            num_width=checks.integer(self.name, "num_width", self.num_width, 1, arguments.MAX_SIDE),
+        )
+
+    @property
+    def _count(self) -> int:
+        return self.num_height * self.num_width
+
+
+@dataclass(frozen=True)
+class SlicePatches(_Grid):
+    """Cut each image into `num_height` x `num_width` equal patches, in row-major order.
+
+    `map` gives a column for each patch if `output_columns` names that many, and otherwise stacks them in one.
+    Later ops in the same `map` apply to each patch. A direct call gives a list.
+
+    >>> [patch.tolist() for patch in SlicePatches(1, 2, fill_value=9)(np.uint8([[1, 2, 3]]))]
+    [[[1, 2]], [[3, 9]]]
+    """
+
+    slice_mode: SliceMode = SliceMode.PAD
+    fill_value: int = 0
+
+    slots = (Slot.PATCHES,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.member(self.name, "slice_mode", self.slice_mode, SliceMode)
+        self.settle(fill_value=checks.integer(self.name, "fill_value", self.fill_value, 0, 255))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        """Pad or crop to a size that the patches divide."""
+        heights, widths = self.image_sizes(images)
+        down, across = self.num_height, self.num_width
+        self.refuse(
+            (heights < down) | (widths < across),
+            lambda row: (
+                f"shape {tuple(images.shapes[row].tolist())} is read as an image {heights[row]} high and {widths[row]} "
+                f"wide, too small for {down}x{across} patches. Ask for fewer, or give (H, W) or (H, W, C) rows."
+            ),
+        )
+        if self.slice_mode == SliceMode.PAD:
+            heights, widths = heights + (down - 1), widths + (across - 1)
+        boxes = per_row(len(images), 0, 0, heights // down * down, widths // across * across)
+        return [Frame(boxes, fill=(self.fill_value,))]
+
+    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+        columns = super().apply(columns, draws, context)
+        if self._count == 1:
+            return columns
+        if context.outputs == self._count * len(columns):
+            return [patch for column in columns for patch in self._as_columns(column)]
+        if context.outputs not in (None, len(columns)) and context.outputs % self._count:
+            raise DataError(
+                f"{self.name}: output_columns must name {self._count * len(columns)} columns, one for each patch, "
+                f"or {len(columns)} to stack the patches, not {context.outputs}."
+            )
+        for column in columns:
+            column.add(Patches((self.num_height, self.num_width)))
+        context.stacked_patches = True
+        return columns
+
+    def _as_columns(self, images: LazyColumn) -> list[LazyColumn]:
+        heights, widths = images.heights // self.num_height, images.widths // self.num_width
+        views = []
+        for down, across in np.ndindex(self.num_height, self.num_width):
+            views.append(images.branch())
+            views[-1].add(Frame(per_row(len(images), down * heights, across * widths, heights, widths)))
+        return views
+
+
+@dataclass(frozen=True)
+class MergePatches(_Grid):
+    """The inverse of `SlicePatches`: join stacked patches, or one column for each patch, into one image.
+
+    Padding that `SlicePatches` added stays; `Crop` removes it.
+
+    >>> MergePatches(1, 2)([np.uint8([[1], [3]]), np.uint8([[2], [4]])]).tolist()
+    [[1, 2], [3, 4]]
+    """
+
+    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+        if self._count == 1:
+            return columns
+        if len(columns) == self._count and context.outputs == 1:
+            columns = [self._stack(columns)]
+        for column in columns:
+            self._merge(column)
+        context.stacked_patches = False
+        return columns
+
+    def _stack(self, columns: list[LazyColumn]) -> LazyColumn:
+        first = columns[0]
+        self.image_sizes(first)
+        for other in columns[1:]:
+            if other.dtype != first.dtype or other.rank != first.rank:
+                self.refuse_all(other, "the first patch has another dtype or rank. Make them alike first.")
+            self.refuse(
+                (other.shapes != first.shapes).any(axis=1),
+                lambda row: "the patches differ in shape. Resize them first.",
+            )
+        stacked = patches.stack(first.workspace, [column.column(temporary=True) for column in columns])
+        return LazyColumn(stacked, first.workspace, first.is_mask)
+
+    def _merge(self, stacked: LazyColumn) -> None:
+        wanted = f"({self._count}, h, w) or ({self._count}, h, w, c)"
+        if stacked.rank not in (3, 4):
+            self.refuse_all(stacked, f"it needs patches stacked as {wanted}. Check num_height and num_width.")
+        self.image_sizes(stacked)
+        shapes = stacked.shapes
+        self.refuse(
+            shapes[:, 0] != self._count,
+            lambda row: (
+                f"it needs patches stacked as {wanted}, not {tuple(shapes[row].tolist())}. "
+                "Check num_height and num_width."
+            ),
+        )
+        stacked.read_as("HWC" if stacked.rank == 4 else "HW")
+        stacked.add(patches.Merge((self.num_height, self.num_width)))

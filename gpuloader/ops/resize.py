@@ -1,0 +1,180 @@
+"""Ops that resample."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.passes import Filter
+from gpuloader.core.random import Draws, unit
+from gpuloader.engine.chain import Context
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.primitives import Frame, Primitive, Resample, Slot, per_row
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+from gpuloader.ops.decode import Decode
+
+
+class Inter(enum.IntEnum):
+    """How to resample. `PILCUBIC` and `ANTIALIAS` are Pillow's bicubic; the rest are OpenCV's."""
+
+    NEAREST = 0
+    ANTIALIAS = 1
+    BILINEAR = 2
+    LINEAR = 2
+    BICUBIC = 3
+    CUBIC = 3
+    AREA = 4
+    PILCUBIC = 5
+    LANCZOS = 6
+
+    def __repr__(self) -> str:
+        return f"Inter.{self.name}"
+
+
+# Each mode's filter without and with `antialias`.
+_FILTERS = {
+    Inter.NEAREST: (Filter.NEAREST, None),
+    Inter.ANTIALIAS: (Filter.CUBIC_ANTIALIASED, Filter.CUBIC_ANTIALIASED),
+    Inter.BILINEAR: (Filter.LINEAR, Filter.LINEAR_ANTIALIASED),
+    Inter.BICUBIC: (Filter.CUBIC, Filter.CUBIC_ANTIALIASED),
+    Inter.AREA: (Filter.AREA, Filter.AREA),
+    Inter.PILCUBIC: (Filter.CUBIC_ANTIALIASED, Filter.CUBIC_ANTIALIASED),
+    Inter.LANCZOS: (Filter.LANCZOS, None),
+}
+_BLENDABLE = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
+
+
+class Resampling(Op):
+    """An op with `interpolation` and `antialias` arguments."""
+
+    interpolation: Inter
+    antialias: bool
+
+    slots: tuple[Slot, ...] = (Slot.RESAMPLE,)
+    resamples = True
+
+    def check_filter(self) -> None:
+        arguments.member(self.name, "interpolation", self.interpolation, Inter)
+        if _FILTERS[self.interpolation][checks.flag(self.name, "antialias", self.antialias)] is None:
+            raise ValueError(
+                f"{self.name}: {self.interpolation!r} has no antialiased form. Use Inter.BILINEAR or Inter.BICUBIC."
+            )
+
+    def resample(self, images: LazyColumn, heights: int | np.ndarray, widths: int | np.ndarray) -> Resample:
+        chosen = _FILTERS[self.interpolation][self.antialias]
+        assert chosen is not None
+        if chosen != Filter.NEAREST and not images.is_mask and images.dtype not in _BLENDABLE:
+            self.refuse_all(
+                images, "it blends only uint8, uint16, float32 and float64. TypeCast first, or use Inter.NEAREST."
+            )
+        return Resample(per_row(len(images), heights, widths), chosen)
+
+
+@dataclass(frozen=True)
+class Resize(Resampling):
+    """Resize to (height, width), or so that the short side is `size`. `antialias=True` resamples as Pillow does.
+
+    >>> Resize(2)(np.zeros((4, 6, 3), np.uint8)).shape
+    (2, 3, 3)
+    """
+
+    size: Any
+    interpolation: Inter = Inter.BILINEAR
+    _: KW_ONLY
+    antialias: bool = False
+
+    def __post_init__(self) -> None:
+        self.check_filter()
+        sides = arguments.integers(self.name, "size", self.size, (1, 2), 1, arguments.MAX_SIDE)
+        self.settle(size=sides[0] if len(sides) == 1 else sides)
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        heights, widths = self.image_sizes(images)
+        if isinstance(self.size, tuple):
+            return [self.resample(images, *self.size)]
+        # In float32, so that every size equals MindSpore's; the long side can be one short of the exact value.
+        heights, widths = heights.astype(np.float32), widths.astype(np.float32)
+        short = np.minimum(heights, widths)
+        return [self.resample(images, heights / short * self.size, widths / short * self.size)]
+
+
+@numba.njit(cache=True)
+def _random_boxes(
+    keys: np.ndarray,
+    heights: np.ndarray,
+    widths: np.ndarray,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    attempts: int,
+) -> np.ndarray:
+    boxes = np.empty((len(keys), 4), np.int64)
+    log_ratio, log_span = math.log(ratio[0]), math.log(ratio[1] / ratio[0])
+    for row in range(len(keys)):
+        key, full_height, full_width = keys[row], heights[row], widths[row]
+        height = max(min(full_height, int(full_width / ratio[0] + 0.5)), 1)
+        width = max(min(full_width, int(full_height * ratio[1] + 0.5)), 1)
+        top, left = (full_height - height + 1) // 2, (full_width - width + 1) // 2
+        for attempt in range(attempts):
+            area = full_height * full_width * (scale[0] + (scale[1] - scale[0]) * unit(key, 2 + 2 * attempt))
+            aspect = math.exp(log_ratio + log_span * unit(key, 3 + 2 * attempt))
+            tall, wide = math.sqrt(area / aspect) + 0.5, math.sqrt(area * aspect) + 0.5
+            if 1 <= tall < full_height + 1 and 1 <= wide < full_width + 1:
+                height, width = int(tall), int(wide)
+                top, left = int(unit(key, 0) * (full_height - height + 1)), int(unit(key, 1) * (full_width - width + 1))
+                break
+        boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3] = top, left, height, width
+    return boxes
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Resampling):
+    """Cut out a random box and resize it to `size`.
+
+    `scale` bounds the box's share of the area and `ratio` its width over height, which is drawn log-uniformly.
+    If no attempt fits, the box is the largest central one within `ratio`.
+
+    >>> RandomResizedCrop(4)(np.zeros((9, 7, 3), np.uint8)).shape
+    (4, 4, 3)
+    """
+
+    size: Any
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    interpolation: Inter = Inter.BILINEAR
+    max_attempts: int = 10
+    _: KW_ONLY
+    antialias: bool = False
+
+    is_random = needs_equal_sizes = True
+
+    def __post_init__(self) -> None:
+        self.check_filter()
+        self.settle(
+            size=arguments.size(self.name, self.size),
+            scale=arguments.interval(self.name, "scale", self.scale, 0),
+            ratio=arguments.interval(self.name, "ratio", self.ratio, 1 / arguments.MAX_SIDE),
+            max_attempts=checks.integer(self.name, "max_attempts", self.max_attempts, 1, 2**31 - 1),
+        )
+        if self.scale[1] == 0 or self.ratio[1] > arguments.MAX_SIDE:
+            raise ValueError(f"{self.name}: no box has scale {self.scale} and ratio {self.ratio}.")
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        boxes = _random_boxes(draws.keys, *self.image_sizes(images), self.scale, self.ratio, self.max_attempts)
+        return [Frame(boxes), self.resample(images, *self.size)]
+
+
+@dataclass(frozen=True)
+class RandomCropDecodeResize(RandomResizedCrop):
+    """`Decode` and then `RandomResizedCrop`, which fuse to the same work when they are written apart."""
+
+    slots = (Slot.DECODE, Slot.RESAMPLE)
+    takes_objects = True
+
+    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+        return super().apply(Decode().decode(columns, self.name), draws, context)

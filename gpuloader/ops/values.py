@@ -1,0 +1,150 @@
+"""Ops on values, dtypes and the order of axes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.passes import Arithmetic
+from gpuloader.core.random import Draws
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.primitives import Primitive, Slot, Store, Values
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Rescale(Op):
+    """float32 `x * rescale + shift`.
+
+    >>> Rescale(0.5, 1)(np.uint8([[2, 3]])).tolist()
+    [[2.0, 2.5]]
+    """
+
+    rescale: float
+    shift: float
+
+    slots = (Slot.VALUES,)
+    skips_masks = True
+
+    def __post_init__(self) -> None:
+        self.settle(
+            rescale=arguments.number(self.name, "rescale", self.rescale),
+            shift=arguments.number(self.name, "shift", self.shift),
+        )
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        self.check_numbers(images)
+        steps = ((Arithmetic.MULTIPLY, (self.rescale,)), (Arithmetic.ADD, (self.shift,)))
+        return [Values(steps if self.shift else steps[:1], _FLOAT32)]
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """float32 `(x - mean) / std`, with one value of each or one per channel. Nothing is divided by 255.
+
+    >>> Normalize([10, 20], [2, 5])(np.uint8([[[14, 10]]])).tolist()
+    [[[2.0, -2.0]]]
+    """
+
+    mean: Any
+    std: Any
+    is_hwc: bool = True
+
+    slots = (Slot.VALUES,)
+    skips_masks = True
+
+    def __post_init__(self) -> None:
+        checks.flag(self.name, "is_hwc", self.is_hwc)
+        mean, std = arguments.numbers(self.name, "mean", self.mean), arguments.numbers(self.name, "std", self.std)
+        if min(std) <= 0:
+            raise ValueError(f"{self.name}: std must be above 0, not {self.std!r}.")
+        if len(mean) != len(std) and 1 not in (len(mean), len(std)):
+            raise ValueError(f"{self.name}: mean has {len(mean)} values but std has {len(std)}; give one per channel.")
+        self.settle(mean=mean, std=std)
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        self.check_numbers(images)
+        count = max(len(self.mean), len(self.std))
+        if not images.layout:
+            self.image_sizes(images)
+        if count > 1:
+            if self.is_hwc and images.layout == "CHW":
+                self.refuse_all(images, "its channels come first, after HWC2CHW or ToTensor. Set is_hwc=False.")
+            if not self.is_hwc and images.layout == "HWC":
+                images.read_as("CHW")
+            channels = images.channels
+            self.refuse(
+                channels != count,
+                lambda row: (
+                    f"mean and std are for {count} channels, but shape {tuple(images.shapes[row].tolist())} has "
+                    f"{channels[row]} with is_hwc={self.is_hwc}. Give one value per channel, or change is_hwc."
+                ),
+            )
+        steps = ((Arithmetic.ADD, tuple(-mean for mean in self.mean)), (Arithmetic.DIVIDE, self.std))
+        return [Values(steps, _FLOAT32)]
+
+
+@dataclass(frozen=True)
+class HWC2CHW(Op):
+    """Put the channels first. An image with no channel axis stays as it is.
+
+    >>> HWC2CHW()(np.zeros((4, 5, 3))).shape
+    (3, 4, 5)
+    """
+
+    slots = (Slot.LAYOUT,)
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        if images.layout == "CHW":
+            self.refuse_all(images, "its channels come first already. Drop this HWC2CHW.")
+        self.image_sizes(images)
+        return [Store("CHW")] if images.layout == "HWC" else []
+
+
+@dataclass(frozen=True)
+class ToTensor(Op):
+    """Put the channels first and multiply by 1/255. A mask keeps its values and dtype.
+
+    >>> ToTensor()(np.uint8([[0, 255]])).tolist()
+    [[[0.0, 1.0]]]
+    """
+
+    output_type: Any = np.float32
+
+    slots = (Slot.VALUES, Slot.LAYOUT)
+
+    def __post_init__(self) -> None:
+        self.settle(output_type=arguments.dtype(self.name, "output_type", self.output_type))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        self.image_sizes(images)
+        if images.is_mask:
+            return [Store("CHW")]
+        self.check_numbers(images)
+        return [Values(((Arithmetic.MULTIPLY, (1 / 255,)),), self.output_type), Store("CHW")]
+
+
+@dataclass(frozen=True)
+class TypeCast(Op):
+    """Cast any numeric column as NumPy's `astype` does, or round it to "bfloat16".
+
+    >>> TypeCast("uint8")(np.int64([1, 300])).tolist()
+    [1, 44]
+    """
+
+    data_type: Any
+
+    slots = (Slot.VALUES,)
+
+    def __post_init__(self) -> None:
+        self.settle(data_type=arguments.dtype(self.name, "data_type", self.data_type))
+
+    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+        if images.dtype == self.data_type:
+            return []
+        self.check_numbers(images)
+        return [Values((), self.data_type)]
