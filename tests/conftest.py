@@ -31,6 +31,18 @@ def pytest_configure(config):
     for name in ("GPULOADER_DEVICE", "GPULOADER_CACHE_DIR"):
         os.environ.pop(name, None)
     config.pluginmanager.register(EveryTest())
+    config.addinivalue_line("markers", "gpu: runs on CUDA, emulated or real; set by the fixtures")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        fixtures = getattr(item, "fixturenames", ())
+        if "cuda" in fixtures or (hasattr(item, "callspec") and item.callspec.params.get("backend") == "cuda"):
+            item.add_marker("gpu")
+    if config.getoption("--real-gpu"):
+        # A run that is cut short has then done what only a GPU can do.
+        items.sort(key=lambda item: not item.get_closest_marker("gpu"))
 
 
 class EveryTest:

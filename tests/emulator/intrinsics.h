@@ -200,7 +200,7 @@ template <class T> inline T saturate(double whole, T lowest, T highest) {
 #define EMU_ROUND(mode, round)                                                                                 \
     inline int __float2int_##mode(float a) { return emu::saturate(round(a), INT32_MIN, INT32_MAX); }           \
     inline unsigned __float2uint_##mode(float a) { return emu::saturate(round(a), 0u, UINT32_MAX); }           \
-    inline int __double2int_##mode(double a) { return emu::saturate(round(a), INT32_MIN, INT32_MAX); }
+    inline int __double2int_##mode(double a) { return a != a ? INT32_MIN : emu::saturate(round(a), INT32_MIN, INT32_MAX); }
 EMU_ROUND(rn, rint)
 EMU_ROUND(rz, trunc)
 EMU_ROUND(rd, floor)

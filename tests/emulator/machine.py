@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import random
@@ -100,6 +101,26 @@ class _ThreadState(threading.local):
         self.ranges = 0
 
 
+class _Lock:
+    """Re-entrant, and holds garbage collection off: a finaliser may call CUDA, or wait for a thread that does."""
+
+    def __init__(self):
+        self._lock = threading.RLock()
+        self._collecting = []
+
+    def acquire(self):
+        self._lock.acquire()
+        self._collecting.append(gc.isenabled())
+        gc.disable()
+
+    def release(self, *error):
+        if self._collecting.pop():
+            gc.enable()
+        self._lock.release()
+
+    __enter__, __exit__ = acquire, release
+
+
 class Machine:
     """All emulated state. Each CUDA call runs inside `with machine:`, which locks it and raises pending errors.
 
@@ -108,7 +129,7 @@ class Machine:
 
     def __init__(self):
         self.thread = _ThreadState()
-        self._lock = threading.RLock()
+        self._lock = _Lock()
         self._depth = 0
         self._allocations = {}
         self._addresses = []
@@ -208,7 +229,7 @@ class Machine:
             raise CUDARuntimeError(*self._fault)
 
     def _after_fork(self):
-        self._lock = threading.RLock()
+        self._lock, self._depth = _Lock(), 0
         self._forked = self._used
 
     # Memory
@@ -290,8 +311,9 @@ class Machine:
         self._raise_fault()
 
     def drain(self):
-        while self._busy:
-            self._reach(self.random.choice(list(self._busy)).mark())
+        with self._lock:
+            while self._busy:
+                self._reach(self.random.choice(list(self._busy)).mark())
 
     def _reach(self, mark):
         wanted = [mark]
