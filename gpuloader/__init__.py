@@ -1,3 +1,66 @@
-"""A data loader for training on NVIDIA GPUs."""
+"""A data loader for training on NVIDIA GPUs, with the API of `mindspore.dataset`."""
+
+from gpuloader import config, transforms, vision
+from gpuloader.core.errors import DamagedSampleError, DataError
+from gpuloader.datasets.arguments import DatasetCache
+from gpuloader.datasets.dataset import Dataset
+from gpuloader.datasets.dataset import zip_datasets as zip
+from gpuloader.datasets.files import (
+    Cifar10Dataset,
+    Cifar100Dataset,
+    CSVDataset,
+    FashionMnistDataset,
+    ImageFolderDataset,
+    ManifestDataset,
+    MnistDataset,
+    TextFileDataset,
+)
+from gpuloader.datasets.python import GeneratorDataset, NpyDataset, NumpySlicesDataset
+from gpuloader.order.samplers import (
+    DistributedSampler,
+    PKSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    Shuffle,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
+from gpuloader.pipeline.batching import BatchInfo
+from gpuloader.pipeline.loader import Loader
+
+__all__ = [
+    "BatchInfo",
+    "CSVDataset",
+    "Cifar100Dataset",
+    "Cifar10Dataset",
+    "DamagedSampleError",
+    "DataError",
+    "Dataset",
+    "DatasetCache",
+    "DistributedSampler",
+    "FashionMnistDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "Loader",
+    "ManifestDataset",
+    "MnistDataset",
+    "NpyDataset",
+    "NumpySlicesDataset",
+    "PKSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "Shuffle",
+    "SubsetRandomSampler",
+    "SubsetSampler",
+    "TextFileDataset",
+    "WeightedRandomSampler",
+    "config",
+    "transforms",
+    "vision",
+    "zip",
+]
 
 __version__ = "0.1.0"

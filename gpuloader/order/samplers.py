@@ -1,6 +1,7 @@
 """Samplers: which rows of an indexed source an epoch reads, and in what order."""
 
 import abc
+import copy
 import enum
 import itertools
 import zlib
@@ -85,7 +86,7 @@ class BuiltinSampler(abc.ABC):
 
     def signature(self) -> str:
         """The same for samplers that draw alike."""
-        values = [zlib.crc32(value) if isinstance(value, np.ndarray) else value for value in vars(self).values()]
+        values = [zlib.crc32(value) if isinstance(value, np.ndarray) else value for value in _arguments(self)]
         return f"{type(self).__name__}{values}"
 
     def get_num_samples(self) -> int | None:
@@ -247,11 +248,14 @@ class PKSampler(BuiltinSampler):
         super().__post_init__()
         checks.integer("PKSampler", "num_val", self.num_val, 1)
         checks.flag("PKSampler", "shuffle", self.shuffle)
+        self._classes: np.ndarray | None = None
         if self.num_class is not None:
             checks.integer("PKSampler", "num_class", self.num_class, 1)
 
     def order(self, rows: Population, key: int) -> Order:
-        mixed, starts, counts = grouped_by_class(rows.column(self.class_column), key)
+        if self._classes is None:
+            self._classes = rows.column(self.class_column)
+        mixed, starts, counts = grouped_by_class(self._classes, key)
         classes = shuffled(len(starts), random.derive(key, "classes"))[: self.num_class]
         if not self.shuffle:
             classes.sort()
@@ -311,7 +315,7 @@ class IterableSampler(BuiltinSampler):
 def as_sampler(sampler: Any) -> BuiltinSampler:
     """From anything that a `sampler` argument takes."""
     if isinstance(sampler, BuiltinSampler):
-        return sampler
+        return copy.copy(sampler)  # it may remember things about its source
     if isinstance(sampler, int | np.integer | list | tuple | range | np.ndarray | Iterator):
         return SubsetSampler(sampler)
     if not hasattr(sampler, "__iter__") or isinstance(sampler, str):
@@ -325,6 +329,10 @@ def grouped_by_class(labels: np.ndarray, key: int | None) -> tuple[np.ndarray, n
     rows = rows[labels[rows].argsort(kind="stable")]
     _, starts, counts = np.unique(labels[rows], return_index=True, return_counts=True)
     return rows, starts, counts
+
+
+def _arguments(sampler: BuiltinSampler) -> list[Any]:
+    return [value for name, value in vars(sampler).items() if not name.startswith("_")]
 
 
 def _draws(key: int, count: int) -> random.Draws:

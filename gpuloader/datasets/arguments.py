@@ -1,0 +1,153 @@
+"""The arguments that sources and steps share, checked and turned into steps."""
+
+from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuloader.core import checks
+from gpuloader.core.errors import UsageError
+from gpuloader.core.threads import MAX_THREADS
+from gpuloader.ops.base import Op
+from gpuloader.order.cuts import Share
+from gpuloader.order.samplers import DistributedSampler, RandomSampler, SequentialSampler, as_sampler, wants_shuffle
+from gpuloader.pipeline import steps
+from gpuloader.pipeline.cache import Cache
+from gpuloader.pipeline.user_code import Workers
+from gpuloader.sources.base import Source, StreamSource
+
+_STREAM_SHUFFLE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class DatasetCache:
+    """A budget of `size` MB for a cache; 0 is the default budget. There is no server, so `session_id` is not used."""
+
+    session_id: int | None = None
+    size: float = 0
+
+    def __post_init__(self) -> None:
+        checks.within("DatasetCache", "size", self.size, 0)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The arguments of a source that choose and order its rows. They are checked before the source is opened."""
+
+    owner: str
+    num_samples: int | None = None
+    num_parallel_workers: int | None = None
+    shuffle: Any = None
+    sampler: Any = None
+    num_shards: int | None = None
+    shard_id: int | None = None
+    cache: DatasetCache | None = None
+
+    def __post_init__(self) -> None:
+        workers(self.owner, self.num_parallel_workers)
+        share(self.owner, self.num_shards, self.shard_id)
+        if self.num_samples is not None:
+            checks.integer(self.owner, "num_samples", self.num_samples, 0)
+        if self.shuffle is not None:
+            wants_shuffle(self.owner, self.shuffle)
+        for name in ("shuffle", "num_samples", "num_shards") if self.sampler is not None else ():
+            if getattr(self, name) is not None:
+                raise UsageError(f"{self.owner}: sampler and {name} cannot both be given, as the sampler decides that.")
+
+    def read(self, source: Source, sorted_by_class: bool = False) -> steps.Step:
+        """The first steps of a chain. An unset `shuffle` keeps file order, unless that is `sorted_by_class`."""
+        if isinstance(self.sampler, DistributedSampler):
+            given = {name: getattr(self.sampler, name) for name in ("num_shards", "shard_id", "shuffle", "num_samples")}
+            return replace(self, sampler=None, **given).read(source)
+        shuffles = sorted_by_class if self.shuffle is None else wants_shuffle(self.owner, self.shuffle)
+        step: steps.Step
+        if isinstance(source, StreamSource):
+            if self.sampler is not None:
+                raise UsageError(f"{self.owner}: a sampler needs random access, but {source!r} is a stream.")
+            step = steps.Read((), source.columns, source, None)
+            step = steps.Shuffle((step,), step.columns, _STREAM_SHUFFLE_ROWS) if shuffles else step
+        else:
+            assert isinstance(source, Sized)
+            sampler = (
+                as_sampler(self.sampler)
+                if self.sampler is not None
+                else RandomSampler()
+                if shuffles
+                else SequentialSampler()
+            )
+            sampler.check(len(source))
+            step = steps.Read((), source.columns, source, sampler)
+        if mine := share(self.owner, self.num_shards, self.shard_id):
+            step = steps.Shard((step,), step.columns, mine)
+        if self.num_samples:
+            step = steps.Take((step,), step.columns, int(self.num_samples))
+        return cached(step, self.cache)
+
+
+def cached(last: steps.Step, cache: DatasetCache | None) -> steps.Step:
+    if cache is None:
+        return last
+    if not isinstance(cache, DatasetCache):
+        raise TypeError(f"cache must be a DatasetCache, not {cache!r}.")
+    _check_cacheable(last, None)
+    return steps.Keep((last,), last.columns, Cache(int(cache.size * 2**20) or None))
+
+
+def _check_cacheable(step: steps.Step, later: steps.Step | None) -> None:
+    """A cache keeps each source row as the maps leave it. `later` is a map between this step and the cache."""
+    if isinstance(step, steps.Map):
+        if random_ops := [op for op in step.operations if isinstance(op, Op) and op.is_random]:
+            raise UsageError(
+                f"cache: it follows the random op {random_ops[0]!r}, so every epoch would repeat the first one's "
+                "augmentation. Put cache() before the random ops."
+            )
+    elif isinstance(step, steps.Read) and step.sampler is None:
+        raise UsageError(f"cache: {step.source!r} is a stream, whose rows have no fixed numbers to keep them under.")
+    elif isinstance(step, steps.Filter | steps.Batch) or (isinstance(step, steps.Zip) and later):
+        raise UsageError(f"cache: it keeps single rows of a source, so it must come before {step.label()}.")
+    for before in step.inputs:
+        _check_cacheable(before, step if isinstance(step, steps.Map | steps.Select) else later)
+
+
+def share(owner: str, num_shards: int | None, shard_id: int | None) -> Share | None:
+    if num_shards is None and shard_id is None:
+        return None
+    if num_shards is None or shard_id is None:
+        raise UsageError(f"{owner}: give both num_shards and shard_id, or neither.")
+    world = checks.integer(owner, "num_shards", num_shards, 1)
+    return Share(world, checks.integer(owner, "shard_id", shard_id, 0, world - 1))
+
+
+def workers(owner: str, count: int | None, processes: bool = True) -> Workers:
+    count = checks.integer(owner, "num_parallel_workers", 1 if count is None else count, 1, MAX_THREADS)
+    return Workers(count, checks.flag(owner, "python_multiprocessing", processes))
+
+
+def operations(given: Any) -> tuple[Callable[..., Any], ...]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    for function in listed:
+        checks.function("map", "each of operations", function)
+        if isinstance(function, type) and issubclass(function, Op):
+            raise TypeError(f"map: {function.__name__} is a class. Give an op, as in {function.__name__}().")
+    flat = tuple(
+        part for function in listed for part in (function.flatten() if isinstance(function, Op) else [function])
+    )
+    if not flat:
+        raise ValueError("map: operations is empty.")
+    return flat
+
+
+def batching(owner: str, batch_size: Any, drop_remainder: bool) -> tuple[Any, bool]:
+    size = batch_size if callable(batch_size) else checks.integer(owner, "batch_size", batch_size, 1)
+    return size, checks.flag(owner, "drop_remainder", drop_remainder)
+
+
+def padding(pad_info: Any) -> dict[str, tuple[Sequence[int | None] | None, Any]]:
+    if not isinstance(pad_info, Mapping):
+        raise TypeError(f"padded_batch: pad_info must be a dict, not {pad_info!r}.")
+    for name, entry in pad_info.items():
+        if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[0], list | tuple | None):
+            raise TypeError(f"padded_batch: pad_info[{name!r}] must be (shape, value), not {entry!r}.")
+        for side in entry[0] or ():
+            if side is not None:
+                checks.integer("padded_batch", f"each side in pad_info[{name!r}]", side, 1)
+    return {name: (shape, value) for name, (shape, value) in pad_info.items()}

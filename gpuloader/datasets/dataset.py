@@ -1,0 +1,228 @@
+"""`Dataset`: an immutable chain of steps. Each method checks its arguments and returns a longer chain."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpuloader.core import checks
+from gpuloader.core.errors import UsageError
+from gpuloader.datasets import arguments, splitting
+from gpuloader.datasets.readable import Readable
+from gpuloader.ops.base import Op
+from gpuloader.order.cuts import Share
+from gpuloader.pipeline import steps
+from gpuloader.pipeline.batching import BatchInfo
+from gpuloader.pipeline.queries import never_ends
+
+Names = str | Sequence[str]
+
+
+class Dataset(Readable):
+    """Named columns of rows. Nothing is read until it is iterated, and any number of chains may be built on it.
+
+    >>> import gpuloader as ds
+    >>> numbers = ds.NumpySlicesDataset(list(range(7)), ["x"]).filter(lambda x: x != 3).map(lambda x: x * 10)
+    >>> [batch.asnumpy().tolist() for (batch,) in numbers.batch(4)]
+    [[0, 10, 20, 40], [50, 60]]
+    """
+
+    def _then(self, kind: Callable[..., steps.Step], *fields: Any, columns: Sequence[str] | None = None) -> "Dataset":
+        return Dataset(kind((self.step,), self.step.columns if columns is None else tuple(columns), *fields))
+
+    def shuffle(self, buffer_size: int) -> "Dataset":
+        """Shuffle through a sliding window, anew each epoch. A window as long as the dataset is a full shuffle."""
+        return self._then(steps.Shuffle, checks.integer("shuffle", "buffer_size", buffer_size, 2))
+
+    def shard(self, num_shards: int | None = None, shard_id: int | None = None) -> "Dataset":
+        """Every `num_shards`-th row. With no arguments: this rank's part, or everything when run alone."""
+        if any(isinstance(step, steps.Shard) for step in self.step.upstream()):
+            raise UsageError("shard: the dataset is already sharded, and a second shard would lose rows. Keep one.")
+        share: Share | None = arguments.share("shard", num_shards, shard_id)
+        return self._then(steps.Shard, share)
+
+    def map(
+        self,
+        operations: Callable[..., Any] | Sequence[Callable[..., Any]],
+        input_columns: Names | None = None,
+        output_columns: Names | None = None,
+        num_parallel_workers: int | None = None,
+        *,
+        python_multiprocessing: bool = True,
+        batched: bool = False,
+        masks: Names | None = None,
+        cache: arguments.DatasetCache | None = None,
+        max_rowsize: Any = None,
+    ) -> "Dataset":
+        """Apply ops and Python functions, in order, to `input_columns` (by default the first).
+
+        A function gets one NumPy array for each column and returns a value or a tuple of them. With `batched=True` it
+        gets whole batches on the device. `masks` names the inputs that are label maps. `max_rowsize` has no effect,
+        since rows of any size pass between processes.
+        """
+        listed = arguments.operations(operations)
+        reads = self.known("map", "input_columns", self.step.columns[:1] if input_columns is None else input_columns)
+        writes = reads if output_columns is None else checks.names("map", "output_columns", output_columns)
+        workers = arguments.workers("map", num_parallel_workers, python_multiprocessing)
+        if checks.flag("map", "batched", batched) and workers.count > 1:
+            raise UsageError("map: a batched function runs on the device, serially. Leave out num_parallel_workers.")
+        if masks is not None:
+            masks = checks.names("map", "masks", masks) if len(masks) else ()
+            if not set(masks) <= set(reads):
+                raise UsageError(f"map: masks {list(masks)} must be among input_columns {list(reads)}.")
+        mixing = [op for op in listed if isinstance(op, Op) and op.mixes_rows]
+        if mixing and not any(isinstance(step, steps.Batch) for step in self.step.upstream()):
+            raise UsageError(f"map: {mixing[0]!r} mixes the rows of a batch, so it must come after batch().")
+        columns = self._replacing("map", reads, writes)
+        mapped = self._then(steps.Map, listed, reads, writes, masks, workers, batched, columns=columns)
+        return Dataset(arguments.cached(mapped.step, cache))
+
+    def filter(
+        self,
+        predicate: Callable[..., Any],
+        input_columns: Names | None = None,
+        num_parallel_workers: int | None = None,
+        *,
+        python_multiprocessing: bool = True,
+    ) -> "Dataset":
+        """The rows for which `predicate`, given `input_columns` (by default all), is true."""
+        checks.function("filter", "predicate", predicate)
+        reads = self.known("filter", "input_columns", input_columns)
+        workers = arguments.workers("filter", num_parallel_workers, python_multiprocessing)
+        return self._then(steps.Filter, predicate, reads, workers)
+
+    def batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        *,
+        per_batch_map: Callable[..., Any] | None = None,
+        input_columns: Names | None = None,
+        output_columns: Names | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: Any = None,
+    ) -> "Dataset":
+        """Stack rows on a new first axis. After a shard, every rank gets the same number of batches.
+
+        `per_batch_map` gets a list of rows for each of `input_columns` (by default all), then a `BatchInfo`, and
+        returns a tuple of lists or arrays.
+        """
+        fields = arguments.batching("batch", batch_size, drop_remainder)
+        workers = arguments.workers("batch", num_parallel_workers, python_multiprocessing)
+        if per_batch_map is None:
+            if input_columns is not None or output_columns is not None:
+                raise UsageError("batch: input_columns and output_columns are for per_batch_map, which is not given.")
+            return self._then(steps.Batch, *fields, {})
+        checks.function("batch", "per_batch_map", per_batch_map)
+        reads = self.known("batch", "input_columns", input_columns)
+        writes = reads if output_columns is None else checks.names("batch", "output_columns", output_columns)
+        columns = self._replacing("batch", reads, writes)
+        return self._then(steps.Batch, *fields, {}, per_batch_map, reads, writes, workers, columns=columns)
+
+    def padded_batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: Mapping[str, tuple[Sequence[int | None] | None, Any]] | None = None,
+    ) -> "Dataset":
+        """`batch`, padding rows at their ends: every column, or those in `pad_info` as {name: (shape, value)}."""
+        arguments.workers("padded_batch", num_parallel_workers)
+        padding = arguments.padding(pad_info) if pad_info else dict.fromkeys(self.step.columns, (None, None))
+        self.known("padded_batch", "pad_info", list(padding))
+        return self._then(steps.Batch, *arguments.batching("padded_batch", batch_size, drop_remainder), padding)
+
+    def take(self, count: int = -1) -> "Dataset":
+        """The first `count` elements; -1 takes all."""
+        if checks.integer("take", "count", count, -1) == 0:
+            raise ValueError("take: count must be above 0, or -1 for all.")
+        return Dataset(self.step) if count == -1 else self._then(steps.Take, int(count))
+
+    def skip(self, count: int) -> "Dataset":
+        """All but the first `count` elements."""
+        return self._then(steps.Skip, checks.integer("skip", "count", count, 0))
+
+    def repeat(self, count: int | None = None) -> "Dataset":
+        """`count` passes in one epoch, each with its own order and draws; None or -1 is without end."""
+        if count is not None and checks.integer("repeat", "count", count, -1) == 0:
+            raise ValueError("repeat: count must be above 0, or None for no end.")
+        return self._then(steps.Repeat, None if count is None or count == -1 else int(count))
+
+    def project(self, columns: Names) -> "Dataset":
+        """Only these columns, in this order. Work on the others is not done."""
+        names = self.known("project", "columns", checks.names("project", "columns", columns))
+        return self._then(steps.Select, names, columns=names)
+
+    def rename(self, input_columns: Names, output_columns: Names) -> "Dataset":
+        """The same columns, in the same places, under new names."""
+        old = self.known("rename", "input_columns", checks.names("rename", "input_columns", input_columns))
+        new = checks.names("rename", "output_columns", output_columns)
+        if len(old) != len(new):
+            raise UsageError(f"rename: {list(old)} and {list(new)} must be equally long.")
+        return self._then(steps.Select, self.step.columns, columns=self._replacing("rename", old, new))
+
+    def zip(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
+        """The columns of all the datasets side by side, until the shortest ends."""
+        parts = (self.step, *_steps_of("zip", datasets))
+        columns = [name for part in parts for name in part.columns]
+        if repeated := sorted({name for name in columns if columns.count(name) > 1}):
+            raise UsageError(f"zip: more than one dataset has the columns {repeated}. Rename them first.")
+        return Dataset(steps.Zip(parts, tuple(columns)))
+
+    def concat(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
+        """The rows of one dataset after another. Their columns must agree in name, order, type and rank."""
+        parts = (self.step, *_steps_of("concat", datasets))
+        for part in parts:
+            if part.columns != self.step.columns:
+                raise UsageError(
+                    f"concat: the columns {list(self.step.columns)} and {list(part.columns)} differ. "
+                    "Use rename() and project() to match them."
+                )
+        if any(map(never_ends, parts[:-1])):
+            raise UsageError("concat: a dataset that repeats without end would hide those after it. Repeat the whole.")
+        return Dataset(steps.Concat(parts, self.step.columns))
+
+    __add__ = concat
+
+    def split(
+        self, sizes: Sequence[float], randomize: bool = True, stratify: str | None = None
+    ) -> tuple["Dataset", ...]:
+        """Disjoint parts, by row counts or by shares that sum to 1, which stay the same across epochs and runs.
+
+        With `stratify`, each part has the same mix of that column's classes.
+        """
+        if stratify is not None:
+            self.known("split", "stratify", [stratify])
+        return tuple(
+            map(Dataset, splitting.split(self.step, sizes, checks.flag("split", "randomize", randomize), stratify))
+        )
+
+    def cache(self, size: int | arguments.DatasetCache | None = None) -> "Dataset":
+        """Keep the rows as they are at this point, in up to `size` MB: on the device first, then on the host."""
+        budget = size if isinstance(size, arguments.DatasetCache) else arguments.DatasetCache(size=size or 0)
+        return Dataset(arguments.cached(self.step, budget))
+
+    def apply(self, apply_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
+        """`apply_func(self)`, for use in a chain."""
+        return Dataset(*_steps_of("apply", apply_func(self)))
+
+    def _replacing(self, owner: str, reads: Sequence[str], writes: Sequence[str]) -> list[str]:
+        """The columns after `writes` replace `reads`: in their places if as many, else at the front."""
+        others = [name for name in self.step.columns if name not in reads]
+        if taken := [name for name in writes if name in others]:
+            raise UsageError(f"{owner}: the column {taken[0]!r} already exists. Choose another name, or drop it first.")
+        if len(reads) != len(writes):
+            return [*writes, *others]
+        return [writes[reads.index(name)] if name in reads else name for name in self.step.columns]
+
+
+def _steps_of(owner: str, datasets: Any) -> list[steps.Step]:
+    listed = datasets if isinstance(datasets, list | tuple) else [datasets]
+    if not listed or not all(isinstance(dataset, Dataset) for dataset in listed):
+        raise TypeError(f"{owner}: expected a dataset or a list of datasets, not {datasets!r}.")
+    return [dataset.step for dataset in listed]
+
+
+def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:
+    """The columns of all the datasets side by side, until the shortest ends."""
+    first, *others = map(Dataset, _steps_of("zip", datasets))
+    return first.zip(others)

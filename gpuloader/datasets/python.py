@@ -1,0 +1,100 @@
+"""Datasets over arrays and Python objects."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.errors import UsageError
+from gpuloader.datasets import arguments
+from gpuloader.datasets.arguments import DatasetCache, Sampling
+from gpuloader.datasets.dataset import Dataset
+from gpuloader.order.samplers import wants_shuffle
+from gpuloader.sources.arrays import ArraySource, NpySource
+from gpuloader.sources.base import StreamSource
+from gpuloader.sources.generator import RowFormat, open_user_source
+
+
+class NumpySlicesDataset(Dataset):
+    """Slices along the first axis: of an array or list, of each element of a tuple, or of each value of a dict."""
+
+    def __init__(
+        self,
+        data: Any,
+        column_names: str | Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+    ) -> None:
+        sampling = Sampling(
+            "NumpySlicesDataset", num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache
+        )
+        super().__init__(sampling.read(ArraySource(data, column_names)))
+
+
+class NpyDataset(Dataset):
+    """Slices of memory-mapped `.npy` files: a path, a list of paths, or a dict from column name to path."""
+
+    def __init__(self, dataset_files: Any, column_names: str | Sequence[str] | None = None, **sampling: Any) -> None:
+        super().__init__(Sampling("NpyDataset", **sampling).read(NpySource(dataset_files, column_names)))
+
+
+class GeneratorDataset(Dataset):
+    """Rows from an object with `__getitem__` and `__len__`, an iterable, or a function that returns one.
+
+    A tuple or list is one value for each column. With `num_parallel_workers` above 1, an indexed object is read in
+    worker processes, or in threads with `python_multiprocessing=False`; the other kinds are read in order by one
+    thread. `max_rowsize` has no effect, since rows of any size pass between processes.
+
+    >>> rows = GeneratorDataset(lambda: ((n, str(n)) for n in range(2)), ["number", "text"])
+    >>> [(int(number), str(text)) for number, text in rows]
+    [(0, '0'), (1, '1')]
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: str | Sequence[str] | None = None,
+        column_types: Sequence[Any] | None = None,
+        schema: Any = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: Any = None,
+        *,
+        cache: DatasetCache | None = None,
+    ) -> None:
+        owner = "GeneratorDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        workers = arguments.workers(owner, num_parallel_workers, python_multiprocessing)
+        opened = open_user_source(
+            source, _row_format(column_names, column_types, schema), workers.count, workers.processes
+        )
+        if isinstance(opened, StreamSource) and (
+            num_shards is not None or (shuffle is not None and wants_shuffle(owner, shuffle))
+        ):
+            raise UsageError(
+                f"{owner}: shuffle and num_shards need a source with __getitem__ and __len__. "
+                "On a stream, use .shuffle(buffer_size) and .shard()."
+            )
+        super().__init__(sampling.read(opened))
+
+
+def _row_format(column_names: Any, column_types: Sequence[Any] | None, schema: Any) -> RowFormat:
+    if schema is not None:
+        column_names, column_types = list(schema.columns), None
+    if column_names is None:
+        raise ValueError("GeneratorDataset: give column_names, one for each value of a row, or a schema.")
+    names = checks.names("GeneratorDataset", "column_names", column_names)
+    if column_types is not None and len(column_types) != len(names):
+        raise ValueError(f"GeneratorDataset: there are {len(column_types)} column_types for {len(names)} columns.")
+    return RowFormat(names, None if column_types is None else tuple(map(np.dtype, column_types)))

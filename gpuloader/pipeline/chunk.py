@@ -1,0 +1,147 @@
+"""The unit of work: many rows, with what the pipeline must remember about each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuloader.backends.base import Workspace
+from gpuloader.core import gather
+from gpuloader.core.column import Column
+
+ROW_BITS = 48  # of an origin; the rest is the source's number
+
+
+@dataclass(eq=False)
+class Chunk:
+    """Its elements, which `len` counts and `take` picks, are rows; or groups of rows that will become batches.
+
+    A failed row keeps its place and shows some good row's values. If every row failed, there are no columns.
+    """
+
+    columns: dict[str, Column]
+    keys: np.ndarray  # uint64, the root of each row's random draws
+    origins: np.ndarray  # int64, each row's source and number there, for messages
+    errors: np.ndarray | None = None  # each row's exception or None
+    sizes: np.ndarray | None = None  # rows in each group
+    numbers: np.ndarray | None = None  # each group's batch number
+    inner_keys: Column | None = None  # where the rows are batches: the keys of their samples
+
+    def __len__(self) -> int:
+        return len(self.keys if self.sizes is None else self.sizes)
+
+    @property
+    def source_rows(self) -> np.ndarray:
+        return self.origins & (1 << ROW_BITS) - 1
+
+    @property
+    def failed(self) -> np.ndarray:
+        return np.zeros(len(self.keys), bool) if self.errors is None else np.not_equal(self.errors, np.array(None))
+
+    @property
+    def good_rows(self) -> np.ndarray:
+        return np.flatnonzero(~self.failed)
+
+    def take(self, elements: np.ndarray) -> "Chunk":
+        if self.sizes is None or self.numbers is None:
+            return self.take_rows(elements)
+        sizes = self.sizes[elements]
+        rows = runs((self.sizes.cumsum() - self.sizes)[elements], sizes)
+        return replace(self.take_rows(rows), sizes=sizes, numbers=self.numbers[elements])
+
+    def take_rows(self, rows: np.ndarray) -> "Chunk":
+        """These rows, in no groups."""
+        return Chunk(
+            {name: column.take(rows) for name, column in self.columns.items()},
+            self.keys[rows],
+            self.origins[rows],
+            None if self.errors is None else self.errors[rows],
+            inner_keys=None if self.inner_keys is None else self.inner_keys.take(rows),
+        )
+
+    def without_failures(self) -> "Chunk":
+        """The good rows, in what is left of their groups."""
+        if self.errors is None:
+            return self
+        good = self.good_rows
+        sizes = None if self.sizes is None else np.diff(np.searchsorted(good, self.sizes.cumsum()), prepend=0)
+        return replace(self.take_rows(good), errors=None, sizes=sizes, numbers=self.numbers)
+
+    def failing(self, errors: Mapping[int, BaseException]) -> "Chunk":
+        """With errors for some good rows, numbered as in `without_failures`."""
+        if not errors:
+            return self
+        marked = np.full(len(self.keys), None) if self.errors is None else self.errors.copy()
+        good = self.good_rows
+        for row, error in errors.items():
+            marked[good[row]] = error
+        return replace(self, errors=marked)
+
+    def holding(self, columns: Mapping[str, Column]) -> "Chunk":
+        """With these columns, which have values for the good rows only."""
+        if self.errors is None:
+            return replace(self, columns=dict(columns))
+        good = self.good_rows
+        shown = np.zeros(len(self.keys), np.int64)
+        shown[good] = np.arange(len(good))
+        return replace(self, columns={name: column.take(shown) for name, column in columns.items() if len(good)})
+
+
+def runs(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
+    """`counts[i]` numbers from `starts[i]`, for each `i` in turn."""
+    ends = counts.cumsum()
+    return np.repeat(starts - (ends - counts) * step, counts) + np.arange(0, ends[-1] * step, step)
+
+
+def join_columns(columns: Sequence[Column], workspace: Workspace | None) -> Column:
+    """The rows of all these columns in order; on the device if any of them is there."""
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if workspace is None or not any(column.on_device for column in columns):
+        joined = gather.concatenate(columns)
+    elif any((column.dtype, column.rank) != (first.dtype, first.rank) for column in columns):
+        joined = gather.concatenate([workspace.to_host(column) for column in columns])
+    else:
+        joined = workspace.empty(np.concatenate([column.shapes for column in columns]), first.dtype)
+        start = 0
+        for column in columns:
+            workspace.copy(column, joined.take(slice(start, start + len(column))))
+            start += len(column)
+    headers = [column.headers for column in columns if column.headers is not None]
+    if len(headers) == len(columns):
+        return replace(joined, headers=np.concatenate(headers))
+    # Headers can only be parsed on the host.
+    return workspace.to_host(joined) if headers and workspace else joined
+
+
+def join(chunks: Sequence[Chunk], workspace: Workspace | None = None) -> Chunk:
+    """The elements of all these chunks, in order."""
+    if len(chunks) == 1:
+        return chunks[0]
+
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate([getattr(chunk, field) for chunk in chunks])
+
+    whole = Chunk({}, joined("keys"), joined("origins"))
+    if any(chunk.errors is not None for chunk in chunks):
+        whole.errors = np.concatenate([np.full(len(c.keys), None) if c.errors is None else c.errors for c in chunks])
+    if chunks[0].sizes is not None:
+        whole.sizes, whole.numbers = joined("sizes"), joined("numbers")
+    inner_keys = [chunk.inner_keys for chunk in chunks if chunk.inner_keys is not None]
+    if len(inner_keys) == len(chunks):
+        whole.inner_keys = gather.concatenate(inner_keys)
+    parts = [good.columns for chunk in chunks if len((good := chunk.without_failures()).keys)]
+    names = parts[0] if parts else ()
+    return whole.holding({name: join_columns([part[name] for part in parts], workspace) for name in names})
+
+
+def detached(chunk: Chunk, workspace: Workspace) -> Chunk:
+    """The chunk in host memory that outlives the workspace."""
+
+    def kept(column: Column) -> Column:
+        if column.on_device:
+            return workspace.to_host(column)
+        return column if column.lasting else gather.packed_copy(column)
+
+    return replace(chunk, columns={name: kept(column) for name, column in chunk.columns.items()})

@@ -1,0 +1,133 @@
+"""From a finished chunk to the rows that the consumer gets."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import Parcel
+from gpuloader.backends.cpu.arrays import HostArray
+from gpuloader.core import values
+from gpuloader.core.column import BFLOAT16, Column
+from gpuloader.core.errors import DataError
+from gpuloader.pipeline.batching import NoGoodRow
+from gpuloader.pipeline.chunk import Chunk
+from gpuloader.pipeline.run import Job
+
+
+@dataclass(frozen=True)
+class Form:
+    """How rows are handed out."""
+
+    names: tuple[str, ...]
+    framework: str | None = None
+    as_dict: bool = False
+    on_host: bool = False
+    channels_last: frozenset[str] = frozenset()  # columns whose CHW images are stored as HWC
+
+
+@dataclass(frozen=True)
+class _Shipped:
+    """A numeric array from inside a Python value: row `row` of the parcel's column for `kind`."""
+
+    kind: tuple[np.dtype, int]
+    row: int
+
+
+class Shipment:
+    """A chunk on its way from the thread that made it to the consumer."""
+
+    def __init__(self, chunk: Chunk, form: Form, sharded: bool, job: Job) -> None:
+        self._form = form
+        # For each element: True if it is delivered, False if it is passed over, or the error raised in its place.
+        self.fates: list[Any] = [True] * len(chunk)
+        for row in np.flatnonzero(chunk.failed).tolist() if chunk.errors is not None else ():
+            error = chunk.errors[row]  # type: ignore[index]
+            passed_over = not sharded if isinstance(error, NoGoodRow) else job.run.skips(chunk, row)
+            self.fates[row] = False if passed_over else error
+        good = chunk.without_failures()
+        self._inner: dict[tuple[np.dtype, int], list[np.ndarray]] = {}
+        self._values: dict[str, list[Any]] = {}
+        numeric = {}
+        for name in form.names if len(good) else ():
+            if (column := good.columns[name]).is_numeric:
+                numeric[name] = column
+            else:
+                self._values[name] = [self._ship(row) for row in values.rows_of(column)]
+        columns = numeric | {kind: Column.from_rows(arrays) for kind, arrays in self._inner.items()}
+        if form.framework == "jax":
+            _check_fit_for_jax(columns, job)
+        self._keys = list(columns)
+        self.parcel: Parcel = job.workspace.finish(list(columns.values()), form.on_host)
+        self._inner.clear()
+
+    def _ship(self, value: Any) -> Any:
+        """Numeric arrays inside dicts, or in a column of mixed types, go to the device like any other."""
+        if isinstance(value, dict):
+            return {key: self._ship(item) for key, item in value.items()}
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+            return value
+        kind = value.dtype, value.ndim
+        self._inner.setdefault(kind, []).append(value)
+        return _Shipped(kind, len(self._inner[kind]) - 1)
+
+    def rows(self) -> list[Any]:
+        """The delivered elements. Call `parcel.claim` first, and again before handing out each."""
+        form = self._form
+        arrays = {key: self._arrays(key, column) for key, column in zip(self._keys, self.parcel.columns, strict=True)}
+        for name, rows in self._values.items():
+            arrays[name] = [self._unpack(row, arrays) for row in rows]
+        if not arrays:
+            return []
+        rows = list(zip(*(arrays[name] for name in form.names), strict=True))
+        return [dict(zip(form.names, row, strict=True)) for row in rows] if form.as_dict else list(map(list, rows))
+
+    def _unpack(self, value: Any, arrays: dict[Any, list[Any]]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._unpack(item, arrays) for key, item in value.items()}
+        if isinstance(value, _Shipped):
+            return arrays[value.kind][value.row]
+        if isinstance(value, values.Opaque):
+            return value.value
+        return value.view(HostArray) if isinstance(value, np.ndarray) else value
+
+    def _arrays(self, key: Any, column: Column) -> list[Any]:
+        flat, shape = self.parcel.array(column.data, self._form.framework), column.shape
+        if shape is None:
+            spans = zip(column.offsets.tolist(), column.shapes.tolist(), strict=True)
+            arrays = [flat[start : start + math.prod(sides)].reshape(sides) for start, sides in spans]
+        else:
+            start = int(column.offsets[0])
+            block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
+            arrays = [block[row, ...] for row in range(len(column))]
+        if key in self._form.channels_last and column.rank == 4:
+            arrays = [array.permute(0, 3, 1, 2) for array in arrays]
+        return _for_jax(arrays, column) if self._form.framework == "jax" else arrays
+
+
+def _for_jax(arrays: Sequence[Any], column: Column) -> list[Any]:
+    """Copies, because nothing says when JAX is done with memory that it borrows."""
+    import jax
+    import jax.numpy as jnp
+
+    copies = [
+        jnp.array(jax.dlpack.from_dlpack(array) if column.on_device else np.asarray(array), copy=True)
+        for array in arrays
+    ]
+    return jax.block_until_ready([copy.view(jnp.bfloat16) for copy in copies] if column.dtype == BFLOAT16 else copies)
+
+
+def _check_fit_for_jax(columns: dict[Any, Column], job: Job) -> None:
+    """JAX cuts 64-bit integers to 32 bits without a word."""
+    import jax
+
+    for name, column in columns.items():
+        if column.dtype.kind in "iu" and (narrow := jax.dtypes.canonicalize_dtype(column.dtype)) != column.dtype:
+            found = np.concatenate(job.workspace.to_host(column).rows(), axis=None)
+            if len(wide := found[found.astype(narrow) != found]):
+                raise DataError(
+                    f"Column {name!r} holds {wide[0]}, which does not fit JAX's {narrow}. Call "
+                    "jax.config.update('jax_enable_x64', True), or leave the column out with project()."
+                )

@@ -1,0 +1,164 @@
+"""One pass of a loader, as the consumer's thread sees it."""
+
+import contextvars
+import functools
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpuloader.core import threads
+from gpuloader.pipeline import steps, streams
+from gpuloader.pipeline.delivery import Form, Shipment
+from gpuloader.pipeline.flow import Flow
+from gpuloader.pipeline.indexed import Indexed
+from gpuloader.pipeline.pace import DEVICE_CHUNK_BYTES, HOST_CHUNK_BYTES, Pace
+from gpuloader.pipeline.prefetch import Prefetcher
+from gpuloader.pipeline.run import Run
+from gpuloader.pipeline.state import Position
+
+# Chunks in the making at once. Each spreads its rows over all cores; the others fill the gaps between its stages.
+_HOST_THREADS, _DEVICE_THREADS = 2, 3
+_ROWS_PER_WORKER = 4
+_CHUNKS_IN_MEMORY_LIMIT = 16
+
+
+@dataclass(frozen=True)
+class Tuning:
+    threads: int | None
+    prefetch: int
+    memory_limit: int | None
+
+
+class Progress:
+    """How far a pass has come. The loader keeps it for `state_dict`, without keeping the pass running."""
+
+    def __init__(self, start: Position, flow: Flow) -> None:
+        self.start, self.sharded, self._reached = start, flow.sharded, flow.reached
+        self.first = 0 if flow.reached else start.step  # the plan's own number for the first element
+        self._size = flow.base.size if isinstance(flow.base, Indexed) else None
+        self.done = 0
+        self.ended = False
+
+    def position(self) -> Position:
+        if self.ended:
+            return Position(self.start.epoch + 1)
+        if not self.done:
+            return self.start
+        row = self._reached(self.done) if self._reached else None
+        return Position(self.start.epoch, self.start.step + self.done, row, self.first + self.done == self._size)
+
+
+class Epoch:
+    """An iterator that can go on after raising the error of a batch."""
+
+    def __init__(self, begin: Callable[[], "Pass"]) -> None:
+        self._begin = begin
+        self._pass: Pass | None = None
+
+    def __iter__(self) -> "Epoch":
+        return self
+
+    def __next__(self) -> Any:
+        if self._pass is None:
+            self._pass = self._begin()
+        return self._pass.next()
+
+
+class Pass:
+    def __init__(
+        self,
+        step: steps.Step,
+        flow: Flow,
+        run: Run,
+        form: Form,
+        tuning: Tuning,
+        progress: Progress,
+        count: Callable[[], None],
+    ) -> None:
+        self._run, self._framework, self._progress, self._stats = run, form.framework, progress, run.runtime.stats
+        self._count, self._calls = count, 0
+        self._fates: deque[Any] = deque()
+        self._rows: deque[Any] = deque()
+        self._claim: Callable[[str | None], None] = _nothing
+        self._seen = 0
+        self._over = False
+        self._clock = time.perf_counter()
+        context = contextvars.copy_context()
+        context.run(threads.limit.set, tuning.threads)
+        self.prefetcher = context.run(_start, step, flow, run, form, tuning, progress.first)
+        self._stop = weakref.finalize(self, self.prefetcher.stop)
+
+    def next(self) -> Any:
+        if self._calls < 2:
+            self._calls += 1
+            # A look at one batch, which often only one rank takes, must not move that rank to the next epoch.
+            if self._calls == 1 + (self._progress.sharded and not self._progress.start.step):
+                self._count()
+        while True:
+            if not self._fates:
+                self._receive()
+            fate = self._fates.popleft()
+            self._seen += 1
+            if fate is True:
+                self._claim(self._framework)
+                self._progress.done = self._seen
+                self._stats.batches += 1
+                if not self._fates:
+                    self._claim = _nothing  # the parcel's memory is now the user's alone
+                return self._rows.popleft()
+            if fate is not False:
+                raise fate
+
+    def _receive(self) -> None:
+        if self._over:
+            raise StopIteration
+        self._claim = _nothing
+        try:
+            with self._stats.timing("waiting"):
+                shipment = self.prefetcher.take()
+        except Exception:
+            self._end()
+            raise
+        finally:
+            now = time.perf_counter()
+            self._stats.add_seconds("elapsed", now - self._clock)
+            self._clock = now
+        if shipment is None:
+            self._end()
+            self._progress.ended = True
+            self._run.finish()
+            raise StopIteration
+        self._claim = shipment.parcel.claim
+        self._claim(self._framework)
+        self._rows, self._fates = deque(shipment.rows()), deque(shipment.fates)
+
+    def _end(self) -> None:
+        self._over = True
+        self._stop()
+
+
+def _nothing(framework: str | None) -> None:
+    pass
+
+
+def _start(step: steps.Step, flow: Flow, run: Run, form: Form, tuning: Tuning, first: int) -> Prefetcher:
+    on_device = run.runtime.backend.device != "cpu"
+    workers = [count for before in step.upstream() for count in before.user_workers()]
+    chunk_bytes = DEVICE_CHUNK_BYTES if on_device else HOST_CHUNK_BYTES
+    if tuning.memory_limit:
+        chunk_bytes = min(chunk_bytes, tuning.memory_limit // _CHUNKS_IN_MEMORY_LIMIT)
+    # A user's code may sleep, so it is paced by the wall clock; ours would be misjudged by waits for the GIL.
+    clock = time.perf_counter if workers else time.thread_time
+    most = max(workers, default=1)
+    pace = Pace(clock, chunk_bytes, _ROWS_PER_WORKER * most if most > 1 else 1)
+
+    def make(task: streams.Task) -> Shipment:
+        with run.job() as job:
+            return Shipment(pace.run(task, flow.stages, job), form, flow.sharded, job)
+
+    count = 1 if 1 in workers else min(_DEVICE_THREADS if on_device else _HOST_THREADS, threads.available())
+    on_stop = functools.partial(setattr, run, "stopped", True)
+    return Prefetcher(streams.tasks(flow.base, first, pace, run), make, count, tuning.prefetch, on_stop)

@@ -1,0 +1,129 @@
+"""Turning runs of rows into batches, and back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import Workspace
+from gpuloader.core import values
+from gpuloader.core.column import Column
+from gpuloader.core.errors import BadRows, DataError
+from gpuloader.pipeline.chunk import runs
+
+
+def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
+    """A row for each run of `sizes` rows. Raises BadRows for the batches whose rows do not fit together."""
+    starts = sizes.cumsum() - sizes
+    if column.shape is None or column.dtype == object:
+        unequal = (column.shapes != np.repeat(column.shapes[starts], sizes, axis=0)).any()
+        if unequal or column.dtype == object:
+            return _stack_each(name, workspace.to_host(column), starts, sizes)
+    if column.rank == 0 and not column.on_device:
+        column = Column.from_array(column.host[column.offsets])
+    elif not column.is_numeric:
+        column = Column.from_rows(column.rows())
+    elif not column.is_packed:
+        packed = workspace.empty(column.shapes, column.dtype)
+        workspace.copy(column, packed)
+        column = packed
+    shapes = np.concatenate([sizes[:, None], column.shapes[starts]], axis=1)
+    return replace(column, offsets=column.offsets[starts], shapes=shapes, headers=None)
+
+
+def _stack_each(name: str, column: Column, starts: np.ndarray, sizes: np.ndarray) -> Column:
+    rows, batches, reasons = column.rows(), [], {}
+    for batch, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
+        try:
+            batches.append(stack_values(name, rows[start : start + size]))
+        except DataError as error:
+            reasons[batch] = str(error)
+    if reasons:
+        raise BadRows(reasons)
+    return Column.from_rows(batches)
+
+
+def stack_values(name: str, rows: Sequence[Any]) -> Any:
+    """One array from rows of one shape. Strings of unequal shapes, and Python objects, give an array of rows."""
+    if all(isinstance(row, dict) for row in rows):
+        if any(row.keys() != rows[0].keys() for row in rows):
+            raise DataError(f"batch: the dicts in column {name!r} have different keys. Give every row the same keys.")
+        return {key: stack_values(f"{name}[{key!r}]", [row[key] for row in rows]) for key in rows[0]}
+    if all(isinstance(row, str) for row in rows) or all(isinstance(row, bytes) for row in rows):
+        text = np.array(rows)
+        return text if text.tolist() == list(rows) else np.array(rows, object)
+    arrays = [values.as_array(row) for row in rows]
+    if not all(isinstance(array, np.ndarray) for array in arrays):
+        return np.fromiter(arrays, object, len(arrays))
+    dtype = _common_dtype(name, arrays)
+    other = next((row for row, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
+    if other is None:
+        return np.stack(arrays, dtype=dtype, casting="unsafe")
+    if dtype.kind in "USO":
+        return np.fromiter((array if array.size else array.astype(dtype) for array in arrays), object, len(arrays))
+    first, second = arrays[0], arrays[other]
+    advice = "Decode and resize it" if first.ndim == 1 and dtype == np.uint8 else "Resize or crop it to one shape"
+    raise DataError(
+        f"batch: column {name!r} has shape {first.shape} in row 0 but {second.shape} in row {other}. "
+        f"{advice} before batch(), or use padded_batch()."
+    )
+
+
+def _common_dtype(name: str, arrays: Sequence[np.ndarray]) -> np.dtype:
+    """Empty rows have no say, because an empty list is float64."""
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    if len({dtype.kind in "USO" for dtype in dtypes}) > 1:
+        raise DataError(f"batch: column {name!r} has strings in some rows and numbers in others. Give it one type.")
+    return np.result_type(*dtypes)
+
+
+def padded(name: str, rows: Sequence[Any], shape: Sequence[int | None] | None, value: Any) -> Any:
+    """One array from rows padded at their ends; None, as `shape` or in it, means the longest in this batch."""
+    arrays = [values.as_array(row) for row in rows]
+    if not all(isinstance(array, np.ndarray) for array in arrays):
+        return stack_values(name, rows)
+    ranks = {array.ndim for array in arrays} | (set() if shape is None else {len(shape)})
+    if len(ranks) > 1:
+        raise DataError(f"padded_batch: column {name!r} and its pad_info must have one rank, not {sorted(ranks)}.")
+    longest = np.max([array.shape for array in arrays], axis=0).astype(int).tolist()
+    target = [most if side is None else side for most, side in zip(longest, shape or longest, strict=True)]
+    if any(most > side for most, side in zip(longest, target, strict=True)):
+        raise DataError(
+            f"padded_batch: column {name!r} reaches shape {tuple(longest)}, beyond {tuple(target)} in pad_info. "
+            "Enlarge that, use None for the longest, or cut the rows in a map."
+        )
+    fill = _fill(name, value, _common_dtype(name, arrays))
+    out = np.full((len(arrays), *target), fill, fill.dtype)
+    for row, array in enumerate(arrays):
+        out[(row, *map(slice, array.shape))] = array
+    return out
+
+
+def _fill(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
+    if value is None:
+        return np.array("", object) if dtype == object else np.zeros((), dtype)
+    given = np.asarray(value)
+    if dtype.kind in "USO" and given.dtype.kind in "US":
+        return given.astype(np.result_type(dtype, given))
+    if dtype.kind not in "USO" and given.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore"):
+            fill = given.astype(dtype)
+        if dtype.kind == "f" or fill == given:
+            return fill
+    raise DataError(f"padded_batch: column {name!r} is {dtype}, which cannot hold the padding value {value!r}.")
+
+
+def batch_sizes(columns: Sequence[Column]) -> np.ndarray | None:
+    """The number of samples in each row, if the columns agree on one."""
+    if any(column.rank == 0 for column in columns):
+        return None
+    sizes = np.ascontiguousarray(columns[0].shapes[:, 0])
+    return sizes if sizes.all() and all(np.array_equal(column.shapes[:, 0], sizes) for column in columns) else None
+
+
+def unstack(column: Column) -> Column:
+    """A row for each sample of each batch."""
+    sizes, shapes = column.shapes[:, 0], column.shapes[:, 1:]
+    within = runs(np.zeros_like(sizes), sizes) * np.repeat(shapes.prod(axis=1), sizes)
+    return replace(column, offsets=np.repeat(column.offsets, sizes) + within, shapes=np.repeat(shapes, sizes, axis=0))
