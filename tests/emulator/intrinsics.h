@@ -215,3 +215,4 @@ inline float __uint_as_float(unsigned a) { return emu::bits<float>(a); }
 inline float __int_as_float(int a) { return emu::bits<float>(a); }
 inline long long __double_as_longlong(double a) { return emu::bits<long long>(a); }
 inline double __longlong_as_double(long long a) { return emu::bits<double>(a); }
+inline double sinpi(double x) { return x == floor(x) ? 0 : sin(x * M_PI); }

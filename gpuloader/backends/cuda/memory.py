@@ -5,7 +5,8 @@ CuPy's pools are not used: they keep what they are given, and know nothing of wh
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -17,17 +18,33 @@ SLACK_BYTES = 16  # kernels read whole words, which may reach past the last byte
 HEADROOM = 1.5
 _SMALLEST_BLOCK_BYTES = 1 << 18
 _REMEMBERED_USES = 16
+_OUT_OF_MEMORY = 2  # cudaError_t
 
 
 def padded(size_bytes: int) -> int:
     return (size_bytes + SLACK_BYTES + ALIGNMENT_BYTES - 1) // ALIGNMENT_BYTES * ALIGNMENT_BYTES
 
 
+@contextmanager
+def _explained(size_bytes: int, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status != _OUT_OF_MEMORY:
+            raise
+        raise MemoryError(
+            f"Out of {kind} memory: the loader could not get {size_bytes / 2**20:,.1f} MiB more. Lower the batch size, "
+            "Loader(memory_limit=...) or the prefetch size, or keep fewer batches. If torch holds the GPU's memory, "
+            "torch.cuda.empty_cache() gives back what it is not using."
+        ) from error
+
+
 class DeviceBlock:
     """Memory on the current device, freed with the last reference to it."""
 
     def __init__(self, size_bytes: int) -> None:
-        self._memory = cupy.cuda.Memory(size_bytes)
+        with _explained(size_bytes, "GPU"):
+            self._memory = cupy.cuda.Memory(size_bytes)
         self.address: int = self._memory.ptr
         self.size_bytes = size_bytes
 
@@ -36,7 +53,8 @@ class PinnedBlock:
     """Pinned memory with a twin on the device. A byte has one offset in both, so one copy carries many arrays."""
 
     def __init__(self, size_bytes: int) -> None:
-        memory = cupy.cuda.PinnedMemory(size_bytes, cupy.cuda.runtime.hostAllocPortable)
+        with _explained(size_bytes, "pinned host"):
+            memory = cupy.cuda.PinnedMemory(size_bytes, cupy.cuda.runtime.hostAllocPortable)
         self.array = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size_bytes)
         self.address: int = memory.ptr
         self.size_bytes = size_bytes

@@ -31,7 +31,14 @@ def _module(device: int, name: str) -> Any:
 @functools.cache
 def _kernel(device: int, module: str, name: str) -> Any:
     with _compiling:
-        return _module(device, module).get_function(name)
+        try:
+            return _module(device, module).get_function(name)
+        except Exception as error:
+            error.add_note(
+                f"Raised while compiling kernels/{module}.cu. CuPy needs NVRTC and the CUDA headers, which gpuloader's "
+                "cuda13 and cuda12 extras install. `gpuloader doctor` shows what is there."
+            )
+            raise
 
 
 def new_event() -> Any:
@@ -148,7 +155,7 @@ class Queue:
         return np.frombuffer(bytearray(landed.data), np.uint8) if size_bytes < _QUICK_COPY_BYTES else landed.copy()
 
     def flush(self) -> None:
-        """Send what has been noted. `record` takes the stream to be busy from here on."""
+        """Send what has been noted."""
         self._end, self._busy = None, True
         unsent, self._unsent = self._unsent, {}
         noted, self._noted = self._noted, []
@@ -175,10 +182,6 @@ class Queue:
         if self._busy or self._noted or self._unsent:
             wait_for(self.record())
             self._busy = False
-
-    def abandon(self) -> None:
-        """Forget the work that has not been sent."""
-        self._noted, self._unsent = [], {}
 
     def reset(self, free: bool = False) -> None:
         """Wait, then start again with empty arenas; `free` gives their memory back to the driver."""

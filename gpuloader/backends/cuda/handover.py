@@ -1,0 +1,102 @@
+"""Device arrays on their way to and from the user."""
+
+import sys
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuloader.backends.base import Parcel
+from gpuloader.backends.cpu import arrays as host_arrays
+from gpuloader.backends.cuda.device import beside_graph_capture, entered
+from gpuloader.backends.cuda.leases import LeasePool
+from gpuloader.backends.cuda.queue import wait_for
+from gpuloader.core.column import BFLOAT16, Column, DeviceData
+
+_DLPACK_CUDA = 2
+_NO_ORDERING = -1  # as DLPack's stream
+
+
+class DeviceArray(cupy.ndarray):
+    """A CuPy array that also has the `asnumpy()` of MindSpore's and MXNet's tensors."""
+
+    def asnumpy(self) -> np.ndarray:
+        """A copy on the host."""
+        return self.get()
+
+
+def wrap(data: DeviceData, index: int) -> DeviceArray:
+    """A flat array that keeps the data's owner alive, as do its views. bfloat16 shows as its uint16 bits."""
+    memory = cupy.cuda.UnownedMemory(data.address, data.size * data.dtype.itemsize, data.owner, index)
+    dtype = np.uint16 if data.dtype == BFLOAT16 else data.dtype
+    return DeviceArray((data.size,), dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def unwrap(array: Any) -> tuple[Any, np.dtype] | None:
+    """Any library's GPU array as a CuPy array ordered on the current stream, with its dtype; None on the host."""
+    if not isinstance(array, cupy.ndarray):
+        if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] != _DLPACK_CUDA:
+            return None
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(array, torch.Tensor):
+            array = array.detach()
+            if array.dtype == torch.bfloat16:
+                return cupy.from_dlpack(array.view(torch.uint16)), BFLOAT16
+        array = cupy.from_dlpack(array)
+    return array, BFLOAT16 if array.dtype.name == "bfloat16" else array.dtype
+
+
+def address_of(array: Any) -> int | None:
+    """Where a CuPy array or a torch tensor starts."""
+    if isinstance(array, cupy.ndarray):
+        return array.data.ptr
+    return array.data_ptr() if hasattr(array, "data_ptr") else None
+
+
+def handle_of(stream: Any) -> int:
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
+    if handle is None:
+        raise TypeError(f"record_stream: stream must be a cupy.cuda.Stream or a torch.cuda.Stream, not {stream!r}.")
+    return handle
+
+
+class DeviceParcel(Parcel):
+    """`ready` is the event after the last write. The columns' data hold the leases."""
+
+    def __init__(self, columns: list[Column], ready: Any, pool: LeasePool, index: int) -> None:
+        self.columns = columns
+        self._leases = [column.data.owner for column in columns if isinstance(column.data, DeviceData)]
+        self._ready, self._pool, self._index = ready, pool, index
+        self._claimed: set[int] = set()
+
+    def claim(self, framework: str | None) -> None:
+        if framework == "torch":
+            import torch
+
+            stream = torch.cuda.current_stream(self._index)
+        else:
+            stream = cupy.cuda.get_current_stream(self._index)
+        handle = handle_of(stream)
+        if handle in self._claimed and not self._pool.has_unrecorded:
+            return
+        with entered(self._index), beside_graph_capture():
+            self._pool.record_releases()
+            if handle not in self._claimed:
+                if framework == "jax":  # its streams cannot be named
+                    wait_for(self._ready)
+                elif not self._ready.done:
+                    cupy.cuda.runtime.streamWaitEvent(handle, self._ready.ptr)
+                self._pool.add_reader(self._leases, handle, stream)
+                self._claimed.add(handle)
+
+    def array(self, data: np.ndarray | DeviceData, framework: str | None) -> Any:
+        if not isinstance(data, DeviceData):
+            return host_arrays.hand_over(data, framework)
+        with entered(self._index):
+            array = wrap(data, self._index)
+            if framework != "torch":
+                return array
+            import torch
+
+            tensor = torch.from_dlpack(array.__dlpack__(stream=_NO_ORDERING))
+            return tensor.view(torch.bfloat16) if data.dtype == BFLOAT16 else tensor

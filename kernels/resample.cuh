@@ -1,0 +1,114 @@
+// Summing source pixels under their weights, with the roundings listed in gpuloader/backends/cpu/weights.py.
+#pragma once
+#include "pass.cuh"
+
+constexpr int OPENCV_BITS = 11;
+constexpr int PILLOW_BITS = 22;
+
+enum Sum { LINEAR_BYTES, OPENCV_BYTES, PILLOW_BYTES, SINGLE, PRECISE };
+
+INLINE bool shrinks(const Geometry& geometry) {
+    return geometry.window[Y] >= geometry.resized[Y] && geometry.window[X] >= geometry.resized[X];
+}
+
+// OpenCV's AREA is three filters: LINEAR where an axis grows, a plain mean for whole factors, and else a weighted one.
+INLINE bool takes_mean(const Pass& pass, const Geometry& geometry) {
+    if (pass.filter != AREA || !geometry.resized[Y] || !geometry.resized[X]) return false;
+    return (u32)geometry.window[Y] % (u32)geometry.resized[Y] == 0 && (u32)geometry.window[X] % (u32)geometry.resized[X] == 0;
+}
+
+INLINE Sum sum_of(const Pass& pass, const Geometry& geometry) {
+    bool pillow = pass.filter >= LINEAR_ANTIALIASED;
+    if (pass.in_dtype != UINT8) return pillow || pass.in_dtype == FLOAT64 ? PRECISE : SINGLE;
+    if (pass.filter != AREA) return pillow ? PILLOW_BYTES : pass.filter == LINEAR ? LINEAR_BYTES : OPENCV_BYTES;
+    bool halves = geometry.window[Y] == 2 * geometry.resized[Y] && geometry.window[X] == 2 * geometry.resized[X];
+    return shrinks(geometry) && !halves ? SINGLE : LINEAR_BYTES;
+}
+
+// What a floating-point sum is multiplied by at the end.
+INLINE float sum_scale(const Pass& pass, const Geometry& geometry) {
+    if (!takes_mean(pass, geometry)) return 1;
+    u64 down = (u32)geometry.window[Y] / (u32)geometry.resized[Y];
+    return 1 / (float)(down * ((u32)geometry.window[X] / (u32)geometry.resized[X]));
+}
+
+// The source pixel at or before a resized pixel's centre, which may be -1, and the distance from it.
+INLINE int opencv_position(int filter, int index, int size, int resized, float& fraction) {
+    double scale = opencv_scale(size, resized);
+    if (filter == AREA) {
+        int before = (int)(index * scale);
+        float past = (float)((index + 1) - (before + 1) * ((double)resized / size));
+        fraction = past <= 0 ? 0 : past - floorf(past);
+        return before;
+    }
+    float centre = (float)((index + 0.5) * scale - 0.5);
+    fraction = centre - floorf(centre);
+    return (int)floorf(centre);
+}
+
+// The first of two source pixels, to be clamped, and their 11-bit weights. Only the X axis merges them at edges.
+INLINE int linear_taps(int filter, int axis, int index, int size, int resized, int& near, int& far) {
+    float fraction = 0;
+    int first = size == resized ? index : opencv_position(filter, index, size, resized, fraction);
+    if (axis == X && (first < 0 || first >= size - 1)) first = clamp(first, 0, size - 1), fraction = 0;
+    near = (int)rintf((1 - fraction) * (1 << OPENCV_BITS));
+    far = (int)rintf(fraction * (1 << OPENCV_BITS));
+    return first;
+}
+
+INLINE int linear_down(int near, int above, int far, int below) {
+    return ((near * (above >> 4) >> 16) + (far * (below >> 4) >> 16) + 2) >> 2;
+}
+
+INLINE int round_to_byte(u32 sum) { return clamp((int)(sum + (1 << (PILLOW_BITS - 1))) >> PILLOW_BITS, 0, 255); }
+
+// One output line's or column's part of the table that pass_weights made.
+struct Footprint {
+    const Weight* weights;
+    int first, count, outputs;
+
+    INLINE const Weight& operator[](int tap) const { return weights[(i64)(tap + 1) * outputs]; }
+};
+
+INLINE Footprint footprint(const Pass& pass, u32 row, int axis, int index) {
+    const Weight* weights = pass.weights + pass.weight_starts[2 * (i64)row + axis] + index;
+    return {weights, weights->taps.first, weights->taps.count, (int)pass.geometry[row].out[axis]};
+}
+
+// Calls `add(weight, line)` for each source line under a pixel, where `line` has each channel's sum across.
+// `window` points to the first channel of the window's first pixel, which need not exist.
+template <class Number, int CHANNELS, class Stride, class Add>
+INLINE void sum_lines(
+    const u8* window, i64 stride_y, Stride stride_x, Stride stride_c, int window_h, const Footprint& down,
+    const Footprint& across, Number Weight::* weight, Add add) {
+#pragma unroll 1
+    for (int y = 0; y < down.count; y++) {
+        Number line[CHANNELS] = {};
+        const u8* at = window + (clamp(down.first + y, 0, window_h - 1) * stride_y + (i64)across.first * stride_x);
+#pragma unroll 2
+        for (int x = 0; x < across.count; x++)
+            for (int c = 0; c < CHANNELS; c++) line[c] += at[x * stride_x + c * stride_c] * (across[x].*weight);
+        add(down[y].*weight, line);
+    }
+}
+
+// CHANNELS channels of one uint8 pixel. `where` is the start of sum_lines's arguments, up to the footprints.
+template <int CHANNELS, class... Where>
+INLINE void resample_bytes(int (&pixel)[CHANNELS], Sum sum, float scale, Where... where) {
+    if (sum == SINGLE) {
+        float total[CHANNELS] = {};
+        sum_lines<float, CHANNELS>(where..., &Weight::single, [&](float weight, const float* line) {
+            for (int c = 0; c < CHANNELS; c++) total[c] += line[c] * weight;
+        });
+        for (int c = 0; c < CHANNELS; c++) pixel[c] = clamp((int)rintf(total[c] * scale), 0, 255);
+        return;
+    }
+    u32 total[CHANNELS] = {};  // unsigned, because LANCZOS's partial sums may wrap
+    sum_lines<int, CHANNELS>(where..., &Weight::whole, [&](int weight, const int* line) {
+        for (int c = 0; c < CHANNELS; c++) {
+            if (sum == LINEAR_BYTES) total[c] += weight * (line[c] >> 4) >> 16;
+            else total[c] += (u32)weight * (sum == PILLOW_BYTES ? round_to_byte(line[c]) : line[c]);
+        }
+    });
+    for (int c = 0; c < CHANNELS; c++) pixel[c] = sum == LINEAR_BYTES ? (total[c] + 2) >> 2 : round_to_byte(total[c]);
+}
