@@ -13,21 +13,13 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.column import BFLOAT16, Column
 from gpuloader.core.errors import DataError
+from gpuloader.core.values import column_of, snapshot
 from gpuloader.sources import paths
 from gpuloader.sources.base import IndexedSource, Staging
 
 _OWNER = "NumpySlicesDataset"
 _FINGERPRINT_ROWS, _FINGERPRINT_ITEMS = 64, 4096
 _ANY_ROW_COUNT = 1 << 40
-_FREE_PADDING_CHARACTERS = 1 << 20
-
-
-def string_column(strings: Sequence[str] | Sequence[bytes] | np.ndarray) -> Column:
-    """One string a row. NumPy pads all to the longest, so where that would be costly each is an array of its own."""
-    lengths = list(map(len, strings))
-    if max(lengths) * len(lengths) <= 8 * sum(lengths) + _FREE_PADDING_CHARACTERS:
-        return Column.from_array(np.array(list(strings)))
-    return Column.from_objects([np.array(string) for string in strings])
 
 
 class _Regular:
@@ -47,19 +39,6 @@ class _Regular:
         if self._flat is None:
             return Column.from_array(self._array[rows].astype(self._array.dtype.newbyteorder("="), copy=False))
         return Column(self._flat, rows * self._row_size, self._shapes[: len(rows)], self._lasting)
-
-
-class _Strings:
-    """Strings that stay Python objects until read, so that one long one does not widen them all."""
-
-    def __init__(self, strings: Sequence[Any]) -> None:
-        self._strings = np.fromiter(strings, object, len(strings))
-
-    def __len__(self) -> int:
-        return len(self._strings)
-
-    def take(self, rows: np.ndarray) -> Column:
-        return string_column(self._strings[rows])
 
 
 class ArraySource(IndexedSource):
@@ -94,6 +73,8 @@ class ArraySource(IndexedSource):
                 if isinstance(row, np.ndarray) and not row.dtype.hasobject:
                     sample = row.reshape(-1)[:: row.size // _FINGERPRINT_ITEMS + 1]
                     digest.update(f"{row.dtype}{row.shape}".encode() + sample.tobytes())
+                elif isinstance(row, str | bytes):
+                    digest.update(ascii(row[:_FINGERPRINT_ITEMS]).encode())
         return f"arrays:{self._rows}:{digest.hexdigest()[:16]}"
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
@@ -158,7 +139,7 @@ def _name_columns(owner: str, data: Any, column_names: Any) -> dict[str, Any]:
     return dict(zip(chosen, values, strict=True))
 
 
-def _store(owner: str, values: Any) -> _Regular | _Strings | Column:
+def _store(owner: str, values: Any) -> _Regular | Column:
     if isinstance(values, str | bytes) or not (isinstance(values, Sequence) or hasattr(values, "shape")):
         raise TypeError(
             f"{owner} must be a list or an array, not {type(values).__name__}. A tuple holds one for each column."
@@ -182,51 +163,44 @@ def _store(owner: str, values: Any) -> _Regular | _Strings | Column:
     return _Regular(np.array(values, values.dtype.newbyteorder("="), order="C", copy=None if is_fixed else True), True)
 
 
-def _store_rows(owner: str, values: list[Any]) -> _Regular | _Strings | Column:
-    types = set(map(type, values))
-    for text, zero in ((str, "\0"), (bytes, b"\0")):
-        if all(issubclass(kind, text) for kind in types):
-            # NumPy's strings drop zeros at their ends.
-            return Column.from_objects(values) if any(value.endswith(zero) for value in values) else _Strings(values)
-    if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in types):
-        return _Regular(np.array(values), lasting=True)
-
-    rows = []
-    for index, value in enumerate(values):
+def _store_rows(owner: str, rows: list[Any]) -> _Regular | Column:
+    kinds = set(map(type, rows))
+    if kinds <= {str} or kinds <= {bytes}:
+        return _Regular(np.fromiter(rows, object, len(rows)), lasting=False)
+    if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in kinds):
+        return _Regular(_numbers(owner, rows), lasting=True)
+    for index, row in enumerate(rows):
         try:
-            rows.append(value if isinstance(value, Mapping) else _to_array(value))
-        except ValueError as error:
-            raise DataError(
-                f"{owner} has no regular shape in row {index}. If its parts are columns, pass a tuple of them."
-            ) from error
-        if isinstance(rows[-1], np.ndarray) and _is_mixed(value, rows[-1]):
-            raise DataError(
-                f"{owner} holds {value!r:.80} in row {index}, but a row must be all numbers or all strings. "
-                "Fill in missing values; if its parts are columns, pass a tuple of them."
-            )
-    if any(isinstance(row, Mapping) for row in rows):
-        return Column.from_objects(rows)
-    # An empty list has no type of its own, and must not turn its neighbours into floats.
-    dtypes = {row.dtype for row in rows if row.size} or {rows[0].dtype}
-    if len({dtype.kind in "US" for dtype in dtypes}) > 1:
-        raise DataError(f"{owner} mixes strings with other values. Fill in missing values, or convert to one type.")
+            rows[index] = snapshot(_to_array(row) if hasattr(row, "shape") and not np.isscalar(row) else row)
+        except DataError as error:
+            raise DataError(f"{owner}, row {index}: {error} A tuple of lists gives several columns.") from error
+    if not any(isinstance(row, dict) for row in rows):
+        rows = _one_type(owner, rows)
+    column = column_of(rows)
+    column.host.flags.writeable, column.lasting = False, column.is_numeric
+    if column.shape is None:
+        return column
+    return _Regular(column.host.reshape(len(rows), *column.shape), column.lasting)
+
+
+def _numbers(owner: str, rows: list[Any]) -> np.ndarray:
+    array = np.array(rows)
+    if array.dtype.kind in "fO" and not any(isinstance(row, float | complex | np.inexact) for row in rows):
+        raise DataError(f"{owner} holds integers that no one type fits. Pass an array, or strings.")
+    return array
+
+
+def _one_type(owner: str, rows: list[Any]) -> list[Any]:
+    """The type that NumPy would give the whole list, if its rows were alike. An empty row has no say in it."""
+    arrays = [np.asarray(row) for row in rows]
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    texts = [dtype for dtype in dtypes if dtype.kind in "USO"]
+    if texts and len(texts) < len(dtypes):
+        raise DataError(f"{owner} mixes strings with numbers. Fill in missing values, or convert all to one type.")
+    if texts:
+        return [row if array.size else array.astype(texts[0].kind) for row, array in zip(rows, arrays, strict=True)]
     dtype = np.result_type(*dtypes)
-    if dtype.kind in "US":
-        return Column.from_objects([row.astype(row.dtype if row.size else dtype.kind) for row in rows])
-    column = Column.from_rows([row.astype(dtype) if row.dtype != dtype else row for row in rows])
-    if column.dtype == object:
-        return Column.from_objects([row.astype(dtype) for row in rows])
-    if column.shape is not None:
-        return _Regular(column.host.reshape(len(rows), *column.shape), lasting=True)
-    column.host.flags.writeable, column.lasting = False, True
-    return column
-
-
-def _is_mixed(value: Any, row: np.ndarray) -> bool:
-    """NumPy would quietly spell the numbers of [1, "a"] as text."""
-    if row.dtype.kind in "US" and not isinstance(value, np.ndarray):
-        return not all(isinstance(item, str | bytes) for item in np.array(value, object).flat)
-    return row.dtype.hasobject
+    return [array.astype(dtype, copy=False) for array in arrays]
 
 
 def _to_array(value: Any) -> np.ndarray:

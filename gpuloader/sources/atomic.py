@@ -9,12 +9,13 @@ from typing import BinaryIO
 
 
 @contextlib.contextmanager
-def new_file(path: Path) -> Iterator[BinaryIO]:
+def new_file(path: Path, overwrite: bool = True) -> Iterator[BinaryIO]:
     """A hidden file that takes the place of `path` when the block ends well, and is removed when it does not."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(partial, "xb") as out:
             yield out
-        os.replace(partial, path)
+        if overwrite or not os.path.lexists(path):
+            os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -12,24 +12,15 @@ from dataclasses import dataclass
 
 import numba
 import numpy as np
-from numba import types
 
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
+from gpuloader.sources import libc
 from gpuloader.sources.base import Staging
 
-_open = types.ExternalFunction("open", types.intc(types.intp, types.intc))
-_readv = types.ExternalFunction("readv", types.intp(types.intc, types.intp, types.intc))
-_close = types.ExternalFunction("close", types.intc(types.intc))
-_statx = types.ExternalFunction("statx", types.intc(types.intc, types.intp, types.intc, types.intc, types.intp))
-
-_OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe in a file's place must not hang the reader
-_AT_FDCWD = -100
-_STATX_SIZE = 0x200
-_STATX_WORDS, _STATX_SIZE_WORD = 32, 5  # unlike stat, statx has one layout on every processor
 _PATH_MAX = 4096
 _SLASH = ord("/")
 
@@ -81,7 +72,7 @@ def _visit(
 ) -> None:
     """Read each file that has a size above 0 into `out`, and measure the others; `found` gets the bytes, or -1."""
     path = np.empty(_PATH_MAX, np.uint8)
-    words = np.empty(_STATX_WORDS, np.int64)
+    words = np.empty(libc.STATX_WORDS, np.int64)
     while True:
         row = threads.claim(cursor)
         if row >= len(files):
@@ -98,10 +89,10 @@ def _visit(
             path[folder_length + index] = names[name + index]
 
         if sizes[row] == 0:
-            if _statx(_AT_FDCWD, path.ctypes.data, 0, _STATX_SIZE, words.ctypes.data) == 0:
-                found[row] = words[_STATX_SIZE_WORD]
+            if libc.statx(libc.AT_FDCWD, path.ctypes.data, 0, libc.STATX_SIZE, words.ctypes.data) == 0:
+                found[row] = words[libc.STATX_SIZE_WORD]
             continue
-        descriptor = _open(path.ctypes.data, _OPEN_FLAGS)
+        descriptor = libc.open(path.ctypes.data, libc.OPEN_FLAGS)
         if descriptor < 0:
             continue
         done = 0
@@ -109,11 +100,11 @@ def _visit(
             # Two iovecs: the rest of the file's place, then one spare byte.
             words[0], words[1] = np.int64(out.ctypes.data) + offsets[row] + done, sizes[row] - done
             words[2], words[3] = np.int64(words.ctypes.data) + 4 * words.itemsize, 1
-            count = _readv(descriptor, words.ctypes.data, 2)
+            count = libc.readv(descriptor, words.ctypes.data, 2)
             if count <= 0:
                 break
             done += count
-        _close(descriptor)
+        libc.close(descriptor)
         found[row] = done
 
 
@@ -184,7 +175,7 @@ class FileList:
 def fault(path: str) -> str | None:
     """Why a file cannot be a sample, if it cannot."""
     try:
-        descriptor = os.open(path, _OPEN_FLAGS)
+        descriptor = os.open(path, libc.OPEN_FLAGS)
         try:
             state = os.fstat(descriptor)
             if not stat.S_ISREG(state.st_mode):

@@ -68,7 +68,7 @@ class FolderSource(IndexedSource):
     def fingerprint(self) -> str:
         checksum = 0
         for part in (self._index["folders"], self._index["first_files"], self._index["names"], self.labels):
-            checksum = zlib.crc32(part, checksum)
+            checksum = zlib.crc32(part.data, checksum)
         return f"folder:{len(self)}:{checksum:08x}"
 
     def describe(self, index: int) -> str:

@@ -113,12 +113,12 @@ def exclusive(lock_path: Path) -> Iterator[None]:
 
 
 def _save(path: Path, stamp: str, index: Index) -> None:
-    parts: list[bytes | np.ndarray] = []
+    parts: list[bytes | memoryview] = []
     entries, offset = [], 0
     for name, array in index.items():
         entries.append((name, np.lib.format.dtype_to_descr(array.dtype), array.shape, offset))
         padding = bytes(-array.nbytes % _ALIGNMENT)
-        parts += [np.ascontiguousarray(array).reshape(-1).view(np.uint8), padding]
+        parts += [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, padding]
         offset += array.nbytes + len(padding)
     table = json.dumps({"stamp": stamp, "arrays": entries}).encode()
     table += b" " * (-len(table) % _ALIGNMENT)
@@ -133,7 +133,7 @@ def _save(path: Path, stamp: str, index: Index) -> None:
 def _load(path: Path, stamp: str) -> Index | None:
     try:
         # Read, not mapped: on NFS a mapped file that another node replaces kills the process.
-        data = np.fromfile(path, np.uint8)
+        data = np.fromfile(path, np.uint8).data
         magic, checksum, table_bytes = _HEAD.unpack_from(data)
         if magic != _MAGIC or zlib.crc32(data[_HEAD.size :]) != checksum:
             return None

@@ -23,7 +23,7 @@ IMAGE_EXTENSIONS = (
     "pbm",
     "pnm",
 )
-_TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # made by macOS's zip and by Synology's file servers
+TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # made by macOS's zip and by Synology's file servers
 
 
 def is_hidden(relative_path: str) -> bool:
@@ -33,7 +33,7 @@ def is_hidden(relative_path: str) -> bool:
     (False, True, True)
     """
     parts = relative_path.split("/")
-    return any(part in _TOOL_FOLDERS or part.startswith(".") and part not in (".", "..") for part in parts)
+    return any(part in TOOL_FOLDERS or part.startswith(".") and part not in (".", "..") for part in parts)
 
 
 def printable(path: str | bytes) -> str:
