@@ -109,3 +109,27 @@ def mutate(file, rng):
             case 9:
                 data[at:] = [b"", b"\xff\xd9"][rng.integers(2)]
     return bytes(data)
+
+
+def segments(file, marker):
+    """(start, end) of each segment with this marker in a JPEG's header; its body starts 4 bytes in."""
+    found, at = [], 2
+    while True:
+        end = at + 2 + int.from_bytes(file[at + 2 : at + 4])
+        if file[at + 1] == marker:
+            found.append((at, end))
+        if file[at + 1] == 0xDA:
+            return found
+        at = end
+
+
+def without_segments(file, marker):
+    for start, end in reversed(segments(file, marker)):
+        file = file[:start] + file[end:]
+    return file
+
+
+def patched(file, marker, place, *values):
+    """A JPEG with other bytes at this place in the body of its first segment with this marker."""
+    at = segments(file, marker)[0][0] + 4 + place
+    return file[:at] + bytes(values) + file[at + len(values) :]

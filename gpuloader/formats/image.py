@@ -17,8 +17,8 @@ MODES = ("rgb", "grey", "mask", "uint16")
 
 _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_ORIENTATION = 256, 257, 258, 274
 _END_MARKER = bytes([0xFF, jpeg.EOI])
-_NOISE = bytes(index * 151 % 255 for index in range(1, 65))
-_NOISY_ENDING = _NOISE + b"".join(bytes([0xFF, jpeg.RST0 + index]) + _NOISE for index in range(8)) + _END_MARKER
+_NOISE = bytes(index * 151 % 254 + 1 for index in range(1, 65))
+_NOISES = (_NOISE, bytes(255 - byte for byte in _NOISE))  # they differ in every bit, and hold no marker
 
 
 def read_headers(encoded: Column) -> np.ndarray:
@@ -73,7 +73,8 @@ def _refusing_damage() -> Iterator[None]:
         raise
     except Exception as error:  # Pillow's readers raise a dozen types on bad bytes
         raise DamagedSampleError(
-            f"the image is damaged or cut short ({error or type(error).__name__}). Fetch it again or remove it."
+            f"the image is cut short, damaged or of a kind that Pillow cannot read ({error}). "
+            "Fetch it again, convert it or remove it."
         ) from error
 
 
@@ -114,12 +115,13 @@ def _load_whole_jpeg(file: bytes, luma_only: bool) -> Any:
         return image
 
     # An arithmetic coder leaves out its last zero bytes, and a progressive file may leave out its last scans.
-    whole = (scans.complete or scans.closed and scans.progressive) and (scans.closed or not scans.arithmetic)
-    if whole:
-        image = load(_END_MARKER)
-        trusted = scans.arithmetic or scans.progressive and scans.closed and scans.complete
-        if trusted or image.tobytes() == load(_NOISY_ENDING).tobytes():
-            return image
+    if (scans.complete or scans.closed and scans.progressive) and (scans.closed or not scans.arithmetic):
+        if scans.arithmetic or scans.progressive and scans.closed and scans.complete:
+            return load(_END_MARKER)
+        restart = bytes([0xFF, jpeg.RST0 + scans.restarts % 8])  # in case the cut is just before this one
+        first, second = (load(noise + restart + noise + _END_MARKER) for noise in _NOISES)
+        if first.tobytes() == second.tobytes():
+            return first
     raise DamagedSampleError("the JPEG is cut short: its data ends before its last pixel. Fetch it again or remove it.")
 
 

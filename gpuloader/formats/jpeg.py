@@ -4,6 +4,8 @@ A file is `baseline` only if its header is plainly regular, because our decoders
 whether a rarer kind or damage, is left for Pillow to decode or refuse.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -22,14 +24,15 @@ _JFIF, _EXIF, _ADOBE, _ICC, _PHOTOSHOP = (
     np.frombuffer(name, np.uint8) for name in (b"JFIF", b"Exif\0\0", b"Adobe", b"ICC_PROFILE\0", b"Photoshop 3.0\0")
 )
 
-_helper = numba.njit(cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_int: Any = np.int64  # Numba would keep bytes unsigned, and their sums with signed numbers would be floats
+_helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @_helper
 def _number(data: np.ndarray, at: int, size: int, little_endian: bool) -> int:
     value = 0
     for index in range(size):
-        value = value << 8 | np.int64(data[at + (size - 1 - index if little_endian else index)])
+        value = value << 8 | _int(data[at + (size - 1 - index if little_endian else index)])
     return value
 
 
@@ -39,7 +42,7 @@ def exif_orientation(tiff: np.ndarray) -> int:
     if len(tiff) < 8 or tiff[0] != tiff[1] or (tiff[0] != 0x49 and tiff[0] != 0x4D):
         return 1
     little = tiff[0] == 0x49
-    short, long = np.int64(2), np.int64(4)  # typed, since Numba compiles a callee once for each literal
+    short, long = _int(2), _int(4)  # typed, since Numba compiles a callee once for each literal
     directory = _number(tiff, long, long, little)
     if directory + 2 > len(tiff):
         return 1
@@ -75,8 +78,8 @@ def _note_huffman_tables(file: np.ndarray, at: int, end: int, tables: np.ndarray
         is_ac, slot = file[at] >> 4, file[at] & 15
         symbols = code_space = 0
         for length in range(1, 17):
-            symbols += np.int64(file[at + length])
-            code_space += np.int64(file[at + length]) << (16 - length)
+            symbols += _int(file[at + length])
+            code_space += _int(file[at + length]) << (16 - length)
         if is_ac > 1 or slot > 3 or symbols > 256 or code_space >= 1 << 16 or at + 17 + symbols > end:
             return False
         for index in range(0 if is_ac else symbols):
@@ -94,11 +97,11 @@ def _photoshop_resources_are_whole(file: np.ndarray, start: int, end: int) -> bo
     while at + 6 <= end and file[at] == 0x38:
         if at + 6 == end:
             return False
-        at += 7 + np.int64(file[at + 6])
+        at += 7 + _int(file[at + 6])
         at += (at - start) & 1
         if at + 4 > end:
             break
-        at += 4 + _number(file, at, np.int64(4), np.bool_(False))
+        at += 4 + _number(file, at, _int(4), np.bool_(False))
         at += (at - start) & 1
     return True
 
@@ -106,7 +109,7 @@ def _photoshop_resources_are_whole(file: np.ndarray, start: int, end: int) -> bo
 @_helper
 def _note_scan(file: np.ndarray, frame: int, at: int, end: int, tables: np.ndarray, header: np.void) -> bool:
     """Whether the scan holds the frame's components whole and in order, at a sampling that our decoders take."""
-    count = np.int64(file[frame + 5])
+    count = _int(file[frame + 5])
     if (count != 1 and count != 3) or end - at != 4 + 2 * count or file[at] != count:
         return False
     if file[end - 3] != 0 or file[end - 2] != 63 or file[end - 1] != 0:
@@ -148,24 +151,25 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
     frame, end = 0, 2
     while end + 4 <= size:
         marker = file[end + 1]
-        if file[end] != 0xFF or marker == 0xFF or marker < SOF0 or RST0 <= marker <= EOI:
-            regular &= file[end] == 0xFF and marker == 0xFF  # only fill bytes belong between segments
+        if file[end] != 0xFF:
+            return
+        if marker == 0xFF:  # fill
             end += 1
             continue
-        at, end = end + 4, end + 2 + (np.int64(file[end + 2]) << 8 | np.int64(file[end + 3]))
-        if end > size:
+        at, end = end + 4, end + 2 + (_int(file[end + 2]) << 8 | _int(file[end + 3]))
+        if end < at or end > size:
             return
-        if end < at:
-            regular, end = False, at
-        elif marker == SOS:
+        if marker == SOS:
             break
-        elif marker == DQT:
+        if marker == DQT:
             regular &= _note_quant_tables(file, at, end, tables)
         elif marker == DHT:
             regular &= _note_huffman_tables(file, at, end, tables)
         elif marker == DRI and end - at == 2:
             header["restart_interval"] = file[at] << 8 | file[at + 1]
-        elif marker <= SOF15 and marker != JPG and marker != DAC:
+        elif marker == DAC:
+            regular = False
+        elif SOF0 <= marker <= SOF15 and marker != JPG:
             if frame or end - at < 6 or end - at != 6 + 3 * file[at + 5]:
                 return
             frame = at
@@ -183,9 +187,9 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
         elif marker == APP14 and _starts_with(file, at, end, _ADOBE):
             regular &= end - at >= 7
             if end - at >= 12:
-                adobe_transform = np.int64(file[at + 11])
-        else:
-            regular &= APP0 <= marker <= APP15 or marker == COM
+                adobe_transform = _int(file[at + 11])
+        elif not (APP0 <= marker <= APP15 or marker == COM):
+            return
     else:
         return
     if frame == 0:
@@ -207,7 +211,7 @@ def _parse_all(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, headers: 
         _parse(data[starts[row] : ends[row]], headers[row], tables)
 
 
-def read_only(data: np.ndarray) -> np.ndarray:
+def _read_only(data: np.ndarray) -> np.ndarray:
     """A view that lets one compiled version of a function serve read-only and writable buffers."""
     view = data.view(np.uint8, np.ndarray)
     view.flags.writeable = False
@@ -215,8 +219,8 @@ def read_only(data: np.ndarray) -> np.ndarray:
 
 
 def parse_headers(encoded: Column) -> np.ndarray:
-    """An IMAGE_HEADER for each row of bytes. Its size is 0 by 0 unless the row is a JPEG with a whole header."""
-    headers = np.zeros(len(encoded), IMAGE_HEADER)
+    """An IMAGE_HEADER for each row of bytes. Its size is 0 by 0 unless the row is a JPEG with a tidy header."""
+    headers = np.frombuffer(bytearray(len(encoded) * IMAGE_HEADER.itemsize), IMAGE_HEADER)  # np.zeros gives up the GIL
     starts = np.array(encoded.offsets, np.int64)
-    _parse_all(read_only(encoded.host), starts, starts + encoded.sizes, headers, np.empty(12, np.int64))
+    _parse_all(_read_only(encoded.host), starts, starts + encoded.sizes, headers, np.empty(12, np.int64))
     return headers

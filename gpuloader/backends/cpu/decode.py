@@ -1,7 +1,8 @@
-"""Decoding a window of each image of a chunk on the host."""
+"""Decoding a window of each image of a chunk on the host: baseline JPEGs by our decoder, the rest by Pillow."""
 
 import numpy as np
 
+from gpuloader.backends.cpu.jpeg import decode_baseline
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
@@ -13,15 +14,17 @@ def decode_windows(encoded: Column, windows: np.ndarray, out: Column) -> None:
 
     Raises `BadRows` for the damaged rows, once all others are written.
     """
+    others = np.flatnonzero(~decode_baseline(encoded, windows, out)).tolist()
     reasons = {}
 
-    def decode_row(row: int) -> None:
+    def decode_other(index: int) -> None:
+        row = others[index]
         top, left, height, width = windows[row].tolist()
         try:
             out.row(row)[...] = decode_file(encoded.row(row))[top : top + height, left : left + width]
         except DamagedSampleError as error:
             reasons[row] = str(error)
 
-    threads.each(decode_row, len(encoded))
+    threads.each(decode_other, len(others))
     if reasons:
         raise BadRows(dict(sorted(reasons.items())), damaged=True)

@@ -1,0 +1,214 @@
+"""Raw memory access and explicit vectors for Numba code.
+
+Addresses are plain int64, and nothing here checks bounds. A `routine` is a Python function that runs while Numba
+compiles its caller: arithmetic on its `Lanes` writes portable LLVM IR, so its loops and tables cost nothing at run
+time. Operations are spelled the way LLVM needs to see them to choose the x86 instructions named below.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# For functions that only compiled code calls. Leaving out the wrappers shortens the first run's compilation.
+inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True)
+
+VECTOR_BYTES = 32
+
+
+def aligned_empty(size_bytes: int) -> np.ndarray:
+    """uint8 memory that starts on a cache line."""
+    memory = np.empty(size_bytes + 63, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size_bytes]
+
+
+def _operator(instruction: str) -> Callable[["Lanes", Any], "Lanes"]:
+    def apply(self: "Lanes", other: Any) -> "Lanes":
+        return self._new(getattr(self.builder, instruction)(self.value, self._operand(other)))
+
+    return apply
+
+
+class Lanes:
+    """A vector of integers, or one integer. Arithmetic wraps; a list as an operand repeats across the lanes."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+        self.is_vector = isinstance(value.type, ir.VectorType)
+        self.count = value.type.count if self.is_vector else 1
+        self.bits = (value.type.element if self.is_vector else value.type).width
+
+    __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lshift__, __rshift__, unsigned_shift = _operator("shl"), _operator("ashr"), _operator("lshr")
+
+    def _new(self, value: Any) -> "Lanes":
+        return Lanes(self.builder, value)
+
+    def _type(self, bits: int) -> Any:
+        return ir.VectorType(ir.IntType(bits), self.count) if self.is_vector else ir.IntType(bits)
+
+    def _operand(self, other: Any) -> Any:
+        if isinstance(other, Lanes):
+            return other.value
+        pattern = other if isinstance(other, list) else [other]
+        return ir.Constant(self.value.type, pattern * (self.count // len(pattern)) if self.is_vector else other)
+
+    def _call(self, name: str, *others: Any) -> "Lanes":
+        operands = [self.value, *others]
+        signature = ir.FunctionType(self.value.type, [operand.type for operand in operands])
+        suffix = f"v{self.count}i{self.bits}" if self.is_vector else f"i{self.bits}"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}.{suffix}")
+        return self._new(self.builder.call(function, operands))
+
+    def _opaque(self) -> "Lanes":
+        """The same vector, at no cost, hidden from rewrites that would break up an instruction's pattern."""
+        floats = ir.VectorType(ir.FloatType(), self.count * self.bits // 32)
+        name = f"llvm.arithmetic.fence.v{floats.count}f32"
+        fence = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(floats, [floats]), name)
+        fenced = self.builder.call(fence, [self.builder.bitcast(self.value, floats)])
+        return self._new(self.builder.bitcast(fenced, self.value.type))
+
+    def load(self, bits: int, count: int | None = None) -> "Lanes":
+        """The vector, or without `count` the integer, at this address."""
+        kind = ir.VectorType(ir.IntType(bits), count) if count else ir.IntType(bits)
+        return self._new(self.builder.load(self.builder.inttoptr(self.value, kind.as_pointer()), align=1))
+
+    def store(self, lanes: "Lanes") -> None:
+        self.builder.store(lanes.value, self.builder.inttoptr(self.value, lanes.value.type.as_pointer()), align=1)
+
+    def signed(self, bits: int) -> "Lanes":
+        return self._new(self.builder.sext(self.value, self._type(bits)))
+
+    def unsigned(self, bits: int) -> "Lanes":
+        return self._new(self.builder.zext(self.value, self._type(bits)))
+
+    def truncated(self, bits: int) -> "Lanes":
+        return self._new(self.builder.trunc(self.value, self._type(bits)))
+
+    def view(self, bits: int) -> "Lanes":
+        """The same bytes as lanes of another width, little-endian."""
+        kind = ir.VectorType(ir.IntType(bits), self.count * self.bits // bits)
+        return self._new(self.builder.bitcast(self.value, kind))
+
+    def pick(self, places: Iterable[int], other: "Lanes | None" = None) -> "Lanes":
+        """Lanes by number, counting on into `other`."""
+        places = list(places)
+        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), places)
+        return self._new(self.builder.shuffle_vector(self.value, (other or self).value, mask))
+
+    def repeated(self, count: int) -> "Lanes":
+        return self.view(self.bits).pick([0] * count)
+
+    def absolute(self) -> "Lanes":
+        return self._call("abs", cgutils.false_bit)
+
+    def clamped(self, low: int, high: int) -> "Lanes":
+        return self._call("smax", self._operand(low))._call("smin", self._operand(high))
+
+    def swapped_bytes(self) -> "Lanes":
+        return self._call("bswap")
+
+    def ones(self) -> "Lanes":
+        return self._call("ctpop")
+
+    def trailing_zeros(self) -> "Lanes":
+        return self._call("cttz", cgutils.false_bit)
+
+    def where(self, comparison: str, other: Any) -> "Lanes":
+        """An integer with a bit for each lane that passes an unsigned comparison (pmovmskb)."""
+        passed = self.builder.icmp_unsigned(comparison, self.value, self._operand(other))
+        return self._new(self.builder.bitcast(passed, ir.IntType(self.count)))
+
+    def multiply_high(self, factor: int) -> "Lanes":
+        """The top halves of signed 16-bit products (pmulhw)."""
+        return (self.signed(32) * factor).unsigned_shift(16).truncated(16)
+
+    def multiply_pairs(self, first: int, second: int) -> "Lanes":
+        """Each pair of signed 16-bit lanes, weighted and summed in 32 bits (pmaddwd)."""
+        weights = self._new(self._operand([first, second]))
+        products = self.signed(32) * (weights._opaque() if first == second else weights).signed(32)
+        return products.pick(range(0, self.count, 2)) + products.pick(range(1, self.count, 2))
+
+    def pack(self, other: "Lanes", low: int, high: int) -> "Lanes":
+        """Two vectors clamped to lanes of half the width, taking turns by halves (packss, packus)."""
+        half = self.count // 2
+        places = [start + lane for start in (0, 2 * half, half, 3 * half) for lane in range(half)]
+        return self._opaque().pick(places, other._opaque()).clamped(low, high).truncated(self.bits // 2)._opaque()
+
+    def unpack(self, other: "Lanes") -> list["Lanes"]:
+        """The lanes of two vectors in turns, in the two vectors that `pack` puts back in order (punpckl, punpckh)."""
+        quarter = self.count // 4
+        sides = [
+            [*range(start, start + quarter), *range(start + 2 * quarter, start + 3 * quarter)] for start in (0, quarter)
+        ]
+        return [self.pick([place for lane in side for place in (lane, lane + self.count)], other) for side in sides]
+
+
+def interleave(vectors: Sequence[Lanes]) -> Lanes:
+    """The first lane of each of three vectors, then the second of each, and so on."""
+    first, second, third = vectors
+    count = first.count
+    places = [lane + count * source for lane in range(count) for source in range(3)]
+    return first.pick(range(2 * count), second).pick(places, third.pick(range(2 * count)))
+
+
+def routine(write: Callable[..., Lanes | None]) -> Any:
+    """Make a function of `Lanes` callable from Numba with int64 arguments. It returns an int64: 0 for None."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = write(*(Lanes(builder, argument) for argument in arguments))
+        return context.get_constant(types.int64, 0) if result is None else result.unsigned(64).value
+
+    def declare(_: Any, *arguments: Any) -> Any:
+        return types.int64(*[types.int64] * len(arguments)), generate
+
+    parameters = inspect.signature(write).parameters.values()
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    declare.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
+    declare.__name__ = write.__name__
+    return intrinsic(declare)
+
+
+@routine
+def load_u8(address: Lanes) -> Lanes:
+    return address.load(8)
+
+
+@routine
+def load_u16(address: Lanes) -> Lanes:
+    return address.load(16)
+
+
+@routine
+def load_big_endian(address: Lanes) -> Lanes:
+    return address.load(64).swapped_bytes()
+
+
+@routine
+def store_u8(address: Lanes, value: Lanes) -> None:
+    address.store(value.truncated(8))
+
+
+@routine
+def store_u16(address: Lanes, value: Lanes) -> None:
+    address.store(value.truncated(16))
+
+
+@routine
+def top_bits(value: Lanes, count: Lanes) -> Lanes:
+    """The highest 1 to 63 bits as a number; all 64 for a count of 0."""
+    return value.unsigned_shift((count * -1) & 63)
+
+
+@routine
+def shift_down(value: Lanes, count: Lanes) -> Lanes:
+    return value.unsigned_shift(count)

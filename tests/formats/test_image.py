@@ -1,0 +1,262 @@
+"""Every accepted format decodes right, and every damaged file is refused with a reason."""
+
+import io
+import warnings
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image, ImageFile
+
+from gpuloader.core.errors import BadRows, DamagedSampleError
+from gpuloader.core.settings import settings
+from gpuloader.formats.image import MODES, decode_file, read_headers
+from gpuloader.formats.jpeg import APP14, DHT, SOS
+from tests import images
+
+RARE = Path(__file__).parents[1] / "fixtures" / "rare_jpegs"
+PIXELS = images.picture(40, 56, seed=7)
+DEEP = np.random.default_rng(0).integers(0, 1 << 16, (9, 13, 3), np.uint16)
+JPEGS = {
+    "baseline": images.jpeg(PIXELS),
+    "restarts": images.jpeg(PIXELS, restart=1),
+    "progressive": images.jpeg(PIXELS, progressive=True),
+    "cmyk": images.cmyk_jpeg(PIXELS),
+    "scan per component": (RARE / "scan_per_component.jpg").read_bytes(),
+}
+FILES = {
+    **JPEGS,
+    **{format: images.encode(PIXELS, format) for format in ("PNG", "WEBP", "GIF", "BMP", "PPM", "TIFF")},
+    "LZW": images.encode(PIXELS, "TIFF", compression="tiff_lzw"),
+    "disposed GIF": images.encode(PIXELS, "GIF", disposal=2),
+}
+
+
+def decode(file, mode="rgb"):
+    return decode_file(np.frombuffer(file, np.uint8), mode)
+
+
+def opencv(file, flags):
+    return cv2.imdecode(np.frombuffer(file, np.uint8), flags)
+
+
+def distance(first, second):
+    assert first.shape == second.shape
+    return np.abs(first.astype(int) - second).max()
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_formats_decode_as_in_pillow(name):
+    assert_array_equal(decode(FILES[name]), images.pillow_pixels(FILES[name]), strict=True)
+    assert read_headers(images.column([FILES[name]]))[["height", "width", "orientation"]].item() == (40, 56, 1)
+
+
+@pytest.mark.parametrize("name", ["arithmetic", "arithmetic_progressive", "scan_per_component"])
+def test_other_codings_of_the_same_coefficients_give_the_same_pixels(name):
+    expected = images.pillow_pixels((RARE / "huffman.jpg").read_bytes())
+    assert_array_equal(decode((RARE / f"{name}.jpg").read_bytes()), expected)
+
+
+def test_a_long_arithmetic_jpeg_decodes_though_its_decoder_cannot_pause():
+    file = (RARE / "arithmetic.jpg").read_bytes()
+    padding = (1 << 16) - len(file) + 500  # Pillow's usual read would end inside the scan
+    assert_array_equal(decode(images.with_segment(file, 0xFE, bytes(padding))), images.pillow_pixels(file))
+
+
+def test_motion_jpeg_uses_the_standard_tables():
+    file = JPEGS["baseline"]
+    assert_array_equal(decode(images.without_segments(file, DHT)), images.pillow_pixels(file))
+
+
+def test_ycck_gives_the_picture_back():
+    inks = np.asarray(Image.fromarray(255 - PIXELS).convert("YCbCr"))
+    image, file = Image.fromarray(np.dstack([255 - inks, np.zeros((40, 56), np.uint8)])), io.BytesIO()
+    Image.frombytes("CMYK", image.size, image.tobytes()).save(file, "JPEG", quality=100)
+    # Two colour conversions and the DCT each round.
+    assert distance(decode(images.patched(file.getvalue(), APP14, 11, 2)), PIXELS) <= 5
+
+
+def test_mpo_gives_its_first_picture():
+    file = images.encode(PIXELS, "MPO", save_all=True, append_images=[Image.fromarray(255 - PIXELS)])
+    assert_array_equal(decode(file), images.pillow_pixels(images.encode(PIXELS, "JPEG")))
+
+
+@pytest.mark.parametrize("name", JPEGS)
+def test_a_jpeg_may_lack_its_end_marker_but_nothing_more(name):
+    file = JPEGS[name]
+    for whole in (file[:-2], file[:-1], file + b"trailing \xff\xd8 bytes"):
+        assert_array_equal(decode(whole), images.pillow_pixels(file))
+    for cut in [*range(0, len(file) - 4, 23), len(file) - 4]:
+        with pytest.raises(DamagedSampleError):
+            decode(file[:cut])
+
+
+@pytest.mark.parametrize("name", JPEGS)
+def test_a_cut_scan_is_refused_even_with_an_end_marker(name):
+    file = JPEGS[name]
+    start = images.segments(file, SOS)[0][1]
+    cuts = [start, start + 9]
+    if name == "progressive":
+        cuts.append(file.rindex(b"\xff\xc4") - 9)
+    else:
+        cuts += [len(file) // 2, len(file) - 6]
+    if name == "restarts":
+        markers = [file.rindex(bytes([0xFF, 0xD0 + number])) for number in range(8)]
+        cuts += markers + [at + 2 for at in markers]
+    for cut in cuts:
+        with pytest.raises(DamagedSampleError, match="cut short"):
+            decode(file[:cut] + b"\xff\xd9")
+
+
+def test_a_progressive_jpeg_may_end_after_any_scan():
+    file = JPEGS["progressive"]
+    coarse = file[: file.rindex(b"\xff\xc4")]
+    assert_array_equal(decode(coarse + b"\xff\xd9"), images.pillow_pixels(coarse + b"\xff\xd9"))
+    with pytest.raises(DamagedSampleError, match="cut short"):
+        decode(coarse)
+
+
+@pytest.mark.parametrize("tolerant", [False, True])
+@pytest.mark.parametrize("name", FILES)
+def test_cut_files_are_refused_whatever_pillow_is_told(name, tolerant, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", tolerant)
+    for share in (0.01, 0.5, 0.9):
+        with warnings.catch_warnings(action="ignore"), pytest.raises(DamagedSampleError, match="remove it"):
+            decode(FILES[name][: int(len(FILES[name]) * share)])
+    assert ImageFile.LOAD_TRUNCATED_IMAGES is tolerant
+
+
+def test_a_corrupt_png_is_refused_though_pillow_is_told_to_go_on(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    at = FILES["PNG"].index(b"IDAT") + 6
+    with pytest.raises(DamagedSampleError):
+        decode(FILES["PNG"][:at] + b"\xff" * 8 + FILES["PNG"][at + 8 :])
+
+
+def test_every_bad_row_is_reported():
+    files = [
+        b"",
+        FILES["PNG"],
+        b"<html>",
+        FILES["baseline"],
+        images.encode(PIXELS, "EPS"),
+        images.encode(PIXELS, "PCX"),
+    ]
+    with pytest.raises(BadRows) as caught:
+        read_headers(images.column(files))
+    assert caught.value.damaged and list(caught.value.reasons) == [0, 2, 4, 5]
+    assert "empty" in caught.value.reasons[0] and "<html>" in caught.value.reasons[2]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_our_pixel_limit_is_the_only_one(name, monkeypatch):
+    expected = images.pillow_pixels(FILES[name])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    settings.max_image_pixels = 40 * 56
+    assert_array_equal(decode(FILES[name]), expected)
+
+    settings.max_image_pixels -= 1
+    with pytest.raises(BadRows, match="40 x 56.*set_max_image_pixels"):
+        read_headers(images.column([FILES[name]]))
+    with pytest.raises(DamagedSampleError, match="set_max_image_pixels"):
+        decode(FILES[name])
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(FILES[name]))
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [("PNG", {}), ("WEBP", {"lossless": True}), ("TIFF", {}), ("TIFF", {"compression": "tiff_lzw"})],
+)
+def test_orientation_is_reported_and_not_applied(format, options):
+    for orientation in range(1, 9):
+        file = images.encode(PIXELS, format, exif=images.exif(orientation), **options)
+        assert read_headers(images.column([file]))[["height", "width", "orientation"]].item() == (40, 56, orientation)
+        assert_array_equal(decode(file), PIXELS)
+
+
+def test_a_png_may_keep_its_exif_after_its_pixels():
+    file = images.png(PIXELS, exif=images.exif(6))
+    start, end = file.index(b"eXIf") - 4, file.index(b"IDAT") - 4
+    moved = file[:start] + file[end:-12] + file[start:end] + file[-12:]
+    assert read_headers(images.column([moved]))["orientation"] == 6
+
+
+@pytest.mark.parametrize("name", ["baseline", "progressive", "cmyk", "PNG", "BMP", "WEBP"])
+def test_grey_is_opencvs(name):
+    expected = opencv(FILES[name], cv2.IMREAD_GRAYSCALE)[..., None]
+    # A JPEG's luma is taken as it is; the libraries round a weighted sum of colours differently.
+    assert distance(decode(FILES[name], "grey"), expected) <= {"baseline": 0, "progressive": 0, "cmyk": 2}.get(name, 1)
+
+
+def test_masks_keep_their_values():
+    classes = PIXELS[..., 0] % 21
+    image, file = Image.fromarray(classes), io.BytesIO()
+    image.putpalette(np.random.default_rng(0).bytes(768))
+    image.save(file, "PNG", transparency=bytes(range(21)))
+    assert_array_equal(decode(file.getvalue(), "mask"), classes, strict=True)
+    for values in (classes, PIXELS, DEEP[..., 0]):
+        assert_array_equal(decode(images.png(values), "mask"), values, strict=True)
+    assert_array_equal(decode(images.png(classes, "LA"), "mask"), classes, strict=True)
+    assert_array_equal(decode(images.png(classes > 9), "mask"), np.uint8(classes > 9), strict=True)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_16_bit_samples(suffix):
+    colour, grey = (cv2.imencode(suffix, samples)[1].tobytes() for samples in (DEEP[..., ::-1], DEEP[..., 0]))
+    for file, expected in ((colour, DEEP), (grey, DEEP[..., [0, 0, 0]])):
+        assert_array_equal(decode(file, "uint16"), expected, strict=True)
+        assert_array_equal(decode(file), np.uint8(expected >> 8), strict=True)
+    assert_array_equal(decode(colour, "mask"), DEEP, strict=True)
+    assert_array_equal(decode(grey, "grey"), np.uint8(DEEP[..., :1] >> 8), strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_16_bit_tiff_is_not_turned(orientation):
+    tags = {256: 13, 257: 9, 258: 16, 259: 1, 262: 2, 273: 134, 274: orientation, 277: 3, 278: 9, 279: DEEP.nbytes}
+    entries = np.array([(tag, 3, 1, 0, value, 0) for tag, value in tags.items()], "<u2")
+    file = b"II*\0\x08\0\0\0\x0a\0" + entries.tobytes() + bytes(4) + DEEP.tobytes()
+    assert_array_equal(decode(file, "uint16"), DEEP)
+
+
+def test_8_bit_samples_fill_the_16_bit_range():
+    assert_array_equal(decode(images.png(np.uint8([[0, 1, 255]])), "uint16")[0, :, 0], [0, 257, 65535])
+
+
+def test_samples_with_no_known_range_are_refused():
+    with pytest.raises(DamagedSampleError, match="float32"):
+        decode(images.encode(np.float32([[0.5]]), "TIFF"))
+
+
+def test_an_unknown_mode_is_not_blamed_on_the_file():
+    with pytest.raises(ValueError, match="mode must be"):
+        decode(FILES["PNG"], "gray")
+
+
+def test_pngsuite_agrees_with_opencv(shared):
+    paths = sorted((shared / "pngsuite").rglob("*.png"))
+    assert len(paths) == 161
+    for path in paths:
+        file = path.read_bytes()
+        expected = opencv(file, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)[..., ::-1]
+        deep = expected if expected.dtype == np.uint16 else expected * np.uint16(257)
+        assert_array_equal(decode(file, "uint16"), deep, path.name, strict=True)
+        assert_array_equal(decode(file), np.uint8(deep >> 8), path.name, strict=True)
+        assert decode(file, "grey").shape == (*deep.shape[:2], 1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_mutated_files_give_pixels_of_the_stated_size_or_a_clean_error():
+    settings.max_image_pixels = 1 << 18
+    rng, decoded = np.random.default_rng(0), 0
+    for index, original in enumerate(list(FILES.values()) * 60):
+        file = images.mutate(original, rng)
+        try:
+            size = read_headers(images.column([file]))[["height", "width"]].item()
+            assert decode(file, MODES[index % 4]).shape[:2] == size
+            decoded += 1
+        except (BadRows, DamagedSampleError):
+            pass
+    assert 100 < decoded < 700
