@@ -1,0 +1,173 @@
+"""Baseline JPEG on the GPU: a descriptor for each image, and seven launches for the batch. See docs/jpeg.md."""
+
+from typing import TYPE_CHECKING
+
+import numba
+import numpy as np
+
+from gpuloader.core.column import Column, DeviceData
+
+if TYPE_CHECKING:
+    from gpuloader.backends.cuda.queue import Queue
+
+# These mirror kernels/jpeg_batch.cuh, which explains them.
+CHUNK_BYTES = 128
+TILE_CHUNKS = 256
+TRANSFORM_THREADS = 128
+COLOUR_THREADS = 256
+COLOUR_QUADS = 8 * COLOUR_THREADS
+_TABLE_BYTES, _CHUNK_STATE_BYTES, _TILE_SUMS_BYTES, _RECORD_BYTES = 2048, 24, 24, 8
+_PROGRESS_WORDS = 5  # the first is set for a declined image
+
+IMAGE = np.dtype(
+    [
+        ("file", "i8"),
+        ("pixels", "i8"),
+        ("parts", "i8", 9),  # tables, stream, segment ends, chunks, tile sums, records and three planes
+        ("file_bytes", "i4"),
+        ("scan_start", "i4"),
+        ("quant", "i4", 3),
+        ("huffman", "i4", 6),
+        *((name, "i4") for name in ("components", "sampling_x", "sampling_y", "blend_x", "blend_y")),
+        *((name, "i4") for name in ("mcus_x", "blocks", "segments", "segment_blocks", "first_record", "record_count")),
+        ("window", "i4", 4),
+        ("extents", "i4", 8),
+        ("file_chunks", "i4"),
+        ("first_group", "i4", 3),
+    ],
+    align=True,
+)
+
+
+def scratch_bytes(encoded: Column, windows: np.ndarray) -> np.ndarray:
+    """The device memory that `decode` takes for each row, besides the file and the pixels; 0 unless `baseline`."""
+    return _plan(encoded, windows, encoded.offsets)[1]
+
+
+def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) -> np.ndarray:
+    """Write each row's window to `out` as RGB, and return which rows the kernels declined and left unwritten.
+
+    Both columns are on the device, and every header of `encoded` is `baseline`. Waits for the queue.
+    """
+    assert isinstance(encoded.data, DeviceData) and isinstance(out.data, DeviceData)
+    rows = len(encoded)
+    if not rows:
+        return np.zeros(0, bool)
+    images, sizes, groups = _plan(encoded, windows, out.offsets)
+    message, (tiles, transforms, colours) = _message(images.view(np.int32), groups)
+
+    start = queue.upload(message)
+    progress = start + images.nbytes
+    owners = progress + 4 * _PROGRESS_WORDS * rows
+    scratch, files = np.uint64(queue.temporary(sizes.sum())), np.uint64(encoded.data.address)
+    batch = np.uint64(progress), np.uint64(start)
+    over_tiles = scratch, *batch, np.uint64(owners), files
+    queue.launch("jpeg", "jpeg_count", rows + tiles, TILE_CHUNKS, *over_tiles, np.int32(rows))
+    queue.launch("jpeg", "jpeg_unstuff", tiles, TILE_CHUNKS, *over_tiles)
+    queue.launch("jpeg", "jpeg_synchronise", tiles, TILE_CHUNKS, *over_tiles)
+    queue.launch("jpeg", "jpeg_mend", tiles, 32, *over_tiles)
+    queue.launch("jpeg", "jpeg_index", tiles, TILE_CHUNKS, *over_tiles)
+    owners += 4 * tiles
+    queue.launch("jpeg", "jpeg_transform", transforms, TRANSFORM_THREADS, scratch, *batch, np.uint64(owners), files)
+    owners += 4 * transforms
+    pixels = np.uint64(out.data.address)
+    queue.launch("jpeg", "jpeg_colour", colours, COLOUR_THREADS, pixels, *batch, np.uint64(owners), scratch)
+    return queue.download(progress, 4 * _PROGRESS_WORDS * rows).view(np.uint32)[::_PROGRESS_WORDS] != 0
+
+
+def _plan(encoded: Column, windows: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's descriptor, its bytes of scratch memory, and its thread blocks over tiles, blocks and pixels."""
+    rows = len(encoded)
+    images, sizes, groups = np.zeros(rows, IMAGE), np.zeros(rows, np.int64), np.zeros((rows, 3), np.int64)
+    images["file"], images["file_bytes"] = encoded.offsets, encoded.shapes[:, 0]
+    images["pixels"], images["window"] = pixels, windows
+    _describe(images, sizes, groups, np.ascontiguousarray(encoded.headers))
+    return images, sizes, groups
+
+
+@numba.njit(cache=True)
+def _divide_up(size: int, part: int) -> int:
+    return (size + part - 1) // part
+
+
+@numba.njit(cache=True)
+def _chroma_extent(low: int, high: int, size: int, sampling: int, blend: int) -> tuple[int, int]:
+    """The first and last chroma sample that pixels `low` to `high` of an axis need."""
+    return max(low - blend, 0) // sampling, min(high + blend, size - 1) // sampling
+
+
+@numba.njit(cache=True)
+def _describe(images: np.ndarray, sizes: np.ndarray, groups: np.ndarray, headers: np.ndarray) -> None:
+    used = tiles = transforms = colours = 0
+    for row in range(len(images)):
+        image, header = images[row], headers[row]
+        if not header.baseline:
+            continue
+        components, sampling_x, sampling_y = header.components, header.sampling_x, header.sampling_y
+        image.components, image.sampling_x, image.sampling_y = components, sampling_x, sampling_y
+        image.scan_start = header.scan_start
+        for component in range(components):
+            image.quant[component] = header.quant_offset[component]
+            image.huffman[2 * component] = header.dc_offset[component]
+            image.huffman[2 * component + 1] = header.ac_offset[component]
+
+        # libjpeg repeats samples where it would blend across a plane that is only one or two samples wide.
+        image.blend_x = sampling_x == 2 and header.width > 4
+        image.blend_y = sampling_y == 2 and (sampling_x == 1 or header.width > 4)
+        top, left, height, width = image.window[0], image.window[1], image.window[2], image.window[3]
+        bottom, right = top + height - 1, left + width - 1
+        low_y, high_y = _chroma_extent(top, bottom, header.height, sampling_y, image.blend_y)
+        low_x, high_x = _chroma_extent(left, right, header.width, sampling_x, image.blend_x)
+        for field, value in enumerate((np.int64(top), bottom, np.int64(left), right, low_y, high_y, low_x, high_x)):
+            image.extents[field] = value
+        luma_blocks = (bottom // 8 + 1 - top // 8) * (right // 8 + 1 - left // 8)
+        chroma_blocks = (high_y // 8 + 1 - low_y // 8) * (high_x // 8 + 1 - low_x // 8) if components == 3 else 0
+
+        mcu_blocks = sampling_x * sampling_y + components - 1
+        image.mcus_x = _divide_up(header.width, 8 * sampling_x)
+        row_blocks = image.mcus_x * mcu_blocks
+        image.blocks = _divide_up(header.height, 8 * sampling_y) * row_blocks
+        image.segment_blocks = header.restart_interval * mcu_blocks if header.restart_interval else image.blocks
+        image.segments = _divide_up(image.blocks, image.segment_blocks)
+        image.first_record = low_y // 8 * row_blocks
+        image.record_count = (high_y // 8 + 1 - low_y // 8) * row_blocks
+        image.file_chunks = _divide_up(image.file_bytes - image.scan_start + 15, CHUNK_BYTES)
+
+        groups[row, 0] = _divide_up(image.file_chunks, TILE_CHUNKS)
+        groups[row, 1] = _divide_up(luma_blocks, TRANSFORM_THREADS) + 2 * _divide_up(chroma_blocks, TRANSFORM_THREADS)
+        groups[row, 2] = _divide_up(height * ((width + 6) // 4), COLOUR_QUADS)
+        image.first_group[0], image.first_group[1], image.first_group[2] = tiles, transforms, colours
+        tiles, transforms, colours = tiles + groups[row, 0], transforms + groups[row, 1], colours + groups[row, 2]
+
+        parts = (
+            2 * components * _TABLE_BYTES,
+            image.file_chunks * CHUNK_BYTES,
+            image.segments * 4,
+            image.file_chunks * _CHUNK_STATE_BYTES,
+            groups[row, 0] * _TILE_SUMS_BYTES,
+            image.record_count * _RECORD_BYTES,
+            luma_blocks * 64,
+            chroma_blocks * 64,
+            chroma_blocks * 64,
+        )
+        for part, size in enumerate(parts):
+            image.parts[part] = used + sizes[row]
+            sizes[row] += _divide_up(size + 16, 128) * 128  # readers load a few words past the stream and the planes
+        used += sizes[row]
+
+
+@numba.njit(cache=True)
+def _message(descriptors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, tuple[int, int, int]]:
+    """The one upload: descriptors, zeroed progress, then each thread block's image. Also the three grid sizes."""
+    tiles = transforms = colours = 0
+    for row in range(len(groups)):
+        tiles, transforms, colours = tiles + groups[row, 0], transforms + groups[row, 1], colours + groups[row, 2]
+    place = len(descriptors) + _PROGRESS_WORDS * len(groups)
+    message = np.zeros(place + tiles + transforms + colours, np.int32)
+    for word in range(len(descriptors)):
+        message[word] = descriptors[word]
+    for launch in range(3):
+        for row in range(len(groups)):
+            message[place : place + groups[row, launch]] = row
+            place += groups[row, launch]
+    return message, (tiles, transforms, colours)

@@ -1,0 +1,98 @@
+// Decoding one chunk of the stream from a given state. A chunk owns the symbols that end in it.
+#pragma once
+#include "jpeg_huffman.cuh"
+
+namespace jpeg {
+
+// The decoder between two chunks, in 16 bits.
+struct State {
+    int back;   // how many bits before the chunk the next symbol starts
+    u32 along;  // the next coefficient of the block, times STEP
+    int turn;   // the block of the MCU: luma counts up to 0, Cb is 1 and Cr is 2
+
+    __device__ __forceinline__ u32 packed() const { return (back & 31) | along | (turn + 3) << 11; }
+    static __device__ __forceinline__ State unpacked(u32 bits) {
+        return {int(bits & 31), bits & (63 * STEP), int(bits >> 11 & 7) - 3};
+    }
+};
+
+// Chunk::end holds a packed state and a number of blocks.
+__device__ __forceinline__ u32 state_of(u32 end) { return end & 0xFFFF; }
+__device__ __forceinline__ u32 blocks_of(u32 end) { return end >> 16; }
+
+// In shared memory, a chunk follows a copy of the word before it. The odd length also spreads chunks over the banks.
+constexpr int STAGED_WORDS = CHUNK_WORDS + 1;
+constexpr int READ_AHEAD_WORDS = 3;
+
+// The whole group copies `count` chunks to shared memory; the caller synchronises.
+__device__ __forceinline__ void stage_chunks(u32* staged, const u32* stream, int first, int count) {
+    const u32* words = stream + first * CHUNK_WORDS;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count * (CHUNK_WORDS / 4); i += blockDim.x) {
+        const uint4 four = reinterpret_cast<const uint4*>(words)[i];
+        u32* to = staged + 4 * i + i / (CHUNK_WORDS / 4) + 1;
+        to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+    }
+    const int chunk = threadIdx.x;
+    if (chunk < count) staged[chunk * STAGED_WORDS] = first + chunk ? words[chunk * CHUNK_WORDS - 1] : 0;
+}
+
+struct Scan {
+    const Image& image;
+    const u8* files;
+    const Table* tables;  // in shared memory
+    const int* segment_ends;
+    int first_turn, last_turn;
+
+    // The first segment that ends after the chunk's start. Chunk 0 also takes those that end at bit 0.
+    __device__ __forceinline__ int segment_at(int chunk) const {
+        int low = 0, high = chunk ? image.segments - 1 : 0;
+        while (low < high) {
+            const int middle = (low + high) >> 1;
+            if (segment_ends[middle] > chunk * CHUNK_BITS) {
+                high = middle;
+            } else {
+                low = middle + 1;
+            }
+        }
+        return low;
+    }
+
+    // Tells `visitor` of each symbol, block end and segment end, and returns the state after the chunk. Any bits and any
+    // state are safe: each symbol moves on by at least one bit, and none passes the chunk's end.
+    template <class Visitor>
+    __device__ __forceinline__ State decode(const u32* staged, int chunk, State start, Visitor& visitor) const {
+        constexpr int END = 32 + CHUNK_BITS;
+        const int origin = chunk * CHUNK_BITS - 32;
+        int position = 32 - start.back, turn = start.turn;
+        u32 along = start.along;
+        for (int segment = segment_at(chunk); segment < image.segments; ++segment) {
+            const int segment_end = segment_ends[segment] - origin, limit = min(segment_end, END);
+            BitReader reader(staged, position);
+            int number = 2 * max(turn, 0) + (along != 0);
+            for (;;) {
+                const u32 bits = reader.peek(), symbol = look_up(tables[number], number, bits, image, files);
+                // Bits past the limit cannot change a symbol that fits. No code is all ones, so padding never fits.
+                const int after = reader.position + length_of(symbol);
+                if (after > limit) break;
+                reader.move_to(after);
+                visitor.symbol(symbol, bits, along, number >> 1, origin + after);
+                along += move_of(symbol);
+                number |= 1;
+                if (along >= 64 * STEP) {
+                    visitor.block_end(along);
+                    along = 0;
+                    turn = turn == last_turn ? first_turn : turn + 1;
+                    number = 2 * max(turn, 0);
+                }
+            }
+            position = reader.position;
+            if (segment_end > END) break;
+            visitor.segment_end(segment, along, segment_end - position);
+            position = segment_end, along = 0, turn = first_turn;
+        }
+        return {END - position, along, turn};
+    }
+};
+
+}  // namespace jpeg

@@ -1,0 +1,98 @@
+// Huffman tables, and reading symbols with them.
+#pragma once
+#include "jpeg_batch.cuh"
+
+namespace jpeg {
+
+// A symbol is 16 bits: its length with the value's bits (5), how far it moves along the block (7), the value's size (4).
+// The move is left in place, so positions in a block count in steps of STEP.
+constexpr u32 STEP = 1 << 5;
+constexpr u32 END_OF_BLOCK = 80;  // further than any run can overshoot, so that the two can be told apart
+constexpr u32 INVALID = 15 << 12 | STEP | 16;  // larger than every valid symbol
+
+__device__ __forceinline__ int length_of(u32 symbol) { return symbol & 31; }
+__device__ __forceinline__ u32 move_of(u32 symbol) { return symbol & (127 * STEP); }
+
+// The signed value that follows the code at the top of `bits`.
+__device__ __forceinline__ int value_of(u32 symbol, u32 bits) {
+    const u32 size = symbol >> 12;
+    const u32 rest = bits << (length_of(symbol) - size);
+    const int value = __funnelshift_l(rest, 0, size);
+    return int(rest) < 0 ? value : value + 1 - (1 << size);
+}
+
+// The symbol whose code starts the 16 bits of `code`, from a table as the file stores it; 0 if it needs more than
+// `known_bits` of them.
+__device__ __forceinline__ u32 search(const u8* stored, bool is_ac, u32 code, int known_bits) {
+    int index = 16;
+#pragma unroll 1
+    for (int length = 1; length <= 16; ++length) {
+        const u32 count = stored[length - 1], rank = code >> (16 - length);
+        if (rank < count) {
+            if (length > known_bits) return 0;
+            const u32 byte = stored[index + rank], run = byte >> 4, size = byte & 15;
+            if (!is_ac) return byte > 11 ? INVALID : size << 12 | STEP | (length + size);
+            if (byte == 0) return END_OF_BLOCK * STEP | length;
+            if (size > 10 || (size == 0 && run != 15)) return INVALID;
+            return size << 12 | (run + 1) * STEP | (length + size);
+        }
+        code -= count << (16 - length);
+        index += count;
+    }
+    return INVALID;
+}
+
+// Long codes crowd at the top of the code space, so a table tells 9 bits apart below MIDDLE, 13 bits from there, and
+// all 16 from FINE. The three index formulas cross at those points, so the right one is the largest: one look-up and
+// no branch. The few codes that are too long for their part have the entry 0 and are searched for.
+constexpr int TABLE_ENTRIES = 1024;
+constexpr int MIDDLE = 0xF700, FINE = 0xFF00;
+constexpr int MIDDLE_ENTRY = MIDDLE >> 7, FINE_ENTRY = MIDDLE_ENTRY + ((FINE - MIDDLE) >> 3);
+static_assert(FINE_ENTRY + 0x10000 - FINE <= TABLE_ENTRIES, "a table holds its three parts");
+
+struct alignas(16) Table {
+    u16 entries[TABLE_ENTRIES];
+};
+
+__device__ __forceinline__ u32 table_entry(const u8* stored, bool is_ac, int entry) {
+    if (entry < MIDDLE_ENTRY) return search(stored, is_ac, entry << 7, 9);
+    if (entry < FINE_ENTRY) return search(stored, is_ac, MIDDLE + ((entry - MIDDLE_ENTRY) << 3), 13);
+    return search(stored, is_ac, min(FINE + entry - FINE_ENTRY, 0xFFFF), 16);
+}
+
+// The symbol at the top of `bits`. `table` is in shared memory, and `number` is its index in `image.huffman`.
+__device__ __forceinline__ u32 look_up(const Table& table, int number, u32 bits, const Image& image, const u8* files) {
+    const int middle = int(bits >> 19) + (MIDDLE_ENTRY - (MIDDLE >> 3)), fine = int(bits >> 16) + (FINE_ENTRY - FINE);
+    const u32 symbol = table.entries[max(max(int(bits >> 23), middle), fine)];
+    if (__builtin_expect(symbol != 0, 1)) return symbol;
+    return search(files + image.file + image.huffman[number], number & 1, bits >> 16, 16);
+}
+
+// The whole group copies tables to shared memory; the caller synchronises.
+__device__ __forceinline__ void load_tables(Table* to, const Table* from, int count) {
+    for (int i = threadIdx.x; i < count * int(sizeof(Table) / 16); i += blockDim.x) {
+        reinterpret_cast<uint4*>(to)[i] = reinterpret_cast<const uint4*>(from)[i];
+    }
+}
+
+// Reads words whose first bit is the highest. It loads one word early, which keeps that load's latency out of the
+// chain from symbol to symbol, so the two words after the one at `position` must be readable.
+struct BitReader {
+    const u32* words;
+    int position;
+    u32 current, next, ahead;
+
+    __device__ __forceinline__ BitReader(const u32* words, int position) : words(words), position(position) {
+        current = words[position >> 5], next = words[(position >> 5) + 1], ahead = words[(position >> 5) + 2];
+    }
+
+    __device__ __forceinline__ u32 peek() const { return __funnelshift_l(next, current, position); }
+
+    // By at most 32 bits.
+    __device__ __forceinline__ void move_to(int target) {
+        if ((position ^ target) & 32) current = next, next = ahead, ahead = words[(target >> 5) + 2];
+        position = target;
+    }
+};
+
+}  // namespace jpeg

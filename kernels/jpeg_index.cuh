@@ -1,0 +1,102 @@
+// With every chunk's start known: check the whole scan, and note where the window's blocks are.
+#pragma once
+#include "jpeg_chunk.cuh"
+#include "jpeg_prefix.cuh"
+
+namespace jpeg {
+
+struct PlainSum {
+    static __device__ __forceinline__ u64 join(u64 earlier, u64 later) { return earlier + later; }
+};
+
+// Each component's DC differences since the last restart, modulo 2^16 as in libjpeg's coefficients.
+struct DcSums {
+    static constexpr u64 RESTARTED = 1ull << 63, FIELDS = 0xFFFFull << 40 | 0xFFFFull << 20 | 0xFFFF;
+
+    static __device__ __forceinline__ u64 join(u64 earlier, u64 later) {
+        return later & RESTARTED ? later : (earlier + later) & (FIELDS | RESTARTED);
+    }
+    static __device__ __forceinline__ u64 only(int component, u32 value) { return u64(value & 0xFFFF) << 20 * component; }
+    static __device__ __forceinline__ u32 get(u64 sums, int component) { return sums >> 20 * component & 0xFFFF; }
+};
+
+struct Indexer {
+    const Image& image;
+    Record* records;
+    u32 record_count;
+    u32 record;  // the current block less image.first_record, which wraps for earlier blocks
+    u32 luma = 0, blue = 0, red = 0, whole = 0;
+    u32 largest = 0;     // symbol
+    u32 nearest = ~0u;   // how far past its last coefficient a block ended, less one; wraps for a block that just fits
+    bool regular = true;
+
+    __device__ __forceinline__ void symbol(u32 symbol, u32 bits, u32 along, int component, int end) {
+        largest = max(largest, symbol);
+        if (along != 0) return;
+        const u32 dc = (component == 0 ? luma : component == 1 ? blue : red) + value_of(symbol, bits);
+        luma = component == 0 ? dc : luma, blue = component == 1 ? dc : blue, red = component == 2 ? dc : red;
+        if (record < record_count) records[record] = {u32(end), (dc & 0xFFFF) | whole};
+    }
+    __device__ __forceinline__ void block_end(u32 along) {
+        nearest = min(nearest, along - 65 * STEP);
+        ++record;
+    }
+    __device__ __forceinline__ void segment_end(int segment, u32 along, int spare_bits) {
+        const u32 expected = min((segment + 1) * image.segment_blocks, image.blocks);
+        regular &= along == 0 && spare_bits < 8 && record + image.first_record == expected;
+        luma = blue = red = 0, whole = DC_IS_WHOLE;
+    }
+
+    __device__ __forceinline__ bool accepts() const {
+        return regular && largest < INVALID && nearest >= (END_OF_BLOCK + 1 - 65) * STEP;
+    }
+    __device__ __forceinline__ u64 sums() const {
+        return DcSums::only(0, luma) | DcSums::only(1, blue) | DcSums::only(2, red) | (whole ? DcSums::RESTARTED : 0);
+    }
+};
+
+}  // namespace jpeg
+
+// jpeg_index: decode every chunk once more, now knowing the number of each block.
+//   scratch   gets a Record for each block in the window's MCU rows, Chunk::dc_before and TileSums::dc
+//   progress  is declined for an invalid code, a run past the block's end, or a segment that does not hold exactly its
+//             blocks. If it is not, every record has been written, and leads to a whole block within the stream.
+// Launch: TILE_CHUNKS threads; one group for each tile.
+extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
+    jpeg_index(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
+               const int* __restrict__ owners, const unsigned char* __restrict__ files) {
+    using namespace jpeg;
+    __shared__ Table tables[6];
+    __shared__ u32 staged[TILE_CHUNKS * STAGED_WORDS + READ_AHEAD_WORDS];
+    const Image& image = images[owners[blockIdx.x]];
+    Progress& state = progress[owners[blockIdx.x]];
+    const int tile = blockIdx.x - image.first_group[0], first = tile * TILE_CHUNKS, own = threadIdx.x;
+    const int count = min(state.chunks - first, TILE_CHUNKS), tiles = tiles_for(state.chunks);
+    if (count <= 0) return;
+
+    load_tables(tables, at<Table>(scratch, image.tables), 2 * image.components);
+    stage_chunks(staged, at<u32>(scratch, image.stream), first, count);
+    Chunk* chunks = at<Chunk>(scratch, image.chunks) + first;
+    TileSums* sums = at<TileSums>(scratch, image.sums);
+    u64 total;
+    // Its barriers also complete the copies above.
+    const u32 block = sums[tile].blocks + sum_before<PlainSum>(own < count ? blocks_of(chunks[own].end) : 0, total);
+
+    u64 dc = 0;
+    if (own < count) {
+        const int* segment_ends = at<int>(scratch, image.segment_ends);
+        const Scan scan{image, files, tables, segment_ends, 1 - image.luma_blocks(), image.components - 1};
+        State start = State::unpacked(chunks[own].start);
+        start.turn = scan.first_turn + int(block % image.mcu_blocks());
+        Indexer indexer{image, at<Record>(scratch, image.records), u32(image.record_count), block - image.first_record};
+        scan.decode(staged + own * STAGED_WORDS, first + own, start, indexer);
+        if (!indexer.accepts()) state.declined = 1;
+        dc = indexer.sums();
+    }
+    dc = sum_before<DcSums>(dc, total);
+    if (own < count) chunks[own].dc_before = dc;
+    if (own == 0) sums[tile].dc = total;
+    if (finishes_last(state.finished[2], tiles)) {
+        sum_across_tiles<DcSums>(sums, tiles, [](TileSums& tile) { return &tile.dc; });
+    }
+}
