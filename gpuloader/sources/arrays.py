@@ -98,12 +98,11 @@ class NpySource(ArraySource):
         self._paths = [paths.file(self._owner, "path", path) for path in listed]
         stems = [os.path.splitext(os.path.basename(path))[0] for path in self._paths]
         names = list(files) if isinstance(files, Mapping) else stems
-        if column_names is None and len(set(names)) < len(names):
+        by_name = column_names is None or isinstance(files, Mapping)
+        if by_name and len(set(names)) < len(names):
             raise ValueError(f"{self._owner}: each file is a column, but their names repeat. Pass column_names.")
         arrays = tuple(map(self._map, self._paths))
-        super().__init__(
-            dict(zip(names, arrays, strict=True)) if len(set(names)) == len(names) else arrays, column_names
-        )
+        super().__init__(dict(zip(names, arrays, strict=True)) if by_name else arrays, column_names)
 
     def __repr__(self) -> str:
         return f"npy files {paths.some(self._paths)}"

@@ -21,6 +21,7 @@ Default = int | float | str
 Record = tuple[int, list[str]]  # the line that it starts on, and its fields
 
 _OWNER = "CSVDataset"
+_INDEX_NAME = "column_0"  # pandas leaves its index column without one
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's way to state the separator
 # pandas writes whole numbers as 3.0 when a column has gaps. Three zeros may be thousands, as in 3.000.
@@ -66,6 +67,8 @@ class CsvSource(lines.LineSource):
     def _add(self, table: "_Table", defaults: list[Default]) -> None:
         if not table.names:
             return
+        blocks = lines.blocks(table.rows())
+        first_block = list(itertools.islice(blocks, 1))  # a title in the header's place shows here, so look first
         if not self._stored:
             if len(defaults) > len(table.names):
                 raise ValueError(
@@ -76,7 +79,7 @@ class CsvSource(lines.LineSource):
             self._defaults = dict(itertools.zip_longest(self.columns, defaults, fillvalue=""))
             self._stored = {name: _new_column(default) for name, default in self._defaults.items()}
         names = _match(table, self.columns)
-        for line_numbers, rows in lines.blocks(table.rows()):
+        for line_numbers, rows in itertools.chain(first_block, blocks):
             self._line_numbers.extend(line_numbers)
             for name, fields in zip(names, zip(*rows, strict=True), strict=True):
                 stored, default = self._stored[name], self._defaults[name]
@@ -91,7 +94,7 @@ class _Table:
 
     def __init__(self, path: str, separator: str, encoding: str, given: tuple[str, ...] | None) -> None:
         self.place, self._separator = paths.printable(path), separator
-        self._records = self._split(lines.read_lines(_OWNER, path, encoding))
+        self._records = self._split(lines.read_lines(_OWNER, path, encoding), has_header=given is None)
         self._header: Record | None = None
         self.names = list(given or ())
         first = next(self._records, None)
@@ -119,11 +122,14 @@ class _Table:
                 del fields[width:]
             yield number, fields
 
-    def _split(self, text: Iterator[str]) -> Iterator[Record]:
+    def _split(self, text: Iterator[str], has_header: bool) -> Iterator[Record]:
         first = next(text, "")
         if stated := _SEPARATOR_LINE.fullmatch(first):
             first, self._separator = "\n", stated[1]
-        reader = csv.reader(itertools.chain([first], text), delimiter=self._separator, strict=True)
+        # A header typed as "a, b, c" shows that a space after the separator is layout, not data.
+        separator = self._separator
+        spaced = has_header and separator != " " and first.count(separator) == first.count(f"{separator} ") > 0
+        reader = csv.reader(itertools.chain([first], text), delimiter=separator, skipinitialspace=spaced, strict=True)
         number = 1
         try:
             for fields in reader:
@@ -145,13 +151,12 @@ class _Table:
             names.pop()
         if len(names) == 1 and (other := self._other_separator(names)):
             raise DataError(f"{start} is the one field {names[0]!r:.80}. {other}, or delete it if it is a title.")
-        # pandas leaves its index column without a name.
-        self.names = [name or f"column_{place}" for place, name in enumerate(names)]
-        if not names or len(set(self.names)) < len(names):
+        if len(set(names)) < len(names) or not names or not all(names[1:]):
             raise DataError(
-                f"{start} its names are empty or repeated: {paths.some(self.names)}. "
-                "Rename them, or pass column_names if the file has no header."
+                f"{start} some names are empty or repeated: {names!r:.200}. Give each column its own name on one "
+                "line, delete any line above that, or pass column_names if the file has no header."
             )
+        self.names = list(checks.names(_OWNER, "the header", [names[0] or _INDEX_NAME, *names[1:]]))
         if all(map(_is_number, names)) and names != [str(place) for place in range(len(names))]:
             raise DataError(f"{start} holds numbers: {paths.some(names)}. Pass column_names if there is no header.")
 

@@ -7,6 +7,7 @@ open, readv, close. The read asks for one byte more than expected, which shows w
 import errno
 import os
 import stat
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -144,10 +145,11 @@ class FileList:
                 return Column(out[: ends[-1]], offsets, sizes[:, None])
             rows = np.flatnonzero(wrong)
             measured = self.sizes[indices[rows]] = self._measure(indices[rows])
-            unexplained = rows[(measured <= 0) | (measured > settings.max_record_bytes) | (measured == sizes[rows])]
-            reasons = {row: reason for row in unexplained.tolist() if (reason := fault(self.path(indices[row])))}
-            if reasons:
-                raise BadRows(reasons, damaged=True)
+            resized = (measured > 0) & (measured <= settings.max_record_bytes) & (measured != sizes[rows])
+            if not resized.all():
+                reasons = {row: reason for row in rows.tolist() if (reason := fault(self.path(indices[row])))}
+                if reasons:
+                    raise BadRows(reasons, damaged=True)
         reason = "the file does not read to its stated size. Wait for whatever writes it, or check the disk."
         raise BadRows(dict.fromkeys(rows.tolist(), reason), damaged=True)
 
@@ -184,6 +186,8 @@ def fault(path: str) -> str | None:
         finally:
             os.close(descriptor)
     except FileNotFoundError:
+        if any(os.path.exists(unicodedata.normalize(form, path)) for form in ("NFC", "NFD")):
+            return "the file's name on disk encodes its accents another way, as after a copy from macOS. Use that name."
         return "the file is missing: it was deleted or moved, or is a broken link. Restore it, or list the data again."
     except OSError as error:
         if error.errno in _FAULTS_OF_THE_PROCESS:

@@ -1,6 +1,5 @@
 """Numbering class names."""
 
-import os
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -27,7 +26,7 @@ def checked(owner: str, class_indexing: Any) -> dict[str, int] | None:
 def number(owner: str, place: str, found: Collection[str], chosen: dict[str, int] | None) -> dict[str, int]:
     """The user's numbering, or else the names that were found, numbered in byte order."""
     if chosen is None:
-        return {name: label for label, name in enumerate(sorted(found, key=os.fsencode))}
+        return {name: label for label, name in enumerate(sorted(found, key=paths.as_bytes))}
     if absent := sorted(chosen.keys() - set(found)):
         warnings.warn(
             f"{owner}: class_indexing names classes that {paths.printable(place)} lacks: {paths.some(absent)}.",

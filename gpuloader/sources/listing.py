@@ -138,7 +138,7 @@ class _Walk:
             with os.scandir(os.path.join(self.root, folder)) as entries:
                 for entry in entries:
                     name = entry.name
-                    if not name[0].isalnum() and paths.is_hidden(name):
+                    if paths.is_hidden_name(name):
                         continue
                     if entry.is_symlink() and not os.path.exists(entry):
                         self.versions[os.path.join(folder, name)] = _version(None)  # it may come back as a folder

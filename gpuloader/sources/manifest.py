@@ -163,8 +163,8 @@ def _parse(line: str) -> tuple[bytes, str, list[str]]:
     if not classes and usage in ("train", "eval"):
         raise ValueError(f"it has no annotation of the type {_CLASSIFICATION}")
     for name in classes:
-        os.fsencode(name)  # refuses half of a surrogate pair
-    return os.fsencode(os.path.expanduser(source.removeprefix("file://"))), usage, list(dict.fromkeys(classes))
+        paths.as_bytes(name)  # refuses half of a surrogate pair
+    return paths.as_bytes(os.path.expanduser(source.removeprefix("file://"))), usage, list(dict.fromkeys(classes))
 
 
 def _file_list(path: str, index: Index) -> FileList:

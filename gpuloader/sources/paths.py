@@ -23,7 +23,7 @@ IMAGE_EXTENSIONS = (
     "pbm",
     "pnm",
 )
-TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # made by macOS's zip and by Synology's file servers
+TOOL_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
 def is_hidden(relative_path: str) -> bool:
@@ -32,13 +32,21 @@ def is_hidden(relative_path: str) -> bool:
     >>> is_hidden("./cat/1.jpg"), is_hidden("cat/._1.jpg"), is_hidden("__MACOSX/cat/1.jpg")
     (False, True, True)
     """
-    parts = relative_path.split("/")
-    return any(part in TOOL_FOLDERS or part.startswith(".") and part not in (".", "..") for part in parts)
+    return any(map(is_hidden_name, relative_path.split("/")))
+
+
+def is_hidden_name(name: str) -> bool:
+    return name in TOOL_FOLDERS or name.startswith(".") and name not in (".", "..")
+
+
+def as_bytes(name: str) -> bytes:
+    """UTF-8 in any locale, with the bytes of an undecodable file name put back."""
+    return name.encode(errors="surrogateescape")
 
 
 def printable(path: str | bytes) -> str:
     """A path that any UTF-8 stream accepts, even if its bytes are in another encoding."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return (as_bytes(path) if isinstance(path, str) else os.fsencode(path)).decode(errors="backslashreplace")
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
