@@ -32,7 +32,7 @@ def on_files(workspace: Workspace, plan: Pass, encoded: Column, out: Column) -> 
     if costs.sum() <= workspace.scratch_limit_bytes:
         with workspace.scratch():
             return workspace.run_pass(plan, workspace.decode(encoded, windows), out)
-    reasons = {}
+    reasons: dict[int, str] = {}
     for part in _parts(costs, workspace.scratch_limit_bytes):
         try:
             with workspace.scratch():

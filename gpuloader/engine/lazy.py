@@ -83,6 +83,11 @@ class LazyColumn:
         return _axis(shapes, self._source_layout, "C")
 
     @property
+    def may_be_empty(self) -> bool:
+        """False once the rows are known to hold pixels, so that a chain checks them only once."""
+        return self._filled.isdisjoint((Slot.DECODE, Slot.WINDOW, Slot.RESAMPLE))
+
+    @property
     def rank(self) -> int:
         if self._kernel:
             return self.shapes.shape[1]
@@ -198,7 +203,7 @@ class LazyColumn:
             return
         source = self._source
         if not self.layout and not source.on_device and not self._kernel:
-            packed = gather.packed_copy(source)
+            packed = gather.packed_copy(source) if source.rank else Column.from_array(source.host[source.offsets])
             return self._begin(Column(values.evaluate(self._values, packed.host), packed.offsets, packed.shapes))
         if self._filled & {Slot.RESAMPLE, Slot.PAD}:
             self._refuse_huge()
@@ -215,8 +220,8 @@ class LazyColumn:
 
     def _refuse_huge(self) -> None:
         heights, widths, limit = self.heights, self.widths, settings.max_image_pixels
-        huge = np.flatnonzero(heights * widths > limit)
-        if len(huge):
+        huge = np.flatnonzero(heights * widths > limit).tolist()
+        if huge:
             advice = f"over the limit of {limit} pixels. Make it smaller, or raise config's max_image_pixels."
             raise BadRows({row: f"the image would grow to {heights[row]}x{widths[row]}, {advice}" for row in huge})
 

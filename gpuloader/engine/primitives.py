@@ -14,7 +14,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.passes import Arithmetic, Border, Filter
 
 
-class Slot(enum.Enum):
+class Slot(enum.IntEnum):
     """The part of a pass that a primitive fills."""
 
     DECODE = enum.auto()

@@ -99,10 +99,11 @@ class Op:
         if images.layout == "CHW":
             self.refuse_all(images, "it needs channels last. Put it before HWC2CHW or ToTensor.")
         heights, widths = images.heights, images.widths
-        self.refuse(
-            heights * widths * images.channels == 0,
-            lambda row: f"the image of shape {tuple(images.shapes[row].tolist())} is empty. Filter such rows out.",
-        )
+        if images.may_be_empty:
+            self.refuse(
+                heights * widths * images.channels == 0,
+                lambda row: f"the image of shape {tuple(images.shapes[row].tolist())} is empty. Filter such rows out.",
+            )
         return heights, widths
 
 

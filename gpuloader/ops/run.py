@@ -6,7 +6,6 @@ import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core.column import Column
-from gpuloader.core.errors import DataError
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, run_chain
 from gpuloader.engine.lazy import LazyColumn
@@ -26,15 +25,12 @@ def apply_ops(
 ) -> list[Column]:
     """Run (place in the chain, op) pairs on a chunk's columns. Raises `BadRows` for rows that an op cannot take.
 
-    `outputs` is how many columns must come out; with None, patches are stacked. A column that no op changes
-    comes back as it is.
+    `outputs` is how many columns the caller expects, which decides whether patches are stacked. A column that no op
+    changes comes back as it is.
     """
     flags = [False] * len(columns) if masks is None else masks
     lazy = [LazyColumn(column, workspace, flag) for column, flag in zip(columns, flags, strict=True)]
     lazy = run_chain(ops, lazy, draws, Context(workspace, outputs, masks is None and len(columns) > 1, batch_sizes))
-    if outputs is not None and len(lazy) != outputs:
-        names = ", ".join(op.name for _, op in ops)
-        raise DataError(f"map: {names} gave {len(lazy)} column(s), but output_columns names {outputs}.")
     return [column.column() for column in lazy]
 
 
