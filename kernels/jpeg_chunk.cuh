@@ -41,6 +41,7 @@ struct Scan {
     const Image& image;
     const u8* files;
     const Table* tables;  // in shared memory
+    u32* staged;          // likewise
     const int* segment_ends;
     int first_turn, last_turn;
 
@@ -58,40 +59,44 @@ struct Scan {
         return low;
     }
 
-    // Tells `visitor` of each symbol, block end and segment end, and returns the state after the chunk. Any bits and any
-    // state are safe: each symbol moves on by at least one bit, and none passes the chunk's end.
+    // Decodes `chunk`, which is staged in `slot`, tells `visitor` of each symbol and segment end, and returns the state
+    // after it. Any bits and any state are safe: each symbol moves on by at least a bit, and none passes the chunk's end.
     template <class Visitor>
-    __device__ __forceinline__ State decode(const u32* staged, int chunk, State start, Visitor& visitor) const {
-        constexpr int END = 32 + CHUNK_BITS;
-        const int origin = chunk * CHUNK_BITS - 32;
-        int position = 32 - start.back, turn = start.turn;
+    __device__ __forceinline__ State decode(int chunk, int slot, State start, Visitor& visitor) const {
+        // Positions count bits from the start of `staged`, and turns count bytes of tables, to save work in the loop.
+        constexpr int TURN = 2 * sizeof(Table);
+        const int end = (slot + 1) * STAGED_WORDS * 32, origin = chunk * CHUNK_BITS - (end - CHUNK_BITS);
+        int position = end - CHUNK_BITS - start.back, turn = start.turn * TURN;
         u32 along = start.along;
         for (int segment = segment_at(chunk); segment < image.segments; ++segment) {
-            const int segment_end = segment_ends[segment] - origin, limit = min(segment_end, END);
-            BitReader reader(staged, position);
-            int number = 2 * max(turn, 0) + (along != 0);
+            const int bits_left = segment_ends[segment] - chunk * CHUNK_BITS;
+            const int limit = end - CHUNK_BITS + min(bits_left, CHUNK_BITS);
+            BitReader<volatile u32> reader(staged, position);
+            u32 table = max(turn, 0) + (along ? sizeof(Table) : 0);
             for (;;) {
-                const u32 bits = reader.peek(), symbol = look_up(tables[number], number, bits, image, files);
+                const Table& entries = *reinterpret_cast<const Table*>(reinterpret_cast<const u8*>(tables) + table);
+                const u32 bits = reader.peek(), symbol = look_up(entries, table / sizeof(Table), bits, image, files);
                 // Bits past the limit cannot change a symbol that fits. No code is all ones, so padding never fits.
                 const int after = reader.position + length_of(symbol);
                 if (after > limit) break;
                 reader.move_to(after);
-                visitor.symbol(symbol, bits, along, number >> 1, origin + after);
+                const bool is_dc = along == 0;
                 along += move_of(symbol);
-                number |= 1;
+                visitor.symbol(symbol, bits, is_dc, table, origin + after, along);
+                table |= sizeof(Table);
                 if (along >= 64 * STEP) {
-                    visitor.block_end(along);
+                    ++visitor.block;
                     along = 0;
-                    turn = turn == last_turn ? first_turn : turn + 1;
-                    number = 2 * max(turn, 0);
+                    turn = turn == last_turn * TURN ? first_turn * TURN : turn + TURN;
+                    table = max(turn, 0);
                 }
             }
             position = reader.position;
-            if (segment_end > END) break;
-            visitor.segment_end(segment, along, segment_end - position);
-            position = segment_end, along = 0, turn = first_turn;
+            if (bits_left > CHUNK_BITS) break;
+            visitor.segment_end(segment, along, limit - position);
+            position = limit, along = 0, turn = first_turn * TURN;
         }
-        return {END - position, along, turn};
+        return {end - position, along, turn / TURN};
     }
 };
 

@@ -75,23 +75,28 @@ __device__ __forceinline__ void load_tables(Table* to, const Table* from, int co
     }
 }
 
-// Reads words whose first bit is the highest. It loads one word early, which keeps that load's latency out of the
-// chain from symbol to symbol, so the two words after the one at `position` must be readable.
+// Reads words whose first bit is the highest. The two words after the one at `position` must be readable.
+template <class Word>
 struct BitReader {
-    const u32* words;
-    int position;
+    const Word* words;
+    int position, word;
     u32 current, next, ahead;
 
-    __device__ __forceinline__ BitReader(const u32* words, int position) : words(words), position(position) {
-        current = words[position >> 5], next = words[(position >> 5) + 1], ahead = words[(position >> 5) + 2];
+    __device__ __forceinline__ BitReader(const u32* words, int position)
+        : words(words), position(position), word(position >> 5), current(words[word]), next(words[word + 1]) {}
+
+    // Also loads the word that `move_to` may need, so that this load and the table's wait at the same time. Unless
+    // `Word` is volatile, the compiler may put it off until it is needed; volatile global loads would skip the L1 cache.
+    __device__ __forceinline__ u32 peek() {
+        ahead = words[word + 2];
+        return __funnelshift_l(next, current, position);
     }
 
-    __device__ __forceinline__ u32 peek() const { return __funnelshift_l(next, current, position); }
-
-    // By at most 32 bits.
+    // After `peek`, by at most 32 bits.
     __device__ __forceinline__ void move_to(int target) {
-        if ((position ^ target) & 32) current = next, next = ahead, ahead = words[(target >> 5) + 2];
-        position = target;
+        const bool crosses = target >> 5 != word;
+        current = crosses ? next : current, next = crosses ? ahead : next;
+        position = target, word = target >> 5;
     }
 };
 

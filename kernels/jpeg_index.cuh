@@ -24,26 +24,25 @@ struct Indexer {
     const Image& image;
     Record* records;
     u32 record_count;
-    u32 record;  // the current block less image.first_record, which wraps for earlier blocks
+    u32 block;  // less image.first_record, so it wraps for earlier blocks
     u32 luma = 0, blue = 0, red = 0, whole = 0;
-    u32 largest = 0;     // symbol
-    u32 nearest = ~0u;   // how far past its last coefficient a block ended, less one; wraps for a block that just fits
+    u32 largest = 0;    // symbol
+    u32 nearest = ~0u;  // the least that a symbol moved past a block's end, less one; wraps within the block
     bool regular = true;
 
-    __device__ __forceinline__ void symbol(u32 symbol, u32 bits, u32 along, int component, int end) {
+    __device__ __forceinline__ void symbol(u32 symbol, u32 bits, bool is_dc, u32 table, int end, u32 along) {
         largest = max(largest, symbol);
-        if (along != 0) return;
-        const u32 dc = (component == 0 ? luma : component == 1 ? blue : red) + value_of(symbol, bits);
-        luma = component == 0 ? dc : luma, blue = component == 1 ? dc : blue, red = component == 2 ? dc : red;
-        if (record < record_count) records[record] = {u32(end), (dc & 0xFFFF) | whole};
-    }
-    __device__ __forceinline__ void block_end(u32 along) {
         nearest = min(nearest, along - 65 * STEP);
-        ++record;
+        const u32 difference = value_of(symbol, bits);
+        u32 dc = 0;
+        if (table == 0) dc = luma += difference;
+        if (table == 2 * sizeof(Table)) dc = blue += difference;
+        if (table == 4 * sizeof(Table)) dc = red += difference;
+        if (is_dc && block < record_count) records[block] = {u32(end), (dc & 0xFFFF) | whole};
     }
     __device__ __forceinline__ void segment_end(int segment, u32 along, int spare_bits) {
         const u32 expected = min((segment + 1) * image.segment_blocks, image.blocks);
-        regular &= along == 0 && spare_bits < 8 && record + image.first_record == expected;
+        regular &= along == 0 && spare_bits < 8 && block + image.first_record == expected;
         luma = blue = red = 0, whole = DC_IS_WHOLE;
     }
 
@@ -62,7 +61,7 @@ struct Indexer {
 //   progress  is declined for an invalid code, a run past the block's end, or a segment that does not hold exactly its
 //             blocks. If it is not, every record has been written, and leads to a whole block within the stream.
 // Launch: TILE_CHUNKS threads; one group for each tile.
-extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
+extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 4)
     jpeg_index(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
                const int* __restrict__ owners, const unsigned char* __restrict__ files) {
     using namespace jpeg;
@@ -85,11 +84,11 @@ extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
     u64 dc = 0;
     if (own < count) {
         const int* segment_ends = at<int>(scratch, image.segment_ends);
-        const Scan scan{image, files, tables, segment_ends, 1 - image.luma_blocks(), image.components - 1};
+        const Scan scan{image, files, tables, staged, segment_ends, 1 - image.luma_blocks(), image.components - 1};
         State start = State::unpacked(chunks[own].start);
         start.turn = scan.first_turn + int(block % image.mcu_blocks());
         Indexer indexer{image, at<Record>(scratch, image.records), u32(image.record_count), block - image.first_record};
-        scan.decode(staged + own * STAGED_WORDS, first + own, start, indexer);
+        scan.decode(first + own, own, start, indexer);
         if (!indexer.accepts()) state.declined = 1;
         dc = indexer.sums();
     }

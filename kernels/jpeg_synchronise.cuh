@@ -7,29 +7,29 @@
 namespace jpeg {
 
 struct BlockCounter {
-    u32 blocks = 0;
+    u32 block = 0;
 
-    __device__ __forceinline__ void symbol(u32, u32, u32, int, int) {}
-    __device__ __forceinline__ void block_end(u32) { ++blocks; }
+    __device__ __forceinline__ void symbol(u32, u32, bool, u32, int, u32) {}
     __device__ __forceinline__ void segment_end(int, u32, int) {}
 };
 
 // Chunk::end for a packed start.
-__device__ __forceinline__ u32 skim(const Scan& scan, const u32* staged, int chunk, u32 start) {
+__device__ __forceinline__ u32 skim(const Scan& scan, int chunk, int slot, u32 start) {
     BlockCounter counter;
-    const u32 state = scan.decode(staged, chunk, State::unpacked(start), counter).packed();
-    return state | counter.blocks << 16;
+    const u32 state = scan.decode(chunk, slot, State::unpacked(start), counter).packed();
+    return state | counter.block << 16;
 }
 
 // Where all components share their tables, nothing in the stream shows whose turn it is, and a wrong guess would never
 // be corrected. The turn does not matter then, and is left out of the state.
-__device__ __forceinline__ Scan scan_to_skim(const Image& image, const u8* files, const Table* tables, u8* scratch) {
+__device__ __forceinline__ Scan scan_to_skim(const Image& image, const u8* files, const Table* tables, u32* staged,
+                                             u8* scratch) {
     bool alike = true;
     for (int number = 2; number < 2 * image.components; ++number) {
         alike &= image.huffman[number] == image.huffman[number - 2];
     }
     const int* segment_ends = at<int>(scratch, image.segment_ends);
-    return {image, files, tables, segment_ends, alike ? 0 : 1 - image.luma_blocks(), alike ? 0 : 2};
+    return {image, files, tables, staged, segment_ends, alike ? 0 : 1 - image.luma_blocks(), alike ? 0 : 2};
 }
 
 constexpr int MAX_ROUNDS = 48;
@@ -41,7 +41,6 @@ struct Mender {
     Chunk* chunks;
     int chunk_count;
     const u32* stream;
-    u32* staged;  // shared memory for 32 chunks
     u16* starts;  // shared memory for a tile
 
     __device__ __forceinline__ u32 mend(int tile, u32 state) const {
@@ -57,7 +56,7 @@ struct Mender {
                 const u32 earlier = state_of(__shfl_up_sync(ALL_LANES, end, 1)), wanted = lane ? earlier : state;
                 const u32 broken = __ballot_sync(ALL_LANES, exists && start != wanted);
                 if (!broken) break;
-                if (!is_staged) stage_chunks(staged, stream, first, min(count - base, 32));
+                if (!is_staged) stage_chunks(scan.staged, stream, first, min(count - base, 32));
                 is_staged = true;
                 __syncwarp();
 
@@ -68,7 +67,7 @@ struct Mender {
                 const int period = __ffs(__ballot_sync(ALL_LANES, seen >= 0 && starts[seen] == right));
                 const bool tries = exists && (lane == front || (lane > front && period));
                 const u32 trial = tries && period ? starts[base + front - period + (lane - front) % period] : right;
-                const u32 result = tries ? skim(scan, staged + lane * STAGED_WORDS, chunk, trial) : 0;
+                const u32 result = tries ? skim(scan, chunk, lane, trial) : 0;
                 __syncwarp();
 
                 const bool follows = state_of(__shfl_up_sync(ALL_LANES, result, 1)) == trial;
@@ -91,7 +90,7 @@ struct Mender {
 // jpeg_synchronise: decode every chunk from a guess, then from its predecessor's end until the tile agrees with itself.
 //   scratch   gets Chunk::start and Chunk::end. Each end follows from its start, but starts may still be wrong.
 // Launch: TILE_CHUNKS threads; one group for each tile.
-extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
+extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 4)
     jpeg_synchronise(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
                      const int* __restrict__ owners, const unsigned char* __restrict__ files) {
     using namespace jpeg;
@@ -106,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
     const int count = min(progress[owners[blockIdx.x]].chunks - first, TILE_CHUNKS);
     if (count <= 0) return;
 
-    const Scan scan = scan_to_skim(image, files, tables, scratch);
+    const Scan scan = scan_to_skim(image, files, tables, staged, scratch);
     load_tables(tables, at<Table>(scratch, image.tables), 2 * image.components);
     stage_chunks(staged, at<u32>(scratch, image.stream), first, count);
     // Most bits are those of luma's AC coefficients.
@@ -120,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
         if (job < job_count) {
             const u32 chunk = jobs[job] & 0xFF, start = jobs[job] >> 8;
             starts[chunk] = start;
-            ends[chunk] = skim(scan, staged + chunk * STAGED_WORDS, first + chunk, start);
+            ends[chunk] = skim(scan, first + chunk, chunk, start);
         }
         __syncthreads();
         if (own > 0 && own < count && starts[own] != state_of(ends[own - 1])) {
@@ -141,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS)
 // jpeg_mend: make every chunk start as its predecessor ends, across tiles too.
 //   scratch   gets the exact Chunk::start and Chunk::end, and TileSums::blocks
 // Launch: 32 threads; one group for each tile.
-extern "C" __global__ void __launch_bounds__(32)
+extern "C" __global__ void __launch_bounds__(32, 8)
     jpeg_mend(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
               const int* __restrict__ owners, const unsigned char* __restrict__ files) {
     using namespace jpeg;
@@ -153,11 +152,11 @@ extern "C" __global__ void __launch_bounds__(32)
     const int own_tile = blockIdx.x - image.first_group[0], tiles = tiles_for(state.chunks);
     if (own_tile >= tiles) return;
 
-    const Scan scan = scan_to_skim(image, files, tables, scratch);
+    const Scan scan = scan_to_skim(image, files, tables, staged, scratch);
     load_tables(tables, at<Table>(scratch, image.tables), 2 * image.components);
     Chunk* chunks = at<Chunk>(scratch, image.chunks);
     TileSums* sums = at<TileSums>(scratch, image.sums);
-    const Mender mender{scan, chunks, state.chunks, at<u32>(scratch, image.stream), staged, starts};
+    const Mender mender{scan, chunks, state.chunks, at<u32>(scratch, image.stream), starts};
     // Lane 0 decides for all, because the previous tile's group may be changing that word.
     auto start_of = [&](int tile) {
         const u32 start = tile ? state_of(fresh(chunks[tile * TILE_CHUNKS - 1].end)) : fresh(chunks[0].start);

@@ -68,7 +68,7 @@ __device__ __forceinline__ short dc_of(Record record, int component, const Image
 //   owners    the image of each group
 // Launch: TRANSFORM_THREADS threads, one for each block. Each plane starts a new group.
 // Reference: libjpeg-turbo's jpeg_idct_islow, matched exactly.
-extern "C" __global__ void __launch_bounds__(jpeg::TRANSFORM_THREADS)
+extern "C" __global__ void __launch_bounds__(jpeg::TRANSFORM_THREADS, 8)
     jpeg_transform(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
                    const int* __restrict__ owners, const unsigned char* __restrict__ files) {
     using namespace jpeg;
@@ -99,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(jpeg::TRANSFORM_THREADS)
     const int number = block_number(image, component, extent.top() / 8 + y, extent.left() / 8 + x);
     const Record record = at<Record>(scratch, image.records)[number - image.first_record];
 
-    BitReader reader(at<u32>(scratch, image.stream), record.position);
+    BitReader<u32> reader(at<u32>(scratch, image.stream), record.position);
     u32 reach = 0;  // under 2 * LIMIT while all values are within LIMIT
     auto store = [&](u32 along, int value) {
         const u32 place = places[along / STEP];
