@@ -1,0 +1,201 @@
+"""Datasets over record files: RecordIO, tar shards, TFRecord and Parquet. See docs/formats.md.
+
+All of them take paths, folders, globs, brace ranges or URLs, and these keywords:
+`storage_options` for fsspec; `disk_cache`, True or a folder, to keep what is downloaded; and `shuffle_window_mb`,
+how much a shuffle mixes at a time where it works in blocks.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuloader.core import checks
+from gpuloader.datasets.arguments import DatasetCache, Sampling
+from gpuloader.datasets.dataset import Dataset
+from gpuloader.datasets.files import read_images
+from gpuloader.datasets.schema import Schema
+from gpuloader.order.samplers import DistributedSampler, wants_shuffle
+from gpuloader.sources import recordio, shards, tfrecord, webdataset
+from gpuloader.sources.base import Source
+from gpuloader.sources.paths import Path
+from gpuloader.sources.spans import Files
+
+Paths = Path | Sequence[Path]
+
+
+def _find(
+    owner: str,
+    dataset_files: Paths,
+    suffixes: tuple[str, ...],
+    storage_options: Mapping[str, Any] | None,
+    disk_cache: bool | Path | None,
+    shuffle_window_mb: float | None,
+    sort: bool = False,
+) -> Files:
+    if shuffle_window_mb is not None:
+        checks.within(owner, "shuffle_window_mb", shuffle_window_mb, 0, 2**30)
+    return shards.find(owner, "dataset_files", dataset_files, suffixes, storage_options, disk_cache, sort)
+
+
+def _columns(owner: str, columns_list: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    return None if columns_list is None else checks.names(owner, "columns_list", columns_list)
+
+
+def _shuffles(sampling: Sampling) -> bool:
+    shuffle = sampling.sampler.shuffle if isinstance(sampling.sampler, DistributedSampler) else sampling.shuffle
+    return shuffle is not None and wants_shuffle(sampling.owner, shuffle)
+
+
+class RecordFileDataset(Dataset):
+    """The records of MXNet's `.rec` files. Column: `data`, their bytes."""
+
+    def __init__(
+        self,
+        dataset_files: Paths,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: bool | Path | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        owner = "RecordFileDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        files = _find(owner, dataset_files, recordio.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
+        super().__init__(sampling.read(recordio.RecordFileSource(files, shuffle_window_mb)))
+
+
+class ImageRecordDataset(Dataset):
+    """The images in MXNet's `.rec` files. Columns: `image` (encoded, unless `decode`) and `label`, float32."""
+
+    def __init__(
+        self,
+        dataset_files: Paths,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        decode: bool = False,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: bool | Path | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        owner = "ImageRecordDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        files = _find(owner, dataset_files, recordio.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
+        super().__init__(read_images(recordio.ImageRecordSource(files, shuffle_window_mb), sampling, decode))
+
+
+class WebDataset(Dataset):
+    """Tar shards, with a column of bytes for each extension and `cls` as an integer. Gzipped shards are a stream."""
+
+    def __init__(
+        self,
+        dataset_files: Paths,
+        columns_list: Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: bool | Path | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        owner = "WebDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        columns = _columns(owner, columns_list)
+        files = _find(owner, dataset_files, webdataset.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
+        source: Source
+        if webdataset.is_compressed(files):
+            source = webdataset.WebDatasetStream(files, columns, _shuffles(sampling))
+        else:
+            source = webdataset.WebDatasetSource(files, columns, shuffle_window_mb)
+        super().__init__(sampling.read(source))
+
+
+class TFRecordDataset(Dataset):
+    """TFRecord files, with a column for each feature. Compressed files are a stream.
+
+    Shards always split rows and not files, whatever `shard_equal_rows` says.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Paths,
+        schema: Schema | Path | None = None,
+        columns_list: Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        shard_equal_rows: bool = False,
+        cache: DatasetCache | None = None,
+        compression_type: str | None = None,
+        *,
+        sampler: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: bool | Path | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        owner = "TFRecordDataset"
+        checks.flag(owner, "shard_equal_rows", shard_equal_rows)
+        checks.one_of(owner, "compression_type", compression_type, (None, "", "GZIP", "ZLIB"))
+        schema = schema if isinstance(schema, Schema) else Schema(schema)
+        if num_samples is None and sampler is None:
+            num_samples = schema.num_rows
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        fields, columns = schema.fields() or None, _columns(owner, columns_list)
+        files = _find(owner, dataset_files, tfrecord.SUFFIXES, storage_options, disk_cache, shuffle_window_mb, True)
+        source: Source
+        if compression_type:
+            source = tfrecord.TFRecordStream(files, fields, columns, _shuffles(sampling))
+        else:
+            source = tfrecord.TFRecordSource(files, fields, columns, shuffle_window_mb)
+        super().__init__(sampling.read(source))
+
+
+class ParquetDataset(Dataset):
+    """Parquet files, with Hugging Face's images as encoded bytes and its class names. Needs PyArrow.
+
+    A null is an error unless `fill_nulls` maps its column to a value.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Paths,
+        columns_list: Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+        *,
+        fill_nulls: Mapping[str, Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: bool | Path | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        from gpuloader.sources import parquet
+
+        owner = "ParquetDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        if not isinstance(fill_nulls, Mapping | None):
+            raise TypeError(f"{owner}: fill_nulls must be a dict from column name to value, not {fill_nulls!r}.")
+        columns = _columns(owner, columns_list)
+        files = _find(owner, dataset_files, parquet.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
+        super().__init__(sampling.read(parquet.ParquetSource(files, columns, fill_nulls, shuffle_window_mb)))

@@ -1,0 +1,133 @@
+"""From PyArrow's arrays to columns. Nested lists become arrays, and each field of a struct a column of its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core.column import Column
+
+try:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+except ImportError as error:
+    raise ImportError('Reading Parquet files needs PyArrow: pip install ".[parquet]"') from error
+
+GOOD, NULL, UNEVEN = range(3)
+_STRING_OVERHEAD_BYTES = 64  # of a Python string and the pointer to it
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One column that a table's field gives."""
+
+    name: str
+    path: tuple[str, ...]  # the field, then the fields of the structs inside it
+    type: Any  # of the values
+    rank: int  # how many lists they are in
+
+    @property
+    def is_supported(self) -> bool:
+        return not pa.types.is_nested(self.type)
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.rank == 0 and _is_binary(self.type)
+
+    def is_like(self, other: "Leaf | None") -> bool:
+        """Whether both give columns of one dtype and rank."""
+        return other is not None and (_widened(self.type), self.rank) == (_widened(other.type), other.rank)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    column: Column
+    problems: np.ndarray  # of each row
+    size_bytes: int
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
+
+
+def _is_binary(kind: Any) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def leaves(name: str, kind: Any, path: tuple[str, ...] = (), rank: int = 0) -> Iterator[Leaf]:
+    path = path or (name,)
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from leaves(name, kind.storage_type, path, rank)
+    elif pa.types.is_dictionary(kind) or _is_list(kind):
+        yield from leaves(name, kind.value_type, path, rank + _is_list(kind))
+    elif not pa.types.is_struct(kind):
+        yield Leaf(name, path, kind, rank)
+    elif sorted(field.name for field in kind) == ["bytes", "path"]:  # Hugging Face's images and sounds
+        yield from leaves(name, kind["bytes"].type, (*path, "bytes"), rank)
+    else:
+        for field in kind:
+            yield from leaves(f"{name}.{field.name}", field.type, (*path, field.name), rank)
+
+
+def _widened(kind: Any) -> Any:
+    """The type with 64-bit offsets, in which a row group's chunks can be joined past 2 GB."""
+    if _is_binary(kind):
+        return pa.large_binary()
+    if pa.types.is_string(kind) or kind == pa.string_view() or pa.types.is_decimal(kind) or pa.types.is_time(kind):
+        return pa.large_string()  # NumPy has no type for the last two, and text loses nothing
+    return kind
+
+
+def _tensor_shape(kind: Any) -> list[int] | None:
+    """The shape of a tensor type that is stored in C order. Others are given flat, as stored."""
+    is_tensor = isinstance(kind, pa.FixedShapeTensorType)
+    return kind.shape if is_tensor and (kind.permutation or []) == sorted(kind.permutation or []) else None
+
+
+def decode(table: Any, leaf: Leaf, fill: Any = None) -> Decoded:
+    """One column of a table. A null value is replaced by `fill` if there is one, and is otherwise a problem."""
+    array, fields = table.column(leaf.path[0]), iter(leaf.path[1:])
+    rows = len(array)
+    row_of, problems, sizes = np.arange(rows), np.zeros(rows, np.uint8), []
+    tensor_shape = _tensor_shape(array.type)
+    while True:
+        kind = array.type
+        if isinstance(kind, pa.BaseExtensionType):
+            array = pa.chunked_array([chunk.storage for chunk in array.chunks], kind.storage_type)
+        elif pa.types.is_dictionary(kind):
+            array = array.cast(kind.value_type)
+        elif pa.types.is_struct(kind):
+            array = pc.struct_field(array, [next(fields)])
+        elif _is_list(kind):
+            if array.null_count and fill is None:
+                problems[row_of[array.is_null().to_numpy()]] = NULL
+            lengths, size = pc.list_value_length(array).fill_null(0).to_numpy(), np.zeros(rows, np.int64)
+            size[row_of] = lengths
+            problems[row_of[size[row_of] != lengths]] = UNEVEN
+            sizes.append(size)
+            array, row_of = pc.list_flatten(array), row_of.repeat(lengths)
+        else:
+            break
+
+    array = array.cast(_widened(kind) if kind != pa.null() else pa.scalar(0 if fill is None else fill).type)
+    if array.null_count and fill is not None:
+        array = array.fill_null(fill)
+    elif array.null_count:
+        is_null = array.is_null().to_numpy()
+        problems[row_of[is_null]] = NULL
+        array, row_of = array.drop_null(), row_of[~is_null]
+    array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    offsets = row_of.searchsorted(np.arange(rows))
+    if leaf.is_bytes:
+        _, bounds, data = (np.frombuffer(buffer or b"", np.uint8) for buffer in array.buffers())
+        bounds = bounds.view(np.int64)[array.offset : array.offset + len(array) + 1] if len(array) else np.zeros(1, int)
+        column = Column(data, bounds[offsets], np.diff(bounds, append=bounds[-1])[offsets, None])
+    else:
+        shapes = np.array(sizes, np.int64).reshape(len(sizes), rows).T
+        if tensor_shape:
+            problems[(shapes[:, 0] != np.prod(tensor_shape)) & (problems == GOOD)] = NULL
+            shapes = np.tile(tensor_shape, (rows, 1))
+        column = Column(array.to_numpy(zero_copy_only=False), offsets, shapes)
+    held = column.host.nbytes + (array.nbytes + len(array) * _STRING_OVERHEAD_BYTES) * (column.dtype == object)
+    return Decoded(column, problems, held + column.offsets.nbytes + column.shapes.nbytes)
