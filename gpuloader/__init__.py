@@ -16,6 +16,14 @@ from gpuloader.datasets.files import (
     TextFileDataset,
 )
 from gpuloader.datasets.python import GeneratorDataset, NpyDataset, NumpySlicesDataset
+from gpuloader.datasets.records import (
+    ImageRecordDataset,
+    ParquetDataset,
+    RecordFileDataset,
+    TFRecordDataset,
+    WebDataset,
+)
+from gpuloader.datasets.schema import Schema
 from gpuloader.order.samplers import (
     DistributedSampler,
     PKSampler,
@@ -43,19 +51,25 @@ __all__ = [
     "FashionMnistDataset",
     "GeneratorDataset",
     "ImageFolderDataset",
+    "ImageRecordDataset",
     "Loader",
     "ManifestDataset",
     "MnistDataset",
     "NpyDataset",
     "NumpySlicesDataset",
     "PKSampler",
+    "ParquetDataset",
     "RandomSampler",
+    "RecordFileDataset",
     "Sampler",
+    "Schema",
     "SequentialSampler",
     "Shuffle",
     "SubsetRandomSampler",
     "SubsetSampler",
+    "TFRecordDataset",
     "TextFileDataset",
+    "WebDataset",
     "WeightedRandomSampler",
     "config",
     "transforms",

@@ -31,7 +31,7 @@ def read_images(source: Source, sampling: Sampling, decode: bool, sorted_by_clas
 
 
 class ImageFolderDataset(Dataset):
-    """A folder for each class. Columns: `image` (the file's bytes, unless `decode`) and `label`. Shuffles by default."""
+    """A folder for each class. Columns: `image` (encoded, unless `decode`) and `label`. Shuffles by default."""
 
     def __init__(
         self,

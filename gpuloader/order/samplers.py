@@ -86,7 +86,7 @@ class BuiltinSampler(abc.ABC):
 
     def signature(self) -> str:
         """The same for samplers that draw alike."""
-        values = [zlib.crc32(value) if isinstance(value, np.ndarray) else value for value in _arguments(self)]
+        values = [zlib.crc32(value.data) if isinstance(value, np.ndarray) else value for value in _arguments(self)]
         return f"{type(self).__name__}{values}"
 
     def get_num_samples(self) -> int | None:

@@ -1,6 +1,6 @@
 """The stage that turns each group of rows into one batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,9 +50,6 @@ class Stack(Stage):
     @property
     def is_plain(self) -> bool:
         return not (self.step.padding or self.step.function)
-
-    def touches(self, names: Sequence[str]) -> bool:
-        return True
 
     def explain(self) -> list[str]:
         function = f", through Python {name_of(self.step.function)} {describe_workers(self.step.workers)}"

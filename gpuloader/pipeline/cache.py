@@ -152,7 +152,7 @@ class _Store:
     def claim(self, chunk: Chunk, job: Job) -> list[tuple[Column, Column]]:
         """Make room for the chunk's rows; gives the copies to be made. Rows without room lose their claim."""
         rows, copies = chunk.source_rows, []
-        to_come = np.count_nonzero(self.states == _State.ABSENT) if not self.memory.slabs else len(self.states) // 4
+        to_come = len(self.states) // (4 if self.memory.slabs else 1)  # a later slab only makes up a shortfall
         fits = np.ones(len(rows), bool)
         for name, column in chunk.columns.items():
             if name not in self.arrays and name not in self.small:
@@ -168,7 +168,7 @@ class _Store:
                 fits[:] = False
                 continue
             item = column.dtype.itemsize
-            slabs, offsets = self.memory.place(column.sizes * item, to_come + len(rows), job.run.runtime.backend)
+            slabs, offsets = self.memory.place(column.sizes * item, max(to_come, len(rows)), job.run.runtime.backend)
             kept.slabs[rows], kept.offsets[rows], kept.shapes[rows] = slabs, offsets // item, column.shapes
             if kept.headers is not None:
                 kept.headers[rows] = column.headers

@@ -5,7 +5,7 @@ on the rows that are delivered, on several threads, and neighbouring maps fuse.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuloader.order.cuts import Share
@@ -54,10 +54,17 @@ class Flow:
             flow = self.on(functools.partial(streams.strided, self.base, share))
         return replace(flow, share=None, sharded=self.sharded or share.world > 1)
 
-    def with_stages_run(self, count: int | None = None) -> "Flow":
-        """With the first `count` stages, or all, inside `base`."""
-        count = len(self.stages) if count is None else count
-        now, later = self.stages[:count], self.stages[count:]
+    def with_stages_run(self, names: Iterable[str] | None = None) -> "Flow":
+        """With the stages that these columns depend on, or all, inside `base`."""
+        now, later = tuple[Stage, ...](), tuple[Stage, ...]()
+        for stage in reversed(self.stages):
+            if stage.touches(names):
+                now, names = (
+                    (stage, *now),
+                    None if names is None or stage.columns is None else stage.columns.union(names),
+                )
+            else:
+                later = (stage, *later)
         if not now:
             return self
         base = (

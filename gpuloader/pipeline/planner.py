@@ -103,7 +103,7 @@ def _keep(step: steps.Keep, request: Request) -> Flow:
 def _with_stages(step: steps.Step, request: Request, stages_for: Any) -> Flow:
     """Plans a step that works on rows in place. Under a cache, its stages run inside that."""
     if request.cache:
-        stages = functools.reduce(fused, (*stages_for(False), *request.cache.stages), ())
+        stages = functools.reduce(fused, (*stages_for(False), *request.cache.stages), tuple[Stage, ...]())
         return _plan(step.inputs[0], replace(request, cache=replace(request.cache, stages=stages)))
     flow = _plan(step.inputs[0], request)
     return functools.reduce(Flow.then, stages_for(flow.batched), flow)
@@ -223,9 +223,7 @@ def _filter(step: steps.Filter, request: Request) -> Flow:
     inner = request.reordered(needed=request.needed.union(step.reads), batch_follows=False)
     flow = _plan(step.inputs[0], inner).with_share_applied()
     # Stages that the predicate does not depend on stay put off, so they run only on the rows that it keeps.
-    flow = flow.with_stages_run(
-        max((n for n, stage in enumerate(flow.stages, 1) if stage.touches(step.reads)), default=0)
-    )
+    flow = flow.with_stages_run(step.reads)
     return flow.on(functools.partial(streams.filtered, flow.stream, step))
 
 

@@ -1,6 +1,6 @@
 """Questions about a dataset that are answered in the caller's thread and count as no epoch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -42,16 +42,18 @@ def _running(device: str | None, epoch: int) -> Iterator[Run]:
         runtime.backend.close()
 
 
-def chunks(step: steps.Step, request: Request, names: Sequence[str], device: str | None = "cpu") -> Iterator[Chunk]:
+def chunks(
+    step: steps.Step, request: Request, names: Sequence[str], device: str | None = "cpu"
+) -> Generator[Chunk, None, None]:
     """These columns of a whole pass, on the host."""
     flow = plan(step, replace(request, needed=frozenset(names)))
     with _running(device, request.epoch) as run:
         yield from streams.staged(flow.base, flow.stages, run)
 
 
-def good_chunks(step: steps.Step, request: Request, names: Sequence[str]) -> Iterator[Chunk]:
+def good_chunks(step: steps.Step, request: Request, names: Sequence[str]) -> Generator[Chunk, None, None]:
     """`chunks`, raising the first error among their rows when it is reached."""
-    with closing(chunks(step, request, names)) as found:  # type: ignore[type-var]
+    with closing(chunks(step, request, names)) as found:
         for chunk in found:
             if chunk.errors is not None and chunk.failed.any():
                 first = int(chunk.failed.argmax())

@@ -96,13 +96,13 @@ def padded(name: str, rows: Sequence[Any], shape: Sequence[int | None] | None, v
     fill = _fill(name, value, _common_dtype(name, arrays))
     out = np.full((len(arrays), *target), fill, fill.dtype)
     for row, array in enumerate(arrays):
-        out[(row, *map(slice, array.shape))] = array
+        out[row, ...][tuple(slice(side) for side in array.shape)] = array
     return out
 
 
 def _fill(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     if value is None:
-        return np.array("", object) if dtype == object else np.zeros((), dtype)
+        return np.array("", object) if dtype.hasobject else np.zeros((), dtype)
     given = np.asarray(value)
     if dtype.kind in "USO" and given.dtype.kind in "US":
         return given.astype(np.result_type(dtype, given))

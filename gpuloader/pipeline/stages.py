@@ -1,7 +1,7 @@
 """Work that keeps a chunk's rows in place: ops, users' functions, and renaming."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,9 +22,13 @@ class Stage(abc.ABC):
     @abc.abstractmethod
     def __call__(self, chunk: Chunk, job: Job) -> Chunk: ...
 
-    @abc.abstractmethod
-    def touches(self, names: Sequence[str]) -> bool:
-        """Whether it reads or writes any of these columns."""
+    @property
+    def columns(self) -> frozenset[str] | None:
+        """The columns that it reads or writes; None for all."""
+        return None
+
+    def touches(self, names: Iterable[str] | None) -> bool:
+        return names is None or self.columns is None or not self.columns.isdisjoint(names)
 
     @abc.abstractmethod
     def explain(self) -> list[str]: ...
@@ -44,9 +48,6 @@ class Rename(Stage):
 
     def __call__(self, chunk: Chunk, job: Job) -> Chunk:
         return replace(chunk, columns={new: chunk.columns[old] for new, old in self.taken.items() if chunk.columns})
-
-    def touches(self, names: Sequence[str]) -> bool:
-        return any(self.taken.get(name) != name for name in names)
 
     def explain(self) -> list[str]:
         return []
@@ -88,8 +89,9 @@ class MapPart(Stage):
     def make(self, columns: list[Column], rows: Chunk, job: Job) -> tuple[list[Column], dict[int, BaseException]]:
         """The new columns of the rows that worked, and the errors of the others."""
 
-    def touches(self, names: Sequence[str]) -> bool:
-        return not (self.reads and self.writes) or not set(names).isdisjoint(self.reads + self.writes)
+    @property
+    def columns(self) -> frozenset[str] | None:
+        return frozenset(self.reads + self.writes) if self.reads and self.writes else None
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
         for name, now in _layout(last).items():
             if list(state[name]) != now:
                 raise UsageError(
-                    f"load_state_dict: the state was saved with {name} {state[name] or [1]}, and now it is {now or [1]}. "
+                    f"load_state_dict: the state has {name} {state[name] or [1]}, and now it is {now or [1]}. "
                     "A stream, a filter, or a step that picks among batches resumes mid-epoch only as it was saved. "
                     f"Use the same {name}, or start the next epoch with set_epoch({position.epoch + 1})."
                 )

@@ -117,7 +117,7 @@ def members(inner: Stream, part: steps.Part, run: Run) -> Iterator[Chunk]:
         yield from _where(chunk, wanted[positions])
     if seen != part.total:
         raise DataError(
-            f"split: the stream had {part.total} rows when it was split and has {'more' if seen > part.total else seen} "
+            f"split: the stream had {part.total} rows at the split and has {'more' if seen > part.total else seen} "
             "now, so the parts could overlap. Make it give the same rows each time."
         )
 

@@ -31,8 +31,8 @@ class RowFormat:
             row = [row[name] for name in self.columns] if named else (row,)
         if len(row) != len(self.columns):
             raise DataError(
-                f"the row has {len(row)} values, but column_names is {list(self.columns)}. A tuple or list is one value "
-                "for each column, so give a lone list as (values,)."
+                f"the row has {len(row)} values, but column_names is {list(self.columns)}. A tuple or list is one "
+                "value for each column, so give a lone list as (values,)."
             )
         if self.types is not None:
             self._check_types(row, self.types)

@@ -48,7 +48,7 @@ def image_folder(root, count, classes=2, size=(24, 32)):
     """JPEGs named by their number in file order; returns their paths."""
     paths = []
     for number in range(count):
-        path = root / f"class{number * classes // count}" / f"{number:04}.jpg"
+        path = root / f"class{number * classes // count:02}" / f"{number:04}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(images.jpeg(images.picture(*size, seed=number)))
         paths.append(path)

@@ -157,7 +157,7 @@ def test_batched_functions_get_whole_batches_on_the_device(backend):
     seen = []
 
     def double(x):
-        seen.append((type(x).__module__.split(".")[0] == "numpy", x.shape))
+        seen.append((isinstance(x, np.ndarray), x.shape))
         return x * 2
 
     data = np.arange(10, dtype=np.float32).reshape(5, 2)

@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv, except gpu-check, which installs nothing.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The newest CUDA that the driver supports; empty without one.
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+CUDA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13)
+DALI := $(if $(filter cuda12,$(CUDA)),dali-cuda12,dali)
+
+EXTRAS_demo := $(if $(DRIVER_CUDA),[$(CUDA)])
+# The tests compile the kernels with NVRTC, which needs no GPU.
+EXTRAS_test := [test,$(CUDA),$(DALI),parquet,remote]
+EXTRAS_lint := [lint]
+EXTRAS_bench := [bench,$(DALI)$(if $(DRIVER_CUDA),$(shell echo ,)$(CUDA))]
+
+export DATA
+.PHONY: demo test lint bench gpu-check
+
+demo: $(VENV)/demo.installed
+	$(BIN)/python -m gpuloader demo $(if $(DATA),--data "$$DATA") $(ARGS)
+
+test: $(VENV)/test.installed
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --timeout 600 -q $(ARGS)
+
+lint: $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/bench.installed
+	$(BIN)/python -m bench $(if $(DATA),--data "$$DATA") $(ARGS)
+
+gpu-check:
+	$(if $(wildcard $(VENV)/test.installed),$(BIN)/python,$(PYTHON)) -m tests.gpu_check $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(EXTRAS_$*)"
+	touch $@

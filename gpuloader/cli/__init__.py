@@ -1,0 +1,26 @@
+"""The `gpuloader` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import gpuloader
+from gpuloader.cli import demo, doctor
+
+COMMANDS = {"demo": demo, "doctor": doctor}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="gpuloader", description=gpuloader.__doc__)
+    parser.add_argument("--version", action="version", version=gpuloader.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options = parser.parse_args(arguments)
+    try:
+        return COMMANDS[options.command].run(options)
+    except (ValueError, RuntimeError, OSError, ImportError, MemoryError) as error:
+        print(f"gpuloader {options.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
