@@ -132,6 +132,7 @@ def test_host_and_device_memory_do_not_mix():
         lambda x: x[1, ::-1, 1:3],
         lambda x: x[1, 2, 3],
         lambda x: x[:0],
+        lambda x: x[:0].copy(),
         lambda x: x[[1, 0]],
         lambda x: x[x > 20],
         lambda x: x.reshape(6, 4).T.reshape(-1),
@@ -144,6 +145,14 @@ def test_host_and_device_memory_do_not_mix():
 def test_arrays_agree_with_numpy(expression):
     host = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
     np.testing.assert_array_equal(expression(cupy.asarray(host)).get(), expression(host), strict=True)
+
+
+def test_arrays_are_joined_and_copied():
+    row = cupy.array([1, 2])
+    twin = cupy.array(row)
+    row[0] = 9
+    assert cupy.asnumpy(cupy.stack([row, twin])).tolist() == [[9, 2], [1, 2]]
+    assert cupy.concatenate([row, twin]).tolist() == [9, 2, 1, 2]
 
 
 def test_views_keep_their_class_and_their_memory(emulator):

@@ -62,13 +62,21 @@ def cached_file(inputs, make):
     return path
 
 
-def _translate(source, defines):
-    # Expanding macros first drops comments and shows the kernels that macros define. Line numbers survive.
+def kernels(source, defines=()):
+    """The arguments of each kernel's `__launch_bounds__`, by the kernel's name."""
+    text = re.sub(r"^#.*", "", _expand(source, defines), flags=re.MULTILINE)
+    return {name: "".join(bounds)[1:-1] for *bounds, name in _KERNEL.findall(text)}
+
+
+def _expand(source, defines):
+    """Without comments, and with the kernels that macros define. Line numbers survive."""
     text = _compiler(["-E", "-std=c++17", "-nostdinc", *defines, "-xc++", "-"], source)
-    text = re.sub(r"^# (\d+) .*", r'#line \1 "kernel.cu"', text, flags=re.MULTILINE)
-    bare = re.sub(r"^#.*", "", text, flags=re.MULTILINE)
-    exports = [f"EMU_EXPORT({name}, {''.join(bounds)[1:-1]})" for *bounds, name in _KERNEL.findall(bare)]
-    text = re.sub(r"(?:static\s+)?__shared__\b([^;]*);", _shared_variables, text)
+    return re.sub(r"^# (\d+) .*", r'#line \1 "kernel.cu"', text, flags=re.MULTILINE)
+
+
+def _translate(source, defines):
+    exports = [f"EMU_EXPORT({name}, {bounds})" for name, bounds in kernels(source, defines).items()]
+    text = re.sub(r"(?:static\s+)?__shared__\b([^;]*);", _shared_variables, _expand(source, defines))
     # The namespace lets a kernel define names that the C library also has, such as uint64_t.
     return "\n".join(['#include "intrinsics.h"', "namespace kernels {", text, *exports, "}"])
 

@@ -6,13 +6,10 @@
 #define __device__
 #define __host__
 #define __constant__ const
-#define __grid_constant__
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __builtin_assume(condition) ((condition) ? void() : emu::fail("false assumption at line %d", __LINE__))
-#define __trap() emu::fail("trap at line %d", __LINE__)
 
 constexpr int warpSize = 32;
 
@@ -45,10 +42,8 @@ inline int __syncthreads_count(int vote, EMU_LINE) { return emu::barrier(vote, l
 inline int __syncthreads_or(int vote, EMU_LINE) { return emu::barrier(vote, line) != 0; }
 inline int __syncthreads_and(int vote, EMU_LINE) { return emu::barrier(!vote, line) == 0; }
 inline void __threadfence() {}
-inline void __threadfence_block() {}
 
 inline void __syncwarp(unsigned mask = ~0u, EMU_LINE) { emu::warp_op(emu::SYNC, mask, 0, 0, line); }
-inline unsigned __activemask() { return 1u << emu::current % 32; }  // CUDA promises no convergence
 inline unsigned __ballot_sync(unsigned mask, int vote, EMU_LINE) { return emu::warp_op(emu::BALLOT, mask, vote != 0, 0, line); }
 inline int __any_sync(unsigned mask, int vote, EMU_LINE) { return __ballot_sync(mask, vote, line) != 0; }
 inline int __all_sync(unsigned mask, int vote, EMU_LINE) { return __ballot_sync(mask, !vote, line) == 0; }
@@ -82,37 +77,23 @@ template <class T> inline auto __shfl_xor_sync(unsigned mask, T value, int flip,
 template <class T> inline unsigned __match_any_sync(unsigned mask, T value, EMU_LINE) {
     return emu::warp_op(emu::MATCH, mask, emu::bits<int64_t>(value), 0, line);
 }
-#define EMU_REDUCE(name, op) \
-    template <class T> inline auto name(unsigned mask, T value, EMU_LINE) { return decltype(+value)(emu::warp_op(emu::op, mask, value, 0, line)); }
-EMU_REDUCE(__reduce_add_sync, ADD)
-EMU_REDUCE(__reduce_min_sync, MIN)
-EMU_REDUCE(__reduce_max_sync, MAX)
-EMU_REDUCE(__reduce_and_sync, AND)
-EMU_REDUCE(__reduce_or_sync, OR)
-EMU_REDUCE(__reduce_xor_sync, XOR)
 
 // Memory. Fibers switch only where they wait, so plain reads and writes are atomic.
 
 #define EMU_ATOMIC(name, update) \
     template <class T> inline T name(T* address, std::common_type_t<T> value) { T old = *address; *address = update; return old; }
 EMU_ATOMIC(atomicAdd, old + value)
-EMU_ATOMIC(atomicSub, old - value)
 EMU_ATOMIC(atomicExch, value)
 EMU_ATOMIC(atomicMin, value < old ? value : old)
 EMU_ATOMIC(atomicMax, value > old ? value : old)
 EMU_ATOMIC(atomicAnd, old & value)
 EMU_ATOMIC(atomicOr, old | value)
 EMU_ATOMIC(atomicXor, old ^ value)
-EMU_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 template <class T> inline T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
     return atomicExch(address, *address == expected ? value : *address);
 }
 
 template <class T> inline T __ldg(const T* address) { return *address; }
-template <class T> inline T __ldcg(const T* address) { return *address; }
-template <class T> inline T __ldcs(const T* address) { return *address; }
-template <class T> inline void __stcg(T* address, std::common_type_t<T> value) { *address = value; }
-template <class T> inline void __stcs(T* address, std::common_type_t<T> value) { *address = value; }
 
 // Integers
 
@@ -125,19 +106,14 @@ template <class A, class B> constexpr auto max(A a, B b) {
     return T(b) > T(a) || a != a ? T(b) : T(a);
 }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
-inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
-inline int __ffsll(unsigned long long x) { return __builtin_ffsll(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline unsigned __brev(unsigned x) {
     x = (x & 0x55555555) << 1 | (x >> 1 & 0x55555555);
     x = (x & 0x33333333) << 2 | (x >> 2 & 0x33333333);
     return __builtin_bswap32((x & 0x0F0F0F0F) << 4 | (x >> 4 & 0x0F0F0F0F));
 }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
-inline int __mulhi(int a, int b) { return int64_t(a) * b >> 32; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 
 namespace emu {
 inline uint64_t join(unsigned low, unsigned high) { return uint64_t(high) << 32 | low; }
@@ -151,22 +127,11 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     return pick(0) | pick(1) | pick(2) | pick(3);
 }
 
-#define EMU_PACKED(name, T, result)                                                   \
-    inline unsigned name(unsigned left, unsigned right) {                             \
-        unsigned packed = 0;                                                          \
-        for (unsigned shift = 0; shift < 32; shift += 8 * sizeof(T)) {                \
-            int a = T(left >> shift), b = T(right >> shift);                          \
-            packed |= unsigned(std::make_unsigned_t<T>(result)) << shift;             \
-        }                                                                             \
-        return packed;                                                                \
-    }
-EMU_PACKED(__vcmpeq4, uint8_t, -(a == b))
-EMU_PACKED(__vcmpne4, uint8_t, -(a != b))
-EMU_PACKED(__vadd2, uint16_t, a + b)
-EMU_PACKED(__vsub2, uint16_t, a - b)
-EMU_PACKED(__vmins2, int16_t, min(a, b))
-EMU_PACKED(__vmaxs2, int16_t, max(a, b))
-
+inline unsigned __vcmpeq4(unsigned a, unsigned b) {
+    unsigned equal = 0;
+    for (unsigned byte = 255; byte; byte <<= 8) equal |= (a ^ b) & byte ? 0 : byte;
+    return equal;
+}
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
     for (int shift = 0; shift < 32; shift += 8) sum += uint8_t(a >> shift) * uint8_t(b >> shift);
     return sum;
@@ -185,34 +150,11 @@ inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-inline float __fsqrt_rn(float a) { return sqrtf(a); }
-inline double __dadd_rn(double a, double b) { return a + b; }
-inline double __dsub_rn(double a, double b) { return a - b; }
-inline double __dmul_rn(double a, double b) { return a * b; }
-inline double __ddiv_rn(double a, double b) { return a / b; }
-inline float __saturatef(float a) { return min(max(a, 0.0f), 1.0f); }
 
-namespace emu {
-template <class T> inline T saturate(double whole, T lowest, T highest) {
-    return whole != whole ? 0 : whole <= lowest ? lowest : whole >= highest ? highest : T(whole);
-}
-}
-#define EMU_ROUND(mode, round)                                                                                 \
-    inline int __float2int_##mode(float a) { return emu::saturate(round(a), INT32_MIN, INT32_MAX); }           \
-    inline unsigned __float2uint_##mode(float a) { return emu::saturate(round(a), 0u, UINT32_MAX); }           \
-    inline int __double2int_##mode(double a) { return a != a ? INT32_MIN : emu::saturate(round(a), INT32_MIN, INT32_MAX); }
-EMU_ROUND(rn, rint)
-EMU_ROUND(rz, trunc)
-EMU_ROUND(rd, floor)
-EMU_ROUND(ru, ceil)
-inline float __int2float_rn(int a) { return a; }
-inline float __uint2float_rn(unsigned a) { return a; }
-inline float __double2float_rn(double a) { return a; }
+inline int __float2int_rn(float a) { return a != a ? 0 : min(max(rint(double(a)), INT32_MIN), double(INT32_MAX)); }
 
 inline unsigned __float_as_uint(float a) { return emu::bits<unsigned>(a); }
-inline int __float_as_int(float a) { return emu::bits<int>(a); }
 inline float __uint_as_float(unsigned a) { return emu::bits<float>(a); }
-inline float __int_as_float(int a) { return emu::bits<float>(a); }
 inline long long __double_as_longlong(double a) { return emu::bits<long long>(a); }
 inline double __longlong_as_double(long long a) { return emu::bits<double>(a); }
 inline double sinpi(double x) { return x == floor(x) ? 0 : sin(x * M_PI); }

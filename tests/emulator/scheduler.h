@@ -57,7 +57,7 @@ namespace emu {
 constexpr int MAX_THREADS = 1024, POISON = 0xCB;
 constexpr size_t STACK_BYTES = 128 * 1024 + 320;  // the odd part spreads the stacks over the cache's sets
 
-enum WarpOp { SYNC, SHUFFLE, BALLOT, MATCH, ADD, MIN, MAX, AND, OR, XOR };
+enum WarpOp { SYNC, SHUFFLE, BALLOT, MATCH };
 
 struct Thread {
     Context context;
@@ -165,26 +165,16 @@ EMU_RAW static void finish_warp_op_if_full(int warp_number, int leader) {
     unsigned mask = lanes[leader].mask, group = mask & warp.alive;
     if (group & ~warp.waiting) return;
     WarpOp op = lanes[leader].op;
-    int64_t total = op == MIN || op == MAX || op == AND ? lanes[leader].value : 0;
+    int64_t votes = 0;
     EMU_EACH_LANE(lane, group) {
         if (lanes[lane].mask != mask) return;  // busy in another group, which has to finish first
         if (lanes[lane].op != op) fail("divergent warp operations at lines %d and %d", lanes[leader].line, lanes[lane].line);
-        int64_t value = lanes[lane].value;
-        switch (op) {
-            case BALLOT: total |= value << lane; break;
-            case ADD: total += value; break;
-            case MIN: total = value < total ? value : total; break;
-            case MAX: total = value > total ? value : total; break;
-            case AND: total &= value; break;
-            case OR: total |= value; break;
-            case XOR: total ^= value; break;
-            default: break;
-        }
+        if (op == BALLOT) votes |= lanes[lane].value << lane;
     }
     int first = ready_count;
     EMU_EACH_LANE(lane, group) {
         Thread& thread = lanes[lane];
-        thread.result = total;
+        thread.result = votes;
         if (op == SHUFFLE)
             thread.result = group >> thread.source_lane & 1 ? lanes[thread.source_lane].value : 0x0101010101010101ull * POISON;
         if (op == MATCH) EMU_EACH_LANE(other, group) thread.result |= int64_t(lanes[other].value == thread.value) << other;

@@ -1,1 +1,0 @@
-from tests.emulator.build import CompileException  # noqa: F401
