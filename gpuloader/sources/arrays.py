@@ -71,7 +71,7 @@ class ArraySource(IndexedSource):
             for stored in self._stored.values():
                 row = stored.take(np.array([index])).row(0)
                 if isinstance(row, np.ndarray) and not row.dtype.hasobject:
-                    sample = row.reshape(-1)[:: row.size // _FINGERPRINT_ITEMS + 1]
+                    sample = row.reshape(-1)[max(row.size - _FINGERPRINT_ITEMS, 0) // 2 :][:_FINGERPRINT_ITEMS]
                     digest.update(f"{row.dtype}{row.shape}".encode() + sample.tobytes())
                 elif isinstance(row, str | bytes):
                     digest.update(ascii(row[:_FINGERPRINT_ITEMS]).encode())

@@ -49,7 +49,8 @@ class CsvSource(lines.LineSource):
         if not isinstance(field_delim, str) or len(field_delim) != 1 or field_delim in '"\r\n':
             raise ValueError(f"{_OWNER}: field_delim must be one character, not a quote or line end: {field_delim!r}.")
         defaults = _checked_defaults(column_defaults)
-        given = None if column_names in (None, []) else checks.names(_OWNER, "column_names", column_names)
+        unset = column_names is None or isinstance(column_names, list) and not column_names
+        given = None if unset else checks.names(_OWNER, "column_names", column_names)
         self._stored = {}
         with _long_fields():
             for path in self.files:

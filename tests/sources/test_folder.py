@@ -217,6 +217,12 @@ def test_a_file_added_right_after_a_listing_is_not_missed(root):
         assert len(FolderSource(root)) == count
 
 
+def test_nothing_is_written_beside_the_data(root):
+    before = {path: path.stat().st_ctime_ns for path in root.parent.rglob("*")}
+    read(FolderSource(root))
+    assert {path: path.stat().st_ctime_ns for path in root.parent.rglob("*")} == before
+
+
 def test_a_mounted_bucket_is_listed_every_time(root, walks, monkeypatch):
     monkeypatch.setattr(listing, "_keeps_folder_times", lambda folder: False)
     FolderSource(root), FolderSource(root)
