@@ -47,7 +47,7 @@ def decode_file(data: np.ndarray, mode: str = "rgb") -> np.ndarray:
     - "rgb": uint8 (height, width, 3), with the high byte of 16-bit samples.
     - "grey": uint8 (height, width, 1); a JPEG gives its luma, as in OpenCV.
     - "mask": (height, width) palette indices or grey values, or (height, width, 3) colours; uint16 for 16-bit files.
-    - "uint16": (height, width, 3), with 8-bit samples stretched so that 255 becomes 65535.
+    - "uint16": (height, width, 3) samples of 16-bit PNG and TIFF; 8-bit ones are stretched so that 255 becomes 65535.
 
     Raises `DamagedSampleError`. The result may be read-only.
     """
@@ -148,7 +148,7 @@ def _from_deep_grey(samples: np.ndarray, mode: str) -> np.ndarray:
 
 def _has_16_bits(image: Any, file: bytes) -> bool:
     if image.format == "TIFF":
-        return image.tag_v2.get(_TIFF_BITS, (1,))[0] == 16
+        return image.mode.startswith("RGB") and image.tag_v2[_TIFF_BITS][0] == 16
     return image.format == "PNG" and file[24] == 16
 
 

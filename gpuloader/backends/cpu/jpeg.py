@@ -60,7 +60,7 @@ def _samples(job: np.void, header: np.void, plane: int, y: int) -> int:
 
 
 @simd.inner
-def _load_tables(job: np.void, header: np.void, reader: np.void, file: int) -> None:
+def _load_tables(job: np.void, header: np.void, reader: np.void, file: int, skips: bool) -> None:
     for component in range(header["components"]):
         for index in range(64):
             step = load_u8(file + header["quant_offset"][component] + index)
@@ -72,7 +72,7 @@ def _load_tables(job: np.void, header: np.void, reader: np.void, file: int) -> N
                 tables[component] = tables[component - 1]
             else:
                 tables[component] = job["tables"] + (2 * component + is_ac) * TABLE_BYTES
-                jpeg_tables.prepare(tables[component], file + offsets[component], is_ac == 1)
+                jpeg_tables.prepare(tables[component], file + offsets[component], skips and is_ac == 1)
 
 
 @simd.inner
@@ -131,8 +131,8 @@ def _decode(job: np.void, header: np.void, reader: np.void, starts: np.ndarray, 
     segments = (mcus - 1) // reader["interval"] + 1
     if not unstuff(file + header["scan_start"], file + size, reader["stream"], starts, segments):
         return False
-    _load_tables(job, header, reader, file)
     _lay_out(job, header)
+    _load_tables(job, header, reader, file, job["first_row"] > 0 or job["end_column"] - job["first_column"] < columns)
     written, bottom = job["top"], job["top"] + job["height"]
     for row in range(job["first_row"], job["end_row"]):
         for column in range(job["first_column"], job["end_column"], _STRIP_MCUS):

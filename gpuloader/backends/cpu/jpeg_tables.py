@@ -8,7 +8,7 @@ which leaves the decoder one comparison for each entry.
 from gpuloader.backends.cpu import simd
 from gpuloader.backends.cpu.simd import Lanes, load_u8, load_u16, store_u8, store_u16, top_bits
 
-VALUE_BITS = 10  # with the value's sign bit, this holds 99% of ImageNet's symbols
+VALUE_BITS = 10  # a code of 9 bits, as 99% of ImageNet's are at most, and the first bit of its value: the sign
 SKIP_BITS = 11
 MAX_ENTRY_BITS = 18  # three entries fit in the 56 bits that a refill guarantees
 END_OF_BLOCK, MISS = 128, 192
@@ -18,12 +18,13 @@ END_OF_BLOCK, MISS = 128, 192
 VALUES = 0
 # By the next n bits, at entry 2**n, for each n up to SKIP_BITS: u8 length and u8 advance of all that starts in them.
 _SKIP_LEVELS = VALUES + (4 << VALUE_BITS)
+_NO_BITS = _SKIP_LEVELS + 2  # the one entry for n = 0; zero until the levels are built
 SKIPS = _SKIP_LEVELS + (2 << SKIP_BITS)
 _LIMITS = SKIPS + (2 << SKIP_BITS)  # u16 by length: the first 16 bits that are beyond its codes
 _FIRSTS = _LIMITS + 32  # u16 by length: a code plus this is the number of its symbol
 _COUNTS = _FIRSTS + 32  # the definition, as in the file
 _SYMBOLS = _COUNTS + 16
-TABLE_BYTES = _SYMBOLS + 256 + 48
+TABLE_BYTES = _SYMBOLS + 256 + 48  # rounded up to a cache line
 
 
 @simd.inner
@@ -93,7 +94,7 @@ def _fill_values(table: int) -> None:
 @simd.inner
 def _fill_skips(table: int) -> None:
     """An entry is its first symbol plus the entry, on a lower level, for the bits that this symbol leaves."""
-    store_u16(table + _SKIP_LEVELS + 2, MISS << 8)
+    store_u16(table + _NO_BITS, MISS << 8)
     for level in range(1, SKIP_BITS + 1):
         at, end = table + _SKIP_LEVELS + (2 << level), table + _SKIP_LEVELS + (4 << level)
         number = 0
@@ -115,9 +116,10 @@ def _fill_skips(table: int) -> None:
 
 
 @simd.inner
-def prepare(table: int, definition: int, is_ac: bool) -> None:
-    """Make a table, zeroed or used for the same kind of code before, fit a definition that the parser has checked."""
+def prepare(table: int, definition: int, with_skips: bool) -> None:
+    """Make a table, zeroed or used before, fit a definition that the parser has checked."""
     if _copy_definition(table, definition):
         _fill_values(table)
-        if is_ac:
-            _fill_skips(table)
+        store_u16(table + _NO_BITS, 0)
+    if with_skips and load_u16(table + _NO_BITS) == 0:
+        _fill_skips(table)
