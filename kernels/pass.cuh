@@ -82,8 +82,9 @@ INLINE Tile find_tile(const Pass& pass) {
     tile.patches = min(pass.tile_patches, pass.grid_w - patch_x);
     tile.patch_w = patch_w;
     tile.patch_pixels = (i64)patch_h * patch_w;
-    tile.start = pass.out_offsets[tile.row] + ((i64)patch_y * pass.grid_w + patch_x) * tile.patch_pixels * pass.channels +
-                 ((i64)y * patch_w + x) * (pass.planar ? 1 : pass.channels);
+    i64 patch = (i64)patch_y * pass.grid_w + patch_x, pixel = (i64)y * patch_w + x;
+    tile.start = pass.out_offsets[tile.row] + patch * tile.patch_pixels * pass.channels;
+    tile.start += pixel * (pass.planar ? 1 : pass.channels);
     return tile;
 }
 

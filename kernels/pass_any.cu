@@ -8,30 +8,34 @@
 enum Arithmetic { ADD, MULTIPLY, DIVIDE };
 
 // One element of a uint16, float32 or float64 image.
-INLINE u64 resample_real(
-    const Pass& pass, Sum sum, float scale, const u8* window, i64 stride_y, i64 stride_x, Footprint down, Footprint across) {
-    bool whole = pass.in_dtype == UINT16, wide = pass.in_dtype == FLOAT64;
+INLINE u64 resample_real(int dtype, const Summing<i64>& summing, const u8* window, Footprint y, Footprint x) {
+    Footprint inner = summing.along(y, x), outer = summing.between(y, x);
+    bool whole = dtype == UINT16, wide = dtype == FLOAT64, in_singles = summing.sum == SINGLE;
     float single = 0;
     double precise = 0;
 #pragma unroll 1
-    for (int y = 0; y < down.count; y++) {
-        i64 at = (down.first + y) * stride_y + across.first * stride_x;
+    for (int index = 0; index < outer.count; index++) {
+        i64 at = (outer.first + index) * summing.stride_lines + inner.first * summing.stride_along;
         float single_line = 0;
         double line = 0;
 #pragma unroll 1
-        for (int x = 0; x < across.count; x++, at += stride_x) {
+        for (int tap = 0; tap < inner.count; tap++, at += summing.stride_along) {
             float value = wide ? 0 : whole ? ((const u16*)window)[at] : ((const float*)window)[at];
-            if (sum == SINGLE) single_line = add(single_line, multiply(value, across[x].single));
-            else line += (wide ? ((const double*)window)[at] : widen(value)) * across[x].precise;
+            if (in_singles) single_line = add(single_line, multiply(value, inner[tap].single));
+            else line += (wide ? ((const double*)window)[at] : widen(value)) * inner[tap].precise;
         }
-        // Pillow stores an image between the two axes.
-        if (sum == SINGLE) single = add(single, multiply(single_line, down[y].single));
-        else precise += (wide ? line : whole ? clamp((int)rint(line), 0, 65535) : widen(narrow(line))) * down[y].precise;
+        if (in_singles) {
+            single = add(single, multiply(single_line, outer[index].single));
+            continue;
+        }
+        // Pillow stores an image between the two axes, and rounds halves up.
+        if (!wide) line = whole ? clamp((int)(line + 0.5), 0, 65535) : widen(narrow(line));
+        precise += line * outer[index].precise;
     }
-    if (wide) return __double_as_longlong(precise * scale);
-    single = multiply(single, scale);
-    if (whole) return clamp(sum == SINGLE ? (int)rintf(single) : (int)rint(precise), 0, 65535);
-    return __float_as_uint(sum == SINGLE ? single : narrow(precise));
+    if (wide) return __double_as_longlong(precise * summing.scale);
+    single = multiply(single, summing.scale);
+    if (whole) return clamp(in_singles ? (int)rintf(single) : (int)(precise + 0.5), 0, 65535);
+    return __float_as_uint(in_singles ? single : narrow(precise));
 }
 
 INLINE u64 convert(const Pass& pass, u64 bits, u32 channel) {
@@ -76,28 +80,23 @@ extern "C" __global__ void __launch_bounds__(TILE_COLUMNS) pass_any_point(Pass p
     i64 start = pass.in_offsets[tile.row] + geometry.offset;
     i64 stride_y = geometry.stride[Y], stride_x = geometry.stride[X], stride_c = geometry.stride_c;
     write_tile(pass, tile, [&](u32 y, u32 x, u32 channel, u64& bits) {
-        if (lines[y] >= 0 && columns[x] >= 0)
-            bits = load_bits(pass.in, start + lines[y] * stride_y + columns[x] * stride_x + channel * stride_c, pass.in_bytes);
+        i64 at = start + lines[y] * stride_y + columns[x] * stride_x + channel * stride_c;
+        if (lines[y] >= 0 && columns[x] >= 0) bits = load_bits(pass.in, at, pass.in_bytes);
     });
 }
 
 extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 2) pass_any_weighted(Pass pass) {
     Tile tile = find_tile(pass);
     const Geometry& geometry = pass.geometry[tile.row];
-    Sum sum = sum_of(pass, geometry);
-    float scale = sum_scale(pass, geometry);
-    i64 start = pass.in_offsets[tile.row] + geometry.offset;
-    i64 stride_y = geometry.stride[Y], stride_x = geometry.stride[X], stride_c = geometry.stride_c;
+    Summing<i64> summing(pass, geometry);
+    i64 start = pass.in_offsets[tile.row] + geometry.offset, stride_c = geometry.stride_c;
     write_tile(pass, tile, [&](u32 y, u32 x, u32 channel, u64& bits) {
-        Footprint down = footprint(pass, tile.row, Y, tile.top + y), across = footprint(pass, tile.row, X, tile.left + x);
-        if (!down.count || !across.count) return;
+        Footprint line = footprint(pass, tile.row, Y, tile.top + y);
+        Footprint column = footprint(pass, tile.row, X, tile.left + x);
+        if (!line.count || !column.count) return;
         const u8* window = pass.in + (start + channel * stride_c) * pass.in_bytes;
-        if (pass.in_dtype != UINT8) {
-            bits = resample_real(pass, sum, scale, window, stride_y, stride_x, down, across);
-            return;
-        }
         int pixel[1];
-        resample_bytes(pixel, sum, scale, window, stride_y, stride_x, stride_c, (int)geometry.window[Y], down, across);
-        bits = pixel[0];
+        if (pass.in_dtype == UINT8) summing.bytes(pixel, window, stride_c, line, column), bits = pixel[0];
+        else bits = resample_real(pass.in_dtype, summing, window, line, column);
     });
 }

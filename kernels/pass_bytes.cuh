@@ -10,7 +10,8 @@
 // Writes one plane of the tile: `runs` stretches of `length` items, `pitch` items apart in the output.
 // Item i of a stretch belongs to channel i % CYCLE of `table`.
 template <class Item, int CYCLE>
-INLINE void store_runs(Item* out, i64 pitch, const u32* values, int first_value, int runs, int length, const u32* table) {
+INLINE void store_runs(
+    Item* out, i64 pitch, const u32* values, int first_value, int runs, int length, const u32* table) {
     constexpr int ITEMS = 16 / sizeof(Item), PER_WORD = 4 / sizeof(Item);
     int most_skew = runs == 1 || pitch % ITEMS == 0 ? (u64)out % 16 / sizeof(Item) : ITEMS - 1;
     u32 slots = (most_skew + length + ITEMS - 1) / ITEMS;
@@ -47,8 +48,8 @@ INLINE void store_tile(const Pass& pass, const Tile& tile, const u32* values, co
     i64 pitch = whole_lines ? tile.patch_pixels * CHANNELS : (i64)tile.patch_w * depth;
     if (depth > 1) return store_runs<Item, CHANNELS>(out, pitch, values, 0, runs, length, table);
 #pragma unroll 1
-    for (int c = 0; c < CHANNELS; c++)
-        store_runs<Item, 1>(out + c * tile.patch_pixels, pitch, values, c * runs * length, runs, length, table + c * 256);
+    for (int c = 0; c < CHANNELS; c++, out += tile.patch_pixels)
+        store_runs<Item, 1>(out, pitch, values, c * runs * length, runs, length, table + c * 256);
 }
 
 // A Sampler has a `Line` made by `line(y)`, another made by `column(x)`, and `sample(pixel, row, stride_c, line,

@@ -18,7 +18,8 @@ struct Linear {
         if (at < 0) return {0, 0, -1, 0};
         int near, far, first = linear_taps(LINEAR, axis, at, size, geometry.resized[axis], near, far);
         u32 stride = geometry.stride[axis], start = axis == X ? geometry.offset : 0;
-        return {start + clamp(first, 0, size - 1) * stride, start + clamp(first + (far != 0), 0, size - 1) * stride, near, far};
+        int second = clamp(first + (far != 0), 0, size - 1);
+        return {start + clamp(first, 0, size - 1) * stride, start + second * stride, near, far};
     }
     INLINE Line line(int y) const { return along(Y, y); }
     INLINE Line column(int x) const { return along(X, x); }

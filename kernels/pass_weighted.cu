@@ -9,25 +9,24 @@ struct Weighted {
 
     const Pass& pass;
     u32 row;
-    Sum sum;
-    float scale;
     i64 offset;
-    int stride_y, stride_x, window_h;
+    Summing<int> summing;
 
-    INLINE Weighted(const Pass& pass, u32 row) : pass(pass), row(row) {
-        const Geometry& geometry = pass.geometry[row];
-        sum = sum_of(pass, geometry), scale = sum_scale(pass, geometry), offset = geometry.offset;
-        stride_y = geometry.stride[Y], stride_x = geometry.stride[X], window_h = geometry.window[Y];
-    }
+    INLINE Weighted(const Pass& pass, u32 row)
+        : pass(pass), row(row), offset(pass.geometry[row].offset), summing(pass, pass.geometry[row]) {}
     INLINE Line line(int y) const { return footprint(pass, row, Y, y); }
     INLINE Line column(int x) const { return footprint(pass, row, X, x); }
 
     template <int CHANNELS>
     INLINE void sample(int (&pixel)[CHANNELS], const u8* start, int stride_c, Line line, Line column) const {
-        if (line.count && column.count)
-            resample_bytes(pixel, sum, scale, start + offset, stride_y, stride_x, stride_c, window_h, line, column);
+        if (line.count && column.count) summing.bytes(pixel, start + offset, stride_c, line, column);
     }
 };
 
-extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 3) pass_weighted_1(Pass pass) { pass_bytes<1, Weighted>(pass); }
-extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 3) pass_weighted_3(Pass pass) { pass_bytes<3, Weighted>(pass); }
+extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 3) pass_weighted_1(Pass pass) {
+    pass_bytes<1, Weighted>(pass);
+}
+
+extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 3) pass_weighted_3(Pass pass) {
+    pass_bytes<3, Weighted>(pass);
+}

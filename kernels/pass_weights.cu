@@ -81,7 +81,8 @@ INLINE Taps inside(Taps taps, int size, Draft out) {
     return taps;
 }
 
-INLINE Taps make_taps(const Pass& pass, const Geometry& geometry, Sum sum, int axis, int index, Draft out) {
+INLINE Taps make_taps(const Pass& pass, const Geometry& geometry, int axis, int index, Draft out) {
+    Sum sum = sum_of(pass, geometry);
     int size = geometry.window[axis], resized = geometry.resized[axis];
     if (sum == LINEAR_BYTES) {
         int filter = shrinks(geometry) ? LINEAR : pass.filter, near, far;
@@ -119,6 +120,6 @@ extern "C" __global__ void __launch_bounds__(128, 4) pass_weights(Pass pass) {
         int axis = at < lines ? Y : X, index = axis == Y ? at : at - lines;
         Draft out = {pass.weights + pass.weight_starts[2 * (i64)blockIdx.x + axis] + index, (int)geometry.out[axis]};
         int shown = place(geometry, axis, index, pass.border);
-        out.weights->taps = shown < 0 ? Taps{0, 0} : make_taps(pass, geometry, sum_of(pass, geometry), axis, shown, out);
+        out.weights->taps = shown < 0 ? Taps{0, 0} : make_taps(pass, geometry, axis, shown, out);
     }
 }

@@ -13,8 +13,8 @@ INLINE bool shrinks(const Geometry& geometry) {
 
 // OpenCV's AREA is three filters: LINEAR where an axis grows, a plain mean for whole factors, and else a weighted one.
 INLINE bool takes_mean(const Pass& pass, const Geometry& geometry) {
-    if (pass.filter != AREA || !geometry.resized[Y] || !geometry.resized[X]) return false;
-    return (u32)geometry.window[Y] % (u32)geometry.resized[Y] == 0 && (u32)geometry.window[X] % (u32)geometry.resized[X] == 0;
+    u32 h = geometry.window[Y], w = geometry.window[X], new_h = geometry.resized[Y], new_w = geometry.resized[X];
+    return pass.filter == AREA && new_h && new_w && h % new_h == 0 && w % new_w == 0;
 }
 
 INLINE Sum sum_of(const Pass& pass, const Geometry& geometry) {
@@ -23,6 +23,12 @@ INLINE Sum sum_of(const Pass& pass, const Geometry& geometry) {
     if (pass.filter != AREA) return pillow ? PILLOW_BYTES : pass.filter == LINEAR ? LINEAR_BYTES : OPENCV_BYTES;
     bool halves = geometry.window[Y] == 2 * geometry.resized[Y] && geometry.window[X] == 2 * geometry.resized[X];
     return shrinks(geometry) && !halves ? SINGLE : LINEAR_BYTES;
+}
+
+// Pillow rounds between the axes, and starts with the one that leaves it less to do.
+INLINE bool sums_down_first(const Pass& pass, const Geometry& geometry) {
+    i64 lost_h = geometry.window[Y] - geometry.resized[Y], lost_w = geometry.window[X] - geometry.resized[X];
+    return pass.filter >= LINEAR_ANTIALIASED && lost_h > 0 && lost_h > 2 * lost_w;
 }
 
 // What a floating-point sum is multiplied by at the end.
@@ -75,40 +81,60 @@ INLINE Footprint footprint(const Pass& pass, u32 row, int axis, int index) {
     return {weights, weights->taps.first, weights->taps.count, (int)pass.geometry[row].out[axis]};
 }
 
-// Calls `add(weight, line)` for each source line under a pixel, where `line` has each channel's sum across.
-// `window` points to the first channel of the window's first pixel, which need not exist.
-template <class Number, int CHANNELS, class Stride, class Add>
-INLINE void sum_lines(
-    const u8* window, i64 stride_y, Stride stride_x, Stride stride_c, int window_h, const Footprint& down,
-    const Footprint& across, Number Weight::* weight, Add add) {
-#pragma unroll 1
-    for (int y = 0; y < down.count; y++) {
-        Number line[CHANNELS] = {};
-        const u8* at = window + (clamp(down.first + y, 0, window_h - 1) * stride_y + (i64)across.first * stride_x);
-#pragma unroll 2
-        for (int x = 0; x < across.count; x++)
-            for (int c = 0; c < CHANNELS; c++) line[c] += at[x * stride_x + c * stride_c] * (across[x].*weight);
-        add(down[y].*weight, line);
-    }
-}
+// How to sum one row's pixels. "Along" is the axis that is summed first; it is X unless `turned`.
+template <class Stride>
+struct Summing {
+    Sum sum;
+    float scale;
+    bool turned;
+    int lines;  // in the window, on the other axis
+    Stride stride_along, stride_lines;
 
-// CHANNELS channels of one uint8 pixel. `where` is the start of sum_lines's arguments, up to the footprints.
-template <int CHANNELS, class... Where>
-INLINE void resample_bytes(int (&pixel)[CHANNELS], Sum sum, float scale, Where... where) {
-    if (sum == SINGLE) {
-        float total[CHANNELS] = {};
-        sum_lines<float, CHANNELS>(where..., &Weight::single, [&](float weight, const float* line) {
-            for (int c = 0; c < CHANNELS; c++) total[c] += line[c] * weight;
-        });
-        for (int c = 0; c < CHANNELS; c++) pixel[c] = clamp((int)rintf(total[c] * scale), 0, 255);
-        return;
+    INLINE Summing(const Pass& pass, const Geometry& geometry)
+        : sum(sum_of(pass, geometry)), scale(sum_scale(pass, geometry)), turned(sums_down_first(pass, geometry)) {
+        lines = geometry.window[turned ? X : Y];
+        stride_along = geometry.stride[turned ? Y : X], stride_lines = geometry.stride[turned ? X : Y];
     }
-    u32 total[CHANNELS] = {};  // unsigned, because LANCZOS's partial sums may wrap
-    sum_lines<int, CHANNELS>(where..., &Weight::whole, [&](int weight, const int* line) {
-        for (int c = 0; c < CHANNELS; c++) {
-            if (sum == LINEAR_BYTES) total[c] += weight * (line[c] >> 4) >> 16;
-            else total[c] += (u32)weight * (sum == PILLOW_BYTES ? round_to_byte(line[c]) : line[c]);
+
+    INLINE Footprint along(Footprint y, Footprint x) const { return turned ? y : x; }
+    INLINE Footprint between(Footprint y, Footprint x) const { return turned ? x : y; }
+
+    // Calls `add(weight, line)` for each source line under a pixel, where `line` has each channel's sum along it.
+    template <int CHANNELS, class Number, class Add>
+    INLINE void each_line(
+        const u8* window, Stride stride_c, Footprint y, Footprint x, Number Weight::* weight, Add add) const {
+        Footprint inner = along(y, x), outer = between(y, x);
+        window += (i64)inner.first * stride_along;
+#pragma unroll 1
+        for (int index = 0; index < outer.count; index++) {
+            Number line[CHANNELS] = {};
+            const u8* at = window + (i64)clamp(outer.first + index, 0, lines - 1) * stride_lines;
+#pragma unroll 2
+            for (int tap = 0; tap < inner.count; tap++, at += stride_along)
+                for (int c = 0; c < CHANNELS; c++) line[c] += at[c * stride_c] * (inner[tap].*weight);
+            add(outer[index].*weight, line);
         }
-    });
-    for (int c = 0; c < CHANNELS; c++) pixel[c] = sum == LINEAR_BYTES ? (total[c] + 2) >> 2 : round_to_byte(total[c]);
-}
+    }
+
+    // CHANNELS channels of a uint8 pixel. `window` points to the window's first pixel, which need not exist.
+    template <int CHANNELS>
+    INLINE void bytes(int (&pixel)[CHANNELS], const u8* window, Stride stride_c, Footprint y, Footprint x) const {
+        if (sum == SINGLE) {
+            float total[CHANNELS] = {};
+            each_line<CHANNELS>(window, stride_c, y, x, &Weight::single, [&](float weight, const float* line) {
+                for (int c = 0; c < CHANNELS; c++) total[c] += line[c] * weight;
+            });
+            for (int c = 0; c < CHANNELS; c++) pixel[c] = clamp((int)rintf(total[c] * scale), 0, 255);
+            return;
+        }
+        u32 total[CHANNELS] = {};  // unsigned, because LANCZOS's partial sums may wrap
+        each_line<CHANNELS>(window, stride_c, y, x, &Weight::whole, [&](int weight, const int* line) {
+            for (int c = 0; c < CHANNELS; c++) {
+                if (sum == LINEAR_BYTES) total[c] += weight * (line[c] >> 4) >> 16;
+                else total[c] += (u32)weight * (sum == PILLOW_BYTES ? round_to_byte(line[c]) : line[c]);
+            }
+        });
+        for (int c = 0; c < CHANNELS; c++)
+            pixel[c] = sum == LINEAR_BYTES ? (total[c] + 2) >> 2 : round_to_byte(total[c]);
+    }
+};

@@ -77,14 +77,14 @@ class DeviceParcel(Parcel):
         else:
             stream = cupy.cuda.get_current_stream(self._index)
         handle = handle_of(stream)
-        if handle in self._claimed and not self._pool.has_unrecorded:
+        if framework != "jax" and handle in self._claimed and not self._pool.has_unrecorded:
             return
         with entered(self._index), beside_graph_capture():
             self._pool.record_releases()
+            if framework == "jax":  # its streams cannot be named
+                wait_for(self._ready)
             if handle not in self._claimed:
-                if framework == "jax":  # its streams cannot be named
-                    wait_for(self._ready)
-                elif not self._ready.done:
+                if not self._ready.done:
                     cupy.cuda.runtime.streamWaitEvent(handle, self._ready.ptr)
                 self._pool.add_reader(self._leases, handle, stream)
                 self._claimed.add(handle)

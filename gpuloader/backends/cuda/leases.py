@@ -91,11 +91,14 @@ class LeasePool:
     def has_unrecorded(self) -> bool:
         return bool(self.dropped or self._unrecorded)
 
-    def record_releases(self) -> None:
-        """Make the dropped blocks idle. This touches the user's streams, so only their own thread may call it."""
+    def record_releases(self, only: int | None = None) -> None:
+        """Make the dropped blocks idle. This touches their readers' streams, so a worker asks for `only` its own."""
         with self._lock:
             self._collect()
-            slots, self._unrecorded = self._unrecorded, []
+            waiting, self._unrecorded = self._unrecorded, []
+            slots: list[Slot] = []
+            for slot in waiting:
+                (slots if only is None or slot.streams.keys() == {only} else self._unrecorded).append(slot)
         released = {handle: new_event() for handle in {handle for slot in slots for handle in slot.streams}}
         for handle, event in released.items():
             cupy.cuda.runtime.eventRecord(event.ptr, handle)

@@ -17,7 +17,7 @@ _NUMBERS = (
     "grid_h grid_w tile_h tile_w tile_patches"
 )
 PASS = np.dtype([(name, np.uint64) for name in _ADDRESSES.split()] + [(name, np.int32) for name in _NUMBERS.split()])
-_DTYPE_NAMES = ("?", "i1", "i2", "u1", "u2", "f2", BFLOAT16, "f4", "i4", "i8", "u4", "u8", "f8")
+_DTYPE_NAMES: tuple[Any, ...] = ("?", "i1", "i2", "u1", "u2", "f2", BFLOAT16, "f4", "i4", "i8", "u4", "u8", "f8")
 _TILE_COLUMNS, _TILE_LINES, _TILE_PIXELS = 256, 128, 4096
 _WEIGHT_BYTES = 8
 

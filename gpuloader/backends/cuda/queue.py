@@ -6,12 +6,14 @@ Work is noted and sent later, when a result is needed, so that all the uploads b
 import contextlib
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
 import numpy as np
 
+from gpuloader.backends.cuda.device import CUDA_ERRORS, beside_graph_capture
 from gpuloader.backends.cuda.memory import Arena, DeviceBlock, PinnedBlock
 from gpuloader.backends.cuda.source import COMPILE_OPTIONS, kernel_source
 
@@ -68,6 +70,7 @@ class Queue:
         self._kept: list[Any] = []
         self._end: Any = None  # the event after all that was sent, unless more was sent since
         self._busy = False
+        weakref.finalize(self, _drain, self.stream, self._pinned).atexit = False
 
     @property
     def pinned_bytes(self) -> int:
@@ -164,7 +167,7 @@ class Queue:
             for start, end in _joined(spans, max((end for _, end in sent), default=0)):
                 to, kind = block.twin.address + start, runtime.memcpyHostToDevice
                 runtime.memcpyAsync(to, block.address + start, end - start, kind, self.stream.ptr)
-                sent.append((start, end))
+            sent += spans  # not the gaps, which may be staging that has yet to be filled
         with self.stream:
             for call, arguments in noted:
                 call(*arguments)
@@ -198,6 +201,13 @@ class Queue:
                 if 0 <= address - block.address < block.size_bytes:
                     return block, address - block.address
         return None
+
+
+def _drain(stream: Any, pinned: Arena[PinnedBlock]) -> None:
+    """For a queue that was dropped: its pinned memory must outlast the copies in flight."""
+    if pinned.blocks:
+        with beside_graph_capture(), contextlib.suppress(*CUDA_ERRORS):
+            stream.synchronize()
 
 
 def _dimensions(size: Any) -> tuple[int, ...]:

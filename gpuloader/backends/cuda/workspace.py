@@ -74,7 +74,7 @@ class CudaWorkspace(Workspace):
         return Column(DeviceData(lease.slot.block.address, total, dtype, lease), offsets, shapes)
 
     def scratch(self) -> AbstractContextManager[None]:
-        return self.queue.scope(spare_pinned_bytes=self.scratch_limit_bytes)
+        return self.queue.scope(spare_pinned_bytes=self.scratch_limit_bytes // 16)
 
     def decode_cost(self, encoded: Column, windows: np.ndarray) -> np.ndarray:
         pixel_bytes = windows[:, 2] * windows[:, 3] * 3
@@ -130,7 +130,9 @@ class CudaWorkspace(Workspace):
         return Column(data, offsets, column.shapes, headers=column.headers)
 
     def own_array(self, column: Column) -> Any:
-        data, stream = self._output(column).data, self._shared.user_stream
+        stream = self._shared.user_stream
+        self._shared.pool.record_releases(only=stream.ptr)
+        data = self._output(column).data
         assert isinstance(data, DeviceData)
         runtime.streamWaitEvent(stream.ptr, self.queue.record().ptr)
         self._shared.pool.add_reader([data.owner], stream.ptr, stream)
@@ -230,7 +232,7 @@ class CudaWorkspace(Workspace):
             if not isinstance(data.owner, Lease):
                 self.queue.keep(data.owner)
             return column
-        sizes, item_bytes = column.sizes, data.itemsize
+        sizes, item_bytes = _sizes(column.shapes), data.itemsize
         total = int(sizes.sum())
         if not total:
             return replace(column, data=DeviceData(self.queue.temporary(0), 0, data.dtype), offsets=sizes)
@@ -280,17 +282,22 @@ class CudaWorkspace(Workspace):
         return left
 
 
+def _sizes(shapes: np.ndarray) -> np.ndarray:
+    # Side by side, because NumPy gives up the GIL for a call on more than 500 numbers.
+    return math.prod(shapes.T, start=np.ones(len(shapes), np.int64))
+
+
 def _packed_offsets(shapes: np.ndarray) -> tuple[np.ndarray, int]:
     """Where rows of these shapes start when packed, and where the last one ends."""
     if len(shapes) and passes.all_alike(shapes) and (size := math.prod(shapes[0].tolist())):
         return np.arange(0, size * len(shapes), size), size * len(shapes)
-    sizes = shapes.prod(axis=1)
+    sizes = _sizes(shapes)
     return sizes.cumsum() - sizes, int(sizes.sum())
 
 
 def _pixel_shapes(windows: np.ndarray) -> np.ndarray:
-    shapes = np.full((len(windows), 3), 3, np.int64)
-    shapes[:, :2] = windows[:, 2:]
+    shapes = np.empty((len(windows), 3), np.int64)
+    shapes[:, 0], shapes[:, 1], shapes[:, 2] = windows[:, 2], windows[:, 3], 3
     return shapes
 
 
