@@ -62,7 +62,7 @@ def _join(data: np.ndarray, at: int, out: np.ndarray) -> None:
         filled += 4
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
 def _scan(data: np.ndarray, limit: int, records: np.ndarray) -> tuple[int, int, int]:
     head = np.empty(IMAGE_HEADER_BYTES + 4, np.uint8)
     at = count = 0

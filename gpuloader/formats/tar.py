@@ -55,7 +55,7 @@ def member_size(data: np.ndarray, at: int) -> int:
         total += byte
         high_bytes += byte >> 7
     for byte in data[at + _CHECKSUM_AT : at + _CHECKSUM_AT + 8]:
-        total += _SPACE - np.int64(byte)
+        total += _SPACE - byte
     # Some old writers summed signed bytes.
     stored = digits(data, at + _CHECKSUM_AT, at + _CHECKSUM_AT + 8, 8)
     if stored < 0 or stored != total and stored != total - 256 * np.int64(high_bytes):
@@ -108,7 +108,8 @@ def _read_pax(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, bool,
     return name, name_end, size, sparse, True
 
 
-@numba.njit(nogil=True, cache=True)
+# Without these types, callees are also compiled for the literal 0.
+@numba.njit(nogil=True, cache=True, locals={"at": numba.int64, "names_end": numba.int64})
 def _scan(data: np.ndarray, limit: int, members: np.ndarray, names: np.ndarray) -> tuple[int, int, int, int, bool]:
     """Returns a status, the members found, where the last whole entry starts and ends, and whether it is zeros."""
     at = entry = last_entry = count = names_end = 0

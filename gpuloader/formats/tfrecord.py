@@ -42,7 +42,7 @@ def _length(data: np.ndarray, at: int) -> int:
     return uint32_at(data, at) | min(uint32_at(data, at + 4), 1 << 30) << 32
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
 def _scan(data: np.ndarray, limit: int, bounds: np.ndarray) -> tuple[int, int]:
     at = count = 0
     while True:
@@ -72,7 +72,7 @@ def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """A number and where it ends, or -1 for that if it is malformed."""
     value = 0
     for index in range(min(10, end - at)):
-        value |= np.int64(data[at + index] & 0x7F) << 7 * index
+        value |= (data[at + index] & 0x7F) << 7 * index
         if data[at + index] < 0x80:
             return value, at + index + 1
     return 0, -1
@@ -206,7 +206,7 @@ def _locate(
                     statuses[row] = _NO_EXAMPLE
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(cache=True)
 def _fill(data: np.ndarray, found: np.ndarray, out: np.ndarray) -> None:
     at = 0
     for column in range(found.shape[1]):
@@ -245,7 +245,7 @@ def parse(
 
 def feature_names(record: np.ndarray) -> set[bytes]:
     """The names in one record, as far as it can be parsed."""
-    names, at, map_end = set(), HEADER_BYTES, HEADER_BYTES
+    names, at, map_end = set[bytes](), HEADER_BYTES, HEADER_BYTES
     while True:
         name, name_end, _, _, at, map_end = _next_feature(record, at, map_end, len(record) - FOOTER_BYTES)
         if name <= 0:

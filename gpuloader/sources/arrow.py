@@ -15,7 +15,7 @@ except ImportError as error:
     raise ImportError('Reading Parquet files needs PyArrow: pip install ".[parquet]"') from error
 
 GOOD, NULL, UNEVEN = range(3)
-_STRING_OVERHEAD_BYTES = 64  # of a Python string and the pointer to it
+STRING_OVERHEAD_BYTES = 64  # of a Python string and the pointer to it
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ def decode(table: Any, leaf: Leaf, fill: Any = None) -> Decoded:
     array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     offsets = row_of.searchsorted(np.arange(rows))
     if leaf.is_bytes:
-        _, bounds, data = (np.frombuffer(buffer or b"", np.uint8) for buffer in array.buffers())
-        bounds = bounds.view(np.int64)[array.offset : array.offset + len(array) + 1] if len(array) else np.zeros(1, int)
+        _, stored, data = (np.frombuffer(buffer or b"", np.uint8) for buffer in array.buffers())
+        bounds = stored.view(np.int64)[array.offset : array.offset + len(array) + 1] if len(array) else np.zeros(1, int)
         column = Column(data, bounds[offsets], np.diff(bounds, append=bounds[-1])[offsets, None])
     else:
         shapes = np.array(sizes, np.int64).reshape(len(sizes), rows).T
@@ -129,5 +129,5 @@ def decode(table: Any, leaf: Leaf, fill: Any = None) -> Decoded:
             problems[(shapes[:, 0] != np.prod(tensor_shape)) & (problems == GOOD)] = NULL
             shapes = np.tile(tensor_shape, (rows, 1))
         column = Column(array.to_numpy(zero_copy_only=False), offsets, shapes)
-    held = column.host.nbytes + (array.nbytes + len(array) * _STRING_OVERHEAD_BYTES) * (column.dtype == object)
+    held = column.host.nbytes + (array.nbytes + len(array) * STRING_OVERHEAD_BYTES) * (column.dtype == object)
     return Decoded(column, problems, held + column.offsets.nbytes + column.shapes.nbytes)

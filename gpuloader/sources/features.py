@@ -125,10 +125,9 @@ def _numbers(field: Field, feature: Feature, kind: int) -> Column:
     with np.errstate(all="ignore"):
         cast = stored.astype(field.type or stored.dtype, copy=False)
         # TensorFlow stores a uint64 as the int64 with the same bits, and that round trip is exact.
-        changed = np.flatnonzero(cast.astype(np.int64) != stored) if kind == INTEGERS and cast is not stored else []
-    if len(changed):
-        rows = feature.word_counts.cumsum().searchsorted(changed, "right")
-        _misfit(np.bincount(rows) > 0, field, f"has a value that {field.type} cannot hold")
+        if kind == INTEGERS and cast is not stored and (changed := cast.astype(np.int64) != stored).any():
+            rows = feature.word_counts.cumsum().searchsorted(np.flatnonzero(changed), "right")
+            _misfit(np.bincount(rows) > 0, field, f"has a value that {field.type} cannot hold")
     return Column.packed(cast, _shapes(field, feature.word_counts))
 
 

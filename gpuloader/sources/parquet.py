@@ -68,7 +68,7 @@ class ParquetSource(IndexedSource):
         return f"Parquet {self.files!r}"
 
     def fingerprint(self) -> str:
-        return digest(self.columns, self.files.sizes, self._index["rows"], self._index["bytes"])
+        return digest(self.columns, self.files.sizes, self.shuffle_window_rows, *self._index.values())
 
     def describe(self, index: int) -> str:
         file = self._index["files"][self._bounds.searchsorted(index, "right") - 1]
@@ -134,8 +134,7 @@ class ParquetSource(IndexedSource):
             stored = [at for at in range(footer.num_columns) if f"{footer.schema.column(at).path}.".startswith(fields)]
             for number in range(footer.num_row_groups):
                 group = footer.row_group(number)
-                # Values that repeat are stored once, so small ones are counted too.
-                size = sum(max(part.total_uncompressed_size, 8 * part.num_values) for part in map(group.column, stored))
+                size = sum(map(_decoded_bytes, map(group.column, stored)))
                 if group.num_rows > 0:
                     overhead = group.num_rows * len(self._leaves) * _ROW_OVERHEAD_BYTES
                     groups[file].append((file, number, group.num_rows, size + overhead))
@@ -184,7 +183,7 @@ class ParquetSource(IndexedSource):
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         keys, group_of = np.unique(self._bounds.searchsorted(indices, "right") - 1, return_inverse=True)
-        groups, reasons = [], {}
+        groups, reasons = [], dict[int, str]()
         for at, group in enumerate(self._groups.get(keys.tolist(), self._fetch)):
             if isinstance(group, str):
                 reasons |= each_row(group_of == at, group)
@@ -221,7 +220,7 @@ def _gather(
         raise BadRows(uneven)
     columns = [part.column for part in parts]
     dtype = columns[0].dtype
-    if dtype == object:
+    if dtype.hasobject:
         return gather.concatenate([column.take(chosen) for column, chosen in zip(columns, rows, strict=True)]).take(
             back
         )
@@ -233,6 +232,13 @@ def _gather(
     starts = picked([column.offsets for column in columns])
     blocks.copy_spans(out, [column.host for column in columns], part_of, starts, sizes)
     return Column.packed(out, shapes)
+
+
+def _decoded_bytes(part: Any) -> int:
+    """About how much memory one column of a row group takes once decoded. Values that repeat are stored only once."""
+    if part.physical_type == "BYTE_ARRAY":
+        return part.total_uncompressed_size + arrow.STRING_OVERHEAD_BYTES * part.num_values
+    return max(part.total_uncompressed_size, 8 * part.num_values)
 
 
 def _leaves_of(schema: Any) -> list[Leaf]:

@@ -2,6 +2,7 @@
 
 import abc
 import hashlib
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
-from gpuloader.sources import blocks, index_cache
+from gpuloader.sources import blocks, index_cache, paths
 from gpuloader.sources.base import IndexedSource, Staging, StreamSource
 from gpuloader.sources.index_cache import Index
 from gpuloader.sources.remote import PAGE_BYTES, RemoteFiles
@@ -97,6 +98,8 @@ class RecordSource(IndexedSource):
             raise DataError(
                 f"There is no sample in {files!r}. Check that these are the right {self.format_name} files."
             )
+        if empty := [files.names[file] for file in np.flatnonzero(np.diff(index["first_rows"]) == 0).tolist()]:
+            warnings.warn(f"There is no sample in {paths.some(empty)}. Check for a failed copy.", stacklevel=1)
         if isinstance(files, RemoteFiles):
             self._spans = _RemoteSpans(files, index, shuffle_window_mb)
             self.block_bounds, self.shuffle_window_rows = self._spans.row_bounds, self._spans.window_rows
@@ -111,7 +114,7 @@ class RecordSource(IndexedSource):
         return f"{self.format_name} {self.files!r}"
 
     def fingerprint(self) -> str:
-        return digest(self.columns, self.files.sizes, *self._index.values())
+        return digest(self.columns, self.files.sizes, self.shuffle_window_rows, *self._index.values())
 
     def describe(self, index: int) -> str:
         file = int(self._file_of(np.asarray(index)))
@@ -162,7 +165,7 @@ class RecordStream(StreamSource):
         rows: int, read: Callable[[np.ndarray], dict[str, Column]], describe: Callable[[int], str]
     ) -> Iterator[dict[str, Column] | DataError]:
         """What `read` gives for `range(rows)`, cut at the rows that it refuses."""
-        good, errors, columns = np.arange(rows), {}, None
+        good, errors, columns = np.arange(rows), dict[int, DataError](), None
         while len(good) and columns is None:
             try:
                 columns = read(good)

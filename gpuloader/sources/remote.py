@@ -230,7 +230,7 @@ class RemoteFiles(Files):
             if not runs or runs[-1][-1][::2] != (file, start) or stop - runs[-1][0][1] > _REQUEST_BYTES:
                 runs.append([])
             runs[-1].append((file, start, stop))
-        found = {}
+        found: dict[Range, np.ndarray] = {}
         for run, data in zip(runs, _in_parallel(self._request, runs), strict=True):
             found |= {piece: data[piece[1] - run[0][1] : piece[2] - run[0][1]] for piece in run}
         # Checked afterwards, so that the bytes in hand are known to be of the indexed version.
@@ -290,14 +290,14 @@ class RemoteFiles(Files):
         except OSError:
             return None
         data, checksum = saved[:-4], saved[-4:].tobytes()
-        return data if len(data) == page[2] - page[1] and zlib.crc32(data).to_bytes(4) == checksum else None
+        return data if len(data) == page[2] - page[1] and zlib.crc32(data.data).to_bytes(4) == checksum else None
 
     def _save_page(self, page: Range, data: np.ndarray) -> None:
         path = self._page_path(page)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with new_file(path) as out:
-                out.writelines([data, zlib.crc32(data).to_bytes(4)])
+                out.writelines([data.data, zlib.crc32(data.data).to_bytes(4)])
         except OSError as error:
             warnings.warn(
                 f"The disk cache {self._disk_cache} cannot be written ({error.strerror}), so files are fetched again. "

@@ -41,7 +41,8 @@ def _build_index(files: Files) -> Index:
 
 
 def _first(sizes: np.ndarray) -> np.ndarray:
-    return np.arange(min(len(sizes), _FIRST_RECORDS, sizes[:_FIRST_RECORDS].cumsum().searchsorted(_FIRST_BYTES) + 1))
+    within_budget = int(sizes[:_FIRST_RECORDS].cumsum().searchsorted(_FIRST_BYTES))
+    return np.arange(min(len(sizes), _FIRST_RECORDS, within_budget + 1))
 
 
 class TFRecordSource(RecordSource):

@@ -20,7 +20,7 @@ from gpuloader.sources.tar_samples import KEY, LABEL, Layout, Samples
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _MEMBER_PROBLEMS = {
     tar_samples.MISSING: "it has no member for the column {!r}. Add it, or leave the column out of columns_list.",
-    tar_samples.NOT_A_FILE: "its {!r} member is a link or a sparse file. Pack with tar --dereference --hard-dereference.",
+    tar_samples.NOT_A_FILE: "its {!r} member is a link or a sparse file. Pack with `tar -h --hard-dereference`.",
     tar_samples.REPEATED: "it has several members for the column {!r}. Give each sample a name of its own.",
 }
 
@@ -42,7 +42,7 @@ def _report_left_out(files: Files, extensions: Iterable[str]) -> None:
 
 
 def _check_members(columns: Sequence[str], sizes: np.ndarray, labels: np.ndarray) -> None:
-    reasons = {}
+    reasons: dict[int, str] = {}
     if LABEL in columns:
         reasons |= each_row(labels == tar_samples.NO_LABEL, "its cls member is not a whole number. Correct it.")
     if sizes.min() < 0:

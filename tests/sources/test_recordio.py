@@ -158,3 +158,10 @@ def test_records_of_any_size_cross_the_windows_of_a_scan(tmp_path, monkeypatch):
     words = [RECORDIO_MAGIC, b"abcd", b"\0\0\0\0", b"x"]
     records = [b"".join(words[at] for at in rng.integers(4, size=rng.integers(90))) for _ in range(200)]
     assert as_bytes(read(raw(write_recordio(tmp_path / "a.rec", records, idx=False)))["data"]) == records
+
+
+def test_an_empty_file_among_others_is_reported(tmp_path):
+    (tmp_path / "b.rec").touch()
+    with pytest.warns(UserWarning, match="no sample in .*b.rec"):
+        source = raw(tmp_path / "b.rec", write_recordio(tmp_path / "a.rec", [b"x"]))
+    assert as_bytes(read(source)["data"]) == [b"x"] and source.describe(0) == f"record 0 of {tmp_path}/a.rec"
