@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 import gpuloader
-from gpuloader.cli import demo, doctor
+from gpuloader.cli import demo, doctor, inspect, pack, preview, verify
 
-COMMANDS = {"demo": demo, "doctor": doctor}
+COMMANDS = {"demo": demo, "doctor": doctor, "inspect": inspect, "verify": verify, "preview": preview, "pack": pack}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

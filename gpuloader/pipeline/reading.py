@@ -41,18 +41,14 @@ def reader(source: Source, names: Sequence[str]) -> Reader:
     if isinstance(source, RandomAccessSource):
         return functools.partial(_read_user_rows, source, names)
     assert isinstance(source, IndexedSource)
-    whole: dict[str, Column] = {}
-    if len(names) < len(source.columns):
-        whole = {name: column for name in names if (column := source.read_column(name)) is not None}
-    return functools.partial(_read, source, names, whole if len(whole) == len(names) else None)
+    whole = source.read_column(names[0]) if len(names) == 1 < len(source.columns) else None
+    return functools.partial(_read, source, names, whole)
 
 
-def _read(
-    source: IndexedSource, names: Sequence[str], whole: dict[str, Column] | None, chunk: Chunk, job: Job
-) -> Chunk:
+def _read(source: IndexedSource, names: Sequence[str], whole: Column | None, chunk: Chunk, job: Job) -> Chunk:
     def work(good: Chunk) -> Outcome:
         rows = good.source_rows
-        columns = {name: whole[name].take(rows) for name in names} if whole else source.read(rows, job.staging)
+        columns = source.read(rows, job.staging) if whole is None else {names[0]: whole.take(rows)}
         return Outcome(as_wanted(source, columns, names, job.run))
 
     job.run.runtime.stats.count([("source", len(chunk))])

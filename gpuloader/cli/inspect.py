@@ -1,0 +1,79 @@
+"""Describe a dataset: its format, rows, classes and sizes, and the share of images that the GPU kernels decode."""
+
+import argparse
+from collections import Counter
+
+import numpy as np
+
+import gpuloader as ds
+from gpuloader.cli import opening
+from gpuloader.core import checks, values
+from gpuloader.core.column import Column
+from gpuloader.sources import paths
+
+_LABELS = ("label", "fine_label", "cls")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    opening.add_path(parser)
+    parser.add_argument("--sample", type=int, default=2000, help="random rows to take sizes from (default: 2000)")
+
+
+def run(options: argparse.Namespace) -> int:
+    dataset = opening.open_dataset(options, shuffle=True)
+    print(f"format: {opening.format_of(options)}")
+    print(f"rows: {len(dataset):,}")
+    _print_classes(dataset)
+    sample = dataset.take(checks.integer("inspect", "--sample", options.sample, 1))
+    images = opening.image_columns(dataset)
+    headers: dict[str, list[np.ndarray]] = {name: [] for name in images}
+    sizes: dict[str, list[np.ndarray]] = {name: [] for name in images}
+    kinds: dict[str, set[str]] = {name: set() for name in dataset.get_col_names()}
+    rows = 0
+    for chunk in opening.read_through(sample, "Sampling"):
+        rows += len(chunk)
+        for name, column in chunk.without_failures().columns.items():
+            if name in images and (files := opening.as_files(column)):
+                headers[name].append(opening.headers_of(files))
+                sizes[name].append(files.sizes)
+            else:
+                kinds[name].update(_kinds(column))
+    print(f"columns, from {rows:,} rows:")
+    for name, found in kinds.items():
+        if headers.get(name):
+            _print_images(name, np.concatenate(headers[name]), np.concatenate(sizes[name]), rows)
+        else:
+            print(f"  {name}: {paths.some(sorted(found), 3)}")
+    return 0
+
+
+def _kinds(column: Column) -> set[str]:
+    arrays = [np.asarray(values.as_array(row)) for row in column.rows()]
+    return {f"{'text' if array.dtype.kind == 'U' else array.dtype} {array.shape}" for array in arrays}
+
+
+def _print_classes(dataset: ds.Dataset) -> None:
+    label = next((name for name in _LABELS if name in dataset.get_col_names()), None)
+    counts: Counter[object] = Counter()
+    for chunk in opening.read_through(dataset, "Counting classes", [label]) if label else ():
+        for column in chunk.without_failures().columns.values():
+            if (column.sizes != 1).any() or any(np.size(row) != 1 for row in column.host[column.offsets]):
+                return  # vectors, not classes
+            counts.update(column.host[column.offsets].tolist())
+    if counts:
+        names = f" ({paths.some(dataset.class_names)})" if dataset.class_names else ""
+        print(f"classes: {len(counts):,}{names}, with {min(counts.values()):,} to {max(counts.values()):,} rows each")
+
+
+def _print_images(name: str, headers: np.ndarray, sizes: np.ndarray, rows: int) -> None:
+    def spread(numbers: np.ndarray) -> str:
+        return f"{numbers.min():,.0f} to {numbers.max():,.0f}, median {np.median(numbers):,.0f}"
+
+    print(f"  {name}: encoded images")
+    print(f"    bytes: {spread(sizes)}")
+    if len(headers):
+        print(f"    height: {spread(headers['height'])}")
+        print(f"    width: {spread(headers['width'])}")
+        print(f"    decoded by the GPU kernels: {headers['baseline'].mean():.1%}; the rest are decoded on the host")
+    if len(headers) < rows:
+        print(f"    unreadable: {rows - len(headers):,}; `gpuloader verify` lists them")

@@ -1,0 +1,71 @@
+"""Copy an image folder, shuffled and with its bytes unchanged, into WebDataset tar shards."""
+
+import argparse
+import io
+import json
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.progress import progress
+from gpuloader.order.permutation import shuffled
+from gpuloader.sources import paths
+from gpuloader.sources.atomic import new_file
+from gpuloader.sources.folder import FolderSource
+
+FORMAT_VERSION = 1
+_JPEG_SPELLINGS = ("jpeg", "jpe", "jfif")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="holds a subfolder of images for each class")
+    parser.add_argument("out", type=Path, help="a new or empty folder for the shards")
+    parser.add_argument("--shard-mb", type=float, default=512, help="about how large a shard is (default: 512)")
+
+
+def run(options: argparse.Namespace) -> int:
+    shard_bytes = checks.within("pack", "--shard-mb", options.shard_mb, 0.001) * 2**20
+    source, out = FolderSource(options.folder), options.out.expanduser()
+    if out.resolve().is_relative_to(Path(source.root).resolve()):
+        raise ValueError(f"{out} is inside {options.folder}, where it would become a class. Choose another place.")
+    out.mkdir(parents=True, exist_ok=True)
+    if not all(map(paths.is_hidden_name, os.listdir(out))):
+        raise ValueError(f"{out} is not empty: it holds {paths.contents(str(out))}. Choose a new folder.")
+    order = shuffled(len(source), key=0)
+    starts = source.files.sizes[order].cumsum() - source.files.sizes[order]
+    shards = np.split(np.arange(len(order)), np.flatnonzero(np.diff(starts // shard_bytes)) + 1)
+    # The shards appear together at the end, so that an interrupted run never looks like a smaller dataset.
+    unfinished = out / ".packing"
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir()
+    try:
+        with progress("Packing", len(order)) as bar:
+            for number, keys in enumerate(shards):
+                with new_file(unfinished / f"shard-{number:06}.tar") as file, tarfile.open(None, "w", file) as tar:
+                    for key in keys.tolist():
+                        for name, data in _members(source, key, int(order[key])):
+                            member = tarfile.TarInfo(name)
+                            member.size = len(data)
+                            tar.addfile(member, io.BytesIO(data))
+                        bar.update(1)
+        files = [os.path.relpath(source.files.path(row), source.root) for row in order.tolist()]
+        contents = {"version": FORMAT_VERSION, "classes": source.class_indexing, "files": files}
+        (unfinished / "contents.json").write_text(json.dumps(contents, indent=0))
+        for finished in sorted(unfinished.iterdir()):
+            finished.rename(out / finished.name)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+    print(f"Packed {len(order):,} images into {len(shards):,} shards. Read them with WebDataset({str(out)!r}).")
+    return 0
+
+
+def _members(source: FolderSource, key: int, row: int) -> Iterator[tuple[str, bytes]]:
+    path = Path(source.files.path(row))
+    extension = path.suffix[1:].lower()
+    yield f"{key:09}.{'jpg' if extension in _JPEG_SPELLINGS else extension}", path.read_bytes()
+    yield f"{key:09}.cls", b"%d" % source.labels[row]

@@ -1,0 +1,25 @@
+"""Read and decode every sample, and list the bad ones. The exit status is 1 if there are any."""
+
+import argparse
+import sys
+
+from gpuloader import vision
+from gpuloader.cli import opening
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    opening.add_path(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    dataset = opening.open_dataset(options)
+    for name in opening.image_columns(dataset):
+        dataset = dataset.map(vision.Decode(), name)
+    rows = bad = 0
+    for chunk in opening.read_through(dataset, "Verifying"):
+        rows += len(chunk)
+        for error in chunk.errors[chunk.failed] if chunk.errors is not None else ():
+            print(error, flush=True)
+            bad += 1
+    print(f"{bad:,} of {rows:,} samples are bad.", file=sys.stderr)
+    return int(bad > 0)

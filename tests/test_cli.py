@@ -1,0 +1,122 @@
+import json
+import tarfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpuloader as ds
+from gpuloader.cli import main, photos
+from tests import images
+from tests.pipeline.helpers import image_folder
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        found = main(list(map(str, arguments)))
+        output = capsys.readouterr()
+        assert found == status, output
+        return output.out + output.err
+
+    return run
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = image_folder(tmp_path / "data", 7, classes=2)
+    paths.append(tmp_path / "data" / "class01" / "v1.2 图.PNG")
+    paths[-1].write_bytes(images.png(images.picture(50, 20)))
+    return paths
+
+
+def test_demo_reports_and_saves_a_picture(run, backend, files):
+    output = run("demo", "--data", "data", "--device", backend, "--seconds", 0, "--batch-size", 4)
+    assert "8 images in 2 classes" in output and f"images/s on {backend}" in output and "RandomResizedCrop" in output
+    assert np.asarray(Image.open("out/batch.png")).std() > 20
+
+
+def test_a_missing_folder_is_one_line_and_no_traceback(run):
+    assert "nowhere does not exist" in run("demo", "--data", "nowhere", status=1)
+    assert "nowhere does not exist" in run("inspect", "nowhere", status=1)
+
+
+def test_generated_photos_are_of_imagenets_size():
+    assert 85_000 < np.mean([len(photos.jpeg(number)) for number in range(40)]) < 140_000
+
+
+def test_doctor_checks_the_device(run, backend):
+    output = run("doctor")
+    assert f"device: {backend}" in output and f"numpy {np.__version__}" in output
+    assert output.count("ok: ") == (3 if backend == "cuda" else 1)
+
+
+def test_doctor_notices_a_gpu_that_computes_wrongly(run, emulator):
+    emulator.skip_device_work = True
+    assert "FAILED: decode on cuda" in run("doctor", status=1)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_inspect_verify_and_preview(run, files, packed):
+    files[1].write_bytes(files[1].read_bytes()[:-60])
+    files[4].write_bytes(b"no image")
+    if packed:
+        run("pack", "data", "shards")
+    path = "shards" if packed else "data"
+    report = run("inspect", path)
+    assert f"format: {'webdataset' if packed else 'folder'}" in report and "rows: 8" in report
+    assert "4 to 4 rows each" in report and "height: 24 to 50" in report and "kernels: 85.7%" in report
+    listed = run("verify", path, status=1)
+    assert "2 of 8 samples are bad" in listed
+    assert listed.count("shard-000000.tar") == 2 if packed else str(files[1]) in listed and str(files[4]) in listed
+
+
+def test_a_whole_dataset_verifies_and_previews(run, files):
+    assert "0 of 8" in run("verify", "data")
+    run("preview", "data", "--count", 4)
+    assert Image.open("preview.png").size == (332, 364)
+
+
+@pytest.mark.parametrize(
+    ("path", "rows"),
+    [("mnist", "10,000"), ("parquet", "500"), ("tfrecord/test.record", "40"), ("webdataset/sample.tgz", "90")],
+)
+def test_public_datasets_are_recognised(run, shared, path, rows):
+    if path == "parquet":
+        pytest.importorskip("pyarrow")
+    assert f"rows: {rows}\n" in run("inspect", shared / path)
+    assert f"0 of {rows}" in run("verify", shared / path)
+    assert "Saved" in run("preview", shared / path)
+
+
+def test_pack_keeps_every_byte_and_label(run, files, tmp_path):
+    run("pack", "data", "shards", "--shard-mb", 0.003)
+    shards = sorted((tmp_path / "shards").glob("*.tar"))
+    expected = sorted((path.read_bytes(), int(path.parent.name[-1])) for path in files)
+    assert len(shards) > 1
+    assert sorted((image.tobytes(), int(label)) for image, label in ds.WebDataset("shards")) == expected
+    contents = json.loads((tmp_path / "shards" / "contents.json").read_text())
+    assert contents["classes"] == {"class00": 0, "class01": 1}
+    assert [image.tobytes() for image, _ in ds.WebDataset("shards")] == [
+        (tmp_path / "data" / name).read_bytes() for name in contents["files"]
+    ]
+    samples = pytest.importorskip("webdataset").WebDataset(list(map(str, shards)), shardshuffle=False)
+    assert sorted((sample.get("jpg") or sample["png"], int(sample["cls"])) for sample in samples) == expected
+
+
+def test_an_interrupted_pack_leaves_nothing_and_none_overwrites(run, files, tmp_path, monkeypatch):
+    add, added = tarfile.TarFile.addfile, []
+
+    def add_until_interrupted(*arguments):
+        added.append(add(*arguments))
+        if len(added) == 13:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(tarfile.TarFile, "addfile", add_until_interrupted)
+    run("pack", "data", "shards", "--shard-mb", 0.003, status=130)
+    assert not list((tmp_path / "shards").iterdir())
+    run("pack", "data", "shards")
+    assert "not empty" in run("pack", "data", "shards", status=1)
+    assert "would become a class" in run("pack", "data", "data/shards", status=1)
