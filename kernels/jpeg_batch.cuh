@@ -55,7 +55,7 @@ static_assert(sizeof(Image) == 240, "IMAGE in jpeg.py");
 // Zero at the start of a batch.
 struct Progress {
     u32 declined;
-    int chunks;       // in the unstuffed scan; stays 0 if the markers are wrong, and then no later kernel reads the scan
+    int chunks;       // in the unstuffed scan; stays 0 if jpeg_count declines, so that later kernels skip the image
     u32 finished[3];  // groups that are done, in the three kernels whose last group sums up
 };
 
@@ -75,6 +75,7 @@ struct alignas(8) Record {
     u32 dc;        // 16 bits, summed from the start of the chunk unless DC_IS_WHOLE
 };
 constexpr u32 DC_IS_WHOLE = 1 << 16;
+static_assert(sizeof(Progress) == 20 && sizeof(Chunk) == 24 && sizeof(TileSums) == 24, "the sizes in jpeg.py");
 
 template <class T>
 __device__ __forceinline__ T* at(u8* scratch, i64 offset) {

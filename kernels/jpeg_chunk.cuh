@@ -60,7 +60,7 @@ struct Scan {
     }
 
     // Decodes `chunk`, which is staged in `slot`, tells `visitor` of each symbol and segment end, and returns the state
-    // after it. Any bits and any state are safe: each symbol moves on by at least a bit, and none passes the chunk's end.
+    // after it. Any bits and any state are safe: each symbol takes at least a bit, and none passes the chunk's end.
     template <class Visitor>
     __device__ __forceinline__ State decode(int chunk, int slot, State start, Visitor& visitor) const {
         // Positions count bits from the start of `staged`, and turns count bytes of tables, to save work in the loop.

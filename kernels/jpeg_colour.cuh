@@ -16,7 +16,7 @@ __device__ __forceinline__ u32 load_four(const u8* plane, i64 place) {
 }
 
 // libjpeg's triangle filter: 3/4 of the nearest sample and 1/4 of the next nearest, along each blended axis. Along any
-// other axis both are the same sample, which gives plain repetition. Edges repeat, as the extent ends where the image does.
+// other axis both are the same sample, which gives plain repetition. The image's edges repeat too.
 struct Upsampler {
     i64 near_row, far_row;
     u32 near_columns = 0, far_columns = 0;  // selectors for __byte_perm
@@ -72,12 +72,12 @@ __device__ __forceinline__ void to_rgb(u32 (&words)[3], u32 luma, u32 blue, u32 
 //   owners    the image of each group
 // Launch: COLOUR_THREADS threads; one group for each COLOUR_QUADS runs of four pixels, with (width + 6) / 4 to a row.
 // Reference: libjpeg-turbo with fancy upsampling, matched exactly.
-extern "C" __global__ void __launch_bounds__(jpeg::COLOUR_THREADS)
+extern "C" __global__ void __launch_bounds__(jpeg::COLOUR_THREADS, 4)
     jpeg_colour(unsigned char* __restrict__ out, const jpeg::Progress* __restrict__ progress,
                 const jpeg::Image* __restrict__ images, const int* __restrict__ owners,
                 const unsigned char* __restrict__ scratch) {
     using namespace jpeg;
-    const Image& image = images[owners[blockIdx.x]];
+    const Image image = images[owners[blockIdx.x]];  // a copy, or the loop would load its fields every time
     if (progress[owners[blockIdx.x]].declined) return;
     const int width = image.width;
     const u32 across = (width + 6) / 4, first = (blockIdx.x - image.first_group[2]) * COLOUR_QUADS + threadIdx.x;

@@ -4,7 +4,7 @@
 
 namespace jpeg {
 
-// A symbol is 16 bits: its length with the value's bits (5), how far it moves along the block (7), the value's size (4).
+// A symbol is 16 bits: its length with its value (5), how far it moves along the block (7), the value's size (4).
 // The move is left in place, so positions in a block count in steps of STEP.
 constexpr u32 STEP = 1 << 5;
 constexpr u32 END_OF_BLOCK = 80;  // further than any run can overshoot, so that the two can be told apart
@@ -86,7 +86,7 @@ struct BitReader {
         : words(words), position(position), word(position >> 5), current(words[word]), next(words[word + 1]) {}
 
     // Also loads the word that `move_to` may need, so that this load and the table's wait at the same time. Unless
-    // `Word` is volatile, the compiler may put it off until it is needed; volatile global loads would skip the L1 cache.
+    // `Word` is volatile, the compiler may put it off. Volatile global loads would skip the L1 cache.
     __device__ __forceinline__ u32 peek() {
         ahead = words[word + 2];
         return __funnelshift_l(next, current, position);

@@ -16,7 +16,7 @@ struct DcSums {
     static __device__ __forceinline__ u64 join(u64 earlier, u64 later) {
         return later & RESTARTED ? later : (earlier + later) & (FIELDS | RESTARTED);
     }
-    static __device__ __forceinline__ u64 only(int component, u32 value) { return u64(value & 0xFFFF) << 20 * component; }
+    static __device__ __forceinline__ u64 only(int component, u32 dc) { return u64(dc & 0xFFFF) << 20 * component; }
     static __device__ __forceinline__ u32 get(u64 sums, int component) { return sums >> 20 * component & 0xFFFF; }
 };
 
@@ -24,25 +24,29 @@ struct Indexer {
     const Image& image;
     Record* records;
     u32 record_count;
-    u32 block;  // less image.first_record, so it wraps for earlier blocks
+    int block, block_count;  // both less image.first_record
     u32 luma = 0, blue = 0, red = 0, whole = 0;
     u32 largest = 0;    // symbol
     u32 nearest = ~0u;  // the least that a symbol moved past a block's end, less one; wraps within the block
     bool regular = true;
 
     __device__ __forceinline__ void symbol(u32 symbol, u32 bits, bool is_dc, u32 table, int end, u32 along) {
-        largest = max(largest, symbol);
-        nearest = min(nearest, along - 65 * STEP);
+        // Some cameras write spare bytes after the last block, which libjpeg skips.
+        if (block < block_count) largest = max(largest, symbol), nearest = min(nearest, along - 65 * STEP);
         const u32 difference = value_of(symbol, bits);
         u32 dc = 0;
         if (table == 0) dc = luma += difference;
         if (table == 2 * sizeof(Table)) dc = blue += difference;
         if (table == 4 * sizeof(Table)) dc = red += difference;
-        if (is_dc && block < record_count) records[block] = {u32(end), (dc & 0xFFFF) | whole};
+        if (is_dc && u32(block) < record_count) records[block] = {u32(end), (dc & 0xFFFF) | whole};
     }
     __device__ __forceinline__ void segment_end(int segment, u32 along, int spare_bits) {
-        const u32 expected = min((segment + 1) * image.segment_blocks, image.blocks);
-        regular &= along == 0 && spare_bits < 8 && block + image.first_record == expected;
+        if (segment == image.segments - 1) {
+            regular &= block >= block_count;
+        } else {
+            const int expected = (segment + 1) * image.segment_blocks - image.first_record;
+            regular &= block == expected && along == 0 && spare_bits < 8;
+        }
         luma = blue = red = 0, whole = DC_IS_WHOLE;
     }
 
@@ -58,8 +62,8 @@ struct Indexer {
 
 // jpeg_index: decode every chunk once more, now knowing the number of each block.
 //   scratch   gets a Record for each block in the window's MCU rows, Chunk::dc_before and TileSums::dc
-//   progress  is declined for an invalid code, a run past the block's end, or a segment that does not hold exactly its
-//             blocks. If it is not, every record has been written, and leads to a whole block within the stream.
+//   progress  is declined for an invalid code, a run past the block's end, too few blocks, or a misplaced restart
+//             marker. If it is not, every record has been written, and leads to a whole block within the stream.
 // Launch: TILE_CHUNKS threads; one group for each tile.
 extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 4)
     jpeg_index(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
@@ -87,7 +91,8 @@ extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 4)
         const Scan scan{image, files, tables, staged, segment_ends, 1 - image.luma_blocks(), image.components - 1};
         State start = State::unpacked(chunks[own].start);
         start.turn = scan.first_turn + int(block % image.mcu_blocks());
-        Indexer indexer{image, at<Record>(scratch, image.records), u32(image.record_count), block - image.first_record};
+        Indexer indexer{image, at<Record>(scratch, image.records), u32(image.record_count),
+                        int(block) - image.first_record, image.blocks - image.first_record};
         scan.decode(first + own, own, start, indexer);
         if (!indexer.accepts()) state.declined = 1;
         dc = indexer.sums();

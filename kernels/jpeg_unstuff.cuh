@@ -111,7 +111,7 @@ __device__ __forceinline__ void build_tables(Table* tables, const Image& image, 
 
 // jpeg_count: build the Huffman tables, and find where each chunk's data belongs in the stream.
 //   scratch   gets tables, Chunk::bytes_before, TileSums::bytes and the end of the last segment
-//   progress  gets `chunks`, or is declined if the scan is empty, ends at an odd marker or has a wrong number of restarts
+//   progress  gets `chunks`, or is declined if the scan is empty, ends at an odd marker or miscounts its restarts
 //   owners    the image of each tile
 // Launch: TILE_CHUNKS threads; one group for each of `count` images, then one for each tile.
 extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 4)

@@ -261,14 +261,27 @@ def test_irregular_symbols_are_declined_outside_the_window_too():
     assert_declined([written_jpeg([*plain, block, *plain]) for block in odd_blocks])
 
 
-def test_a_scan_with_too_few_or_too_many_blocks_is_declined():
+def test_a_scan_with_too_few_blocks_is_declined():
     block = [1, (0, 5), END]
     short = written_jpeg([block, block, ""]), written_jpeg([block, block[:-1]])
-    long = written_jpeg([block, (DC.bits(0, 0) + AC.bits(*END)) * 2]), written_jpeg([block], padding="0")
     file = images.jpeg(images.picture(300, 400, "noisy"))
     scan = images.segments(file, 0xDA)[0][1]
     cuts = [file[:end] + ending for end in (scan, scan + 1, scan + TILE_BYTES, -3) for ending in (b"", b"\xff\xd9")]
-    assert_declined([*short, *long, *cuts, file[:-2] + b"\xff\0\xff\xd9"])
+    assert_declined([*short, *cuts])
+
+
+def test_spare_bits_before_the_end_marker_are_skipped():
+    block = [1, (0, 5), END]
+    files = [images.jpeg(images.picture(40, 50), restart=restart) for restart in (0, 2)]
+    spares = [b"\0", b"\xff\0" * 9, bytes(range(255)), bytes(2 * TILE_BYTES)]
+    assert_exact(
+        [
+            written_jpeg([block], padding="0"),
+            written_jpeg([block, (DC.bits(0, 7) + AC.bits(*END)) * 2]),
+            *(file[:-2] + spare + b"\xff\xd9" for file in files for spare in spares),
+        ],
+        crops=1,
+    )
 
 
 def test_wrong_markers_are_declined():
