@@ -38,6 +38,16 @@ INLINE u32 find_row(u32& piece, u32 pieces_per_row, const i64* ends, u32 rows) {
 
 INLINE int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
+// One 16-byte store to global memory. Written in C, the compiler sometimes splits it into four.
+INLINE void store_vector(uint4* to, u32 x, u32 y, u32 z, u32 w) {
+#ifdef __CUDA_ARCH__
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(x), "r"(y), "r"(z),
+                 "r"(w));
+#else
+    *to = uint4{x, y, z, w};
+#endif
+}
+
 INLINE u64 load_bits(const void* data, i64 index, int item_bytes) {
     if (item_bytes == 4) return ((const u32*)data)[index];
     if (item_bytes == 1) return ((const u8*)data)[index];

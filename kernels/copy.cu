@@ -38,6 +38,6 @@ extern "C" __global__ void __launch_bounds__(128) copy_rows(
             bytes.z = __funnelshift_r(words[2], words[3], shift);
             bytes.w = __funnelshift_r(words[3], last, shift);
         }
-        *(uint4*)(out + at) = bytes;
+        store_vector((uint4*)(out + at), bytes.x, bytes.y, bytes.z, bytes.w);
     }
 }

@@ -1,5 +1,6 @@
 // The fast form of a pass: uint8 rows under 2 GiB with 1 or 3 channels, through a table to items of 1, 2 or 4 bytes.
 //
+// The table is required, and its entries are widened to 32 bits.
 // Each thread samples one column of the tile, so its taps stay in registers and a warp reads neighbouring pixels.
 // The bytes meet in shared memory in their output order, and leave through the table in 16-byte stores.
 // Launch: one block per tile, of TILE_LINES to TILE_COLUMNS threads and no fewer than the tile has columns.
@@ -7,49 +8,56 @@
 #pragma once
 #include "pass.cuh"
 
-// Writes one plane of the tile: `runs` stretches of `length` items, `pitch` items apart in the output.
-// Item i of a stretch belongs to channel i % CYCLE of `table`.
+// `threads` threads, of which this is number `lane`, write `length` items from the bytes at `first` in `values`.
+// Item i belongs to channel i % CYCLE of `table`.
 template <class Item, int CYCLE>
-INLINE void store_runs(
-    Item* out, i64 pitch, const u32* values, int first_value, int runs, int length, const u32* table) {
-    constexpr int ITEMS = 16 / sizeof(Item), PER_WORD = 4 / sizeof(Item);
-    int most_skew = runs == 1 || pitch % ITEMS == 0 ? (u64)out % 16 / sizeof(Item) : ITEMS - 1;
-    u32 slots = (most_skew + length + ITEMS - 1) / ITEMS;
-    for (u32 number = threadIdx.x; number < runs * slots; number += blockDim.x) {
-        u32 run = number, slot = split(run, slots);
-        Item* target = out + run * pitch;
-        int start = (int)(slot * ITEMS) - (int)((u64)target % 16 / sizeof(Item));
-        int at = first_value + (int)run * length + start;
-        if (start < 0 || start + ITEMS > length) {
+INLINE void store_run(Item* out, const u32* values, u32 first, u32 length, const u32* table, u32 lane, u32 threads) {
+    constexpr u32 ITEMS = 16 / sizeof(Item), PER_WORD = 4 / sizeof(Item);
+    u32 head = min(-(u32)(u64)out % 16 / (u32)sizeof(Item), length), vectors = (length - head) / ITEMS;
+    if (lane < length - vectors * ITEMS) {  // under 32 items lie before the first vector or after the last
+        u32 i = lane < head ? lane : lane + vectors * ITEMS;
+        out[i] = table[i % CYCLE * 256 + ((const u8*)values)[first + i]];
+    }
+    uint4* aligned = (uint4*)(out + head);
+    values += (first + head) / 4;
+    u32 shift = (first + head) % 4 * 8;
 #pragma unroll 1
-            for (int i = max(start, 0); i < min(start + ITEMS, length); i++)
-                target[i] = table[i % CYCLE * 256 + ((const u8*)values)[at - start + i]];
-            continue;
-        }
+    for (u32 vector = lane; vector < vectors; vector += threads) {
         const u32* tables[CYCLE];
+        u32 channel = (head + vector * ITEMS) % CYCLE;
 #pragma unroll
-        for (int c = 0; c < CYCLE; c++) tables[c] = table + (u32)(start + c) % CYCLE * 256;
+        for (u32 c = 0; c < CYCLE; c++)
+            tables[c] = table + (channel + c < CYCLE ? channel + c : channel + c - CYCLE) * 256;
+        const u32* source = values + vector * (ITEMS / 4);
         u32 words[4] = {}, bytes = 0;
 #pragma unroll
-        for (int i = 0; i < ITEMS; i++) {
-            if (i % 4 == 0) bytes = __funnelshift_r(values[(at >> 2) + i / 4], values[(at >> 2) + i / 4 + 1], at * 8);
-            words[i / PER_WORD] |= tables[i % CYCLE][bytes >> i % 4 * 8 & 255] << i % PER_WORD * 8 * sizeof(Item);
+        for (u32 i = 0; i < ITEMS; i++) {
+            if (i % 4 == 0) bytes = __funnelshift_r(source[i / 4], source[i / 4 + 1], shift);
+            words[i / PER_WORD] += tables[i % CYCLE][bytes >> i % 4 * 8 & 255] << i % PER_WORD * 8 * sizeof(Item);
         }
-        *(uint4*)(target + start) = uint4{words[0], words[1], words[2], words[3]};
+        store_vector(aligned + vector, words[0], words[1], words[2], words[3]);
     }
 }
 
+// In each plane, a tile is one run of the output for each patch, or else for each line.
 template <class Item, int CHANNELS>
 INLINE void store_tile(const Pass& pass, const Tile& tile, const u32* values, const u32* table) {
-    Item* out = (Item*)pass.out + tile.start;
-    int depth = pass.planar ? 1 : CHANNELS;
+    u32 depth = pass.planar ? 1 : CHANNELS;
     bool whole_lines = tile.w == tile.patch_w;
-    int runs = whole_lines ? tile.patches : tile.h, length = (whole_lines ? tile.h : 1) * tile.w * depth;
+    u32 runs = whole_lines ? tile.patches : tile.h, length = (whole_lines ? tile.h : 1) * tile.w * depth;
     i64 pitch = whole_lines ? tile.patch_pixels * CHANNELS : (i64)tile.patch_w * depth;
-    if (depth > 1) return store_runs<Item, CHANNELS>(out, pitch, values, 0, runs, length, table);
+    // The block shares a lone run. Several go one to a warp.
+    u32 threads = runs == 1 ? blockDim.x : 32, lane = runs == 1 ? threadIdx.x : threadIdx.x % 32;
+    for (u32 run = runs == 1 ? 0 : threadIdx.x / 32; run < runs; run += blockDim.x / 32) {
+        Item* out = (Item*)pass.out + tile.start + run * pitch;
+        if (depth > 1) {
+            store_run<Item, CHANNELS>(out, values, run * length, length, table, lane, threads);
+            continue;
+        }
 #pragma unroll 1
-    for (int c = 0; c < CHANNELS; c++, out += tile.patch_pixels)
-        store_runs<Item, 1>(out, pitch, values, c * runs * length, runs, length, table + c * 256);
+        for (u32 c = 0; c < CHANNELS; c++, out += tile.patch_pixels)
+            store_run<Item, 1>(out, values, (c * runs + run) * length, length, table + c * 256, lane, threads);
+    }
 }
 
 // A Sampler has a `Line` made by `line(y)`, another made by `column(x)`, and `sample(pixel, row, stride_c, line,
@@ -88,12 +96,12 @@ INLINE void sample_column(
 
 template <int CHANNELS, class Sampler>
 INLINE void pass_bytes(const Pass& pass) {
-    __shared__ u32 table[CHANNELS * 256];
+    __shared__ uint4 table_vectors[CHANNELS * 64];
     __shared__ u32 values[CHANNELS * TILE_PIXELS / 4 + 1];  // the last word is read and shifted away
     __shared__ typename Sampler::Line lines[TILE_LINES];
 
-    for (int i = threadIdx.x; i < CHANNELS * 256; i += blockDim.x)
-        table[i] = pass.table ? (u32)load_bits(pass.table, i, pass.out_bytes) : i % 256;
+    for (u32 i = threadIdx.x; i < CHANNELS * 64; i += blockDim.x) table_vectors[i] = ((const uint4*)pass.table)[i];
+    const u32* table = (const u32*)table_vectors;
     Tile tile = find_tile(pass);
     Sampler sampler(pass, tile.row);
     if ((int)threadIdx.x < tile.h) lines[threadIdx.x] = sampler.line(tile.top + threadIdx.x);

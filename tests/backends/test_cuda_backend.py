@@ -1,6 +1,5 @@
 """What a batch costs on the GPU, how much memory the back end holds, and how it fails."""
 
-import gc
 import os
 import signal
 import threading
@@ -21,18 +20,6 @@ from tests.backends import chunks
 from tests.backends.chunks import decoded_rows, mixed_files, parcel_of, received, training_batch
 
 MB = 1 << 20
-
-
-@pytest.fixture(autouse=True)
-def _no_leftovers():
-    gc.collect()  # freeing an earlier test's memory would count as this one's synchronisation
-
-
-@pytest.fixture
-def arenas(request, emulator):
-    if request.config.getoption("--separate-allocations"):
-        pytest.skip("counts the arenas' own allocations")
-    return emulator
 
 
 @pytest.fixture(scope="module")
@@ -219,10 +206,10 @@ def test_held_bytes_is_what_the_driver_sees(arenas, photos):
     assert held(backend) == live(arenas) - before > 0
 
 
-def test_a_loader_that_is_dropped_gives_its_memory_back(emulator):
-    before = live(emulator)
+def test_a_loader_that_is_dropped_gives_its_memory_back(arenas):
+    before = live(arenas)
     received(parcel_of(open_backend(), np.zeros((8, 1000))))
-    assert live(emulator) == before
+    assert live(arenas) == before
 
 
 @pytest.mark.parametrize(("limit", "patience"), [(None, 40), (16 * MB, 1)])
@@ -261,9 +248,9 @@ def test_decoding_in_parts_reuses_its_scratch_memory(arenas, decoder):
 
 
 @pytest.mark.parametrize(("control", "words"), [("total_bytes", "GPU"), ("pinned_limit_bytes", "pinned host")])
-def test_running_out_of_memory_gives_advice_and_can_be_survived(emulator, control, words):
+def test_running_out_of_memory_gives_advice_and_can_be_survived(arenas, control, words):
     backend = open_backend()
-    setattr(emulator, control, live(emulator) + 4 * MB)
+    setattr(arenas, control, live(arenas) + 4 * MB)
     with pytest.raises(MemoryError, match=f"Out of {words} memory.*Lower the batch size"):
         parcel_of(backend, np.zeros((1, 8 * MB), np.uint8))
     assert received(parcel_of(backend, np.arange(3)))[0].asnumpy().tolist() == [0, 1, 2]

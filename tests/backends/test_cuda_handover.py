@@ -67,8 +67,8 @@ def test_that_holds_in_any_order_of_streams_while_memory_is_reused(emulator, sch
 
 
 @pytest.mark.parametrize(("owner", "wait", "schedule"), [(Queue, "follow", "late"), (None, "streamWaitEvent", "early")])
-def test_each_of_the_two_waits_is_needed(emulator, monkeypatch, owner, wait, schedule):
-    emulator.schedule = schedule
+def test_each_of_the_two_waits_is_needed(arenas, monkeypatch, owner, wait, schedule):
+    arenas.schedule = schedule
     monkeypatch.setattr(owner or cupy.cuda.runtime, wait, lambda *arguments: None)
     with cupy.cuda.Stream(non_blocking=True):
         assert slow_consumer(open_backend(), lambda array: array.copy()) != EXPECTED
@@ -81,8 +81,8 @@ def test_tensors_are_ordered_on_torchs_current_stream(emulator, torch_stream, sc
 
 
 @pytest.mark.parametrize("kind", ["cupy", "torch", "unrecorded"])
-def test_record_stream_protects_a_view_read_on_another_stream(emulator, kind):
-    emulator.schedule = "late"
+def test_record_stream_protects_a_view_read_on_another_stream(arenas, kind):
+    arenas.schedule = "late"
     backend, other = open_backend(), cupy.cuda.Stream(non_blocking=True)
 
     def read(array):
@@ -133,18 +133,19 @@ def test_all_batches_can_be_held_past_the_limit_and_outlive_the_loader(cuda):
     assert all(isinstance(view, cupy.ndarray) and view.shape == (3, 20_000) for view in views)
 
 
-def test_a_parcel_that_nobody_claims_is_reused_after_its_writes(emulator):
+def test_a_parcel_that_nobody_claims_is_reused_after_its_writes(arenas):
     backend = open_backend()
     for step in range(STEPS):
         parcel_of(backend, numbered(step))
     assert (received(parcel_of(backend, numbered(99)))[0].asnumpy() == 99).all()
-    assert emulator.counters["device_allocations"] <= 3
+    assert arenas.counters["device_allocations"] <= 3
 
 
-def test_kept_labels_do_not_keep_their_images(emulator):
+def test_kept_labels_do_not_keep_their_images(arenas):
     backend = open_backend()
+    before = arenas.live_bytes()
     labels = [received(parcel_of(backend, numbered(step, 100_000), np.full(4, step)))[1] for step in range(STEPS)]
-    assert emulator.live_bytes() < 5 * numbered(0, 100_000).nbytes
+    assert arenas.live_bytes() - before < 5 * numbered(0, 100_000).nbytes
     assert [np.unique(label.asnumpy()).tolist() for label in labels] == EXPECTED
 
 

@@ -25,6 +25,7 @@ _DTYPES = {np.dtype(name): number for number, name in enumerate(_DTYPE_NAMES)}
 _BYTE_KERNELS = {Filter.NONE: "pass_point", Filter.NEAREST: "pass_point", Filter.LINEAR: "pass_linear"}
 _OPENCV_TAPS = {Filter.LINEAR: 2, Filter.CUBIC: 4, Filter.LANCZOS: 8}
 _PIECE_BYTES = 4096  # as in kernels/copy.cu
+_IDENTITY = np.tile(np.arange(256, dtype=np.uint32), (3, 1))
 _WARP = 32
 _SMALL_BLOCK = 128
 
@@ -61,11 +62,12 @@ def run_pass(queue: Queue, plan: Pass, source: Column, out: Column) -> None:
     def upload(array: np.ndarray | None) -> int:
         return 0 if array is None else queue.upload(array)
 
+    table = plan.table if module == "pass_any" else _wide_table(plan.table, plan.channels)
     steps = [[operation, *operands] for operation, operands in plan.arithmetic]
     weighted = plan.filter > Filter.NEAREST and module != "pass_linear"
     fields = (
         *(address(out), _upload_integers(queue, out.offsets), address(source), _upload_integers(queue, source.offsets)),
-        *(upload(geometry), tile_ends, upload(plan.table), upload(plan.fill)),
+        *(upload(geometry), tile_ends, upload(table), upload(plan.fill)),
         upload(np.array(steps, np.float32) if steps else None),
         *(_room_for_weights(queue, plan.filter, geometry) if weighted else (0, 0)),
         *(len(geometry), tiles_per_row, plan.channels, plan.filter, plan.border, len(steps), plan.planar),
@@ -100,6 +102,18 @@ def _fastest_module(plan: Pass, source: Column, out: Column) -> str:
     if source.data.size >= 2**31 and source.sizes.max() >= 2**31:
         return "pass_any"
     return _BYTE_KERNELS.get(plan.filter, "pass_weighted")
+
+
+def _wide_table(table: np.ndarray | None, channels: int) -> np.ndarray:
+    """The table's bits as 32-bit entries; without a table, each byte itself."""
+    if table is None:
+        return _IDENTITY[:channels]
+    return table if table.itemsize == 4 else _widened(table.tobytes(), table.itemsize)
+
+
+@functools.lru_cache(maxsize=64)
+def _widened(entries: bytes, item_bytes: int) -> np.ndarray:
+    return np.frombuffer(entries, f"u{item_bytes}").astype(np.uint32)
 
 
 @functools.lru_cache(maxsize=256)
