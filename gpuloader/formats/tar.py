@@ -36,8 +36,8 @@ _USTAR, _PATH, _SIZE, _SPARSE = (
 
 @numba.njit(nogil=True, cache=True)
 def digits(data: np.ndarray, at: int, end: int, base: int) -> int:
-    """The number in these bytes, which white space and NULs may surround; -1 if there is none, or over 18 digits."""
-    while at < end and data[at] <= _SPACE:
+    """The number in these bytes, with white space around it or NULs after it; -1 if none, or over 18 digits."""
+    while at < end and 0 < data[at] <= _SPACE:
         at += 1
     while at < end and data[end - 1] <= _SPACE:
         end -= 1
@@ -60,12 +60,12 @@ def member_size(data: np.ndarray, at: int) -> int:
     stored = digits(data, at + _CHECKSUM_AT, at + _CHECKSUM_AT + 8, 8)
     if stored < 0 or stored != total and stored != total - 256 * np.int64(high_bytes):
         return -1
-    if data[at + _SIZE_AT] != 0x80:
+    if data[at + _SIZE_AT] not in (0, 0x80):
         return digits(data, at + _SIZE_AT, at + _SIZE_AT + 12, 8)
     size = 0
     for byte in data[at + _SIZE_AT + 1 : at + _SIZE_AT + 12]:  # GNU's big-endian form, capped against overflow
         size = min(size, 1 << 53) * 256 + byte
-    return size
+    return size if data[at + _SIZE_AT] or not size else -1  # a volume label leaves the field empty
 
 
 @numba.njit(nogil=True, cache=True)

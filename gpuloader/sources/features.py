@@ -60,14 +60,14 @@ class Examples:
             raise DataError(f"The first records of {place} have no feature in common. Check the file.")
         for name in self.columns:
             if name not in self._stored_names:
-                raise ValueError(f"{place} has no feature {name!r}. It has {paths.some(self._stored_names, 20)}.")
+                raise DataError(f"{place} has no feature {name!r}. It has {paths.some(self._stored_names, 20)}.")
             if name not in fields:
                 raise ValueError(f"columns_list names {name!r}, but the schema has only {paths.some(fields, 20)}.")
         self.fields = [fields[name] for name in self.columns]
         self._kinds = [_usual_kind(features[self._stored_names[name]].kinds[good]) for name in self.columns]
         for field, kind in zip(self.fields, self._kinds, strict=True):
             if kind in KIND_NAMES and not _can_hold(field, kind):
-                raise ValueError(
+                raise DataError(
                     f"The feature {field.name!r} of {place} holds {KIND_NAMES[kind]}, not {field.type}. "
                     "Correct the schema: byte strings can be uint8, int8 or string, and floats float32 or float64."
                 )

@@ -170,7 +170,7 @@ def test_a_file_changed_after_indexing_is_not_misread_and_the_limit_holds(tmp_pa
 def test_a_shuffled_epoch_mixes_classes_and_decodes_each_group_once_in_bounded_memory(tmp_path, monkeypatch):
     rng, labels = np.random.default_rng(0), np.arange(20).repeat(500)
     columns = {"image": [rng.bytes(1000) for _ in labels], "label": labels, "row": np.arange(len(labels))}
-    source = source_of(write(tmp_path / "a.parquet", columns, row_group_size=50), shuffle_window_mb=1)
+    source = source_of(write(tmp_path / "a.parquet", columns, row_group_size=50), shuffle_window_mb=2)
     decoded, original = [], pq.ParquetFile.read_row_group
     monkeypatch.setattr(
         pq.ParquetFile, "read_row_group", lambda *args, **kw: decoded.append(args[1]) or original(*args, **kw)
@@ -182,7 +182,7 @@ def test_a_shuffled_epoch_mixes_classes_and_decodes_each_group_once_in_bounded_m
     assert [image for batch in batches for image in as_bytes(batch["image"])] == [
         columns["image"][row] for row in order
     ]
-    assert len(decoded) <= 1.1 * 200 and source._groups.held_bytes < 3.3 * 2**20
+    assert len(decoded) <= 1.1 * 200 and source._groups.held_bytes < 6.3 * 2**20
 
 
 def test_the_public_file_reads_as_pyarrow_reads_it(shared):

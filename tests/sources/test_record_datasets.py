@@ -134,7 +134,7 @@ def test_hugging_faces_class_names_reach_the_dataset(shared):
 
 
 def test_pyarrow_is_imported_late_and_its_absence_gives_the_install_command():
-    script = "import sys; sys.modules['pyarrow'] = sys.modules['fsspec'] = None; import gpuloader; gpuloader.ParquetDataset('a')"
+    script = "import sys; sys.modules.update(pyarrow=None, fsspec=None); import gpuloader as d; d.ParquetDataset('a')"
     errors = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=FIXTURES.parents[2]
     ).stderr

@@ -95,6 +95,12 @@ def test_what_the_tar_program_writes_is_read(tmp_path, format):
     assert as_bytes(rows["jpg"]) == [b"A", b"B"] and rows["cls"] == [3, 4]
 
 
+def test_a_volume_label_is_no_member(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"A")
+    subprocess.run(["tar", "--label=disk.jpg", "-cf", "a.tar", "a.jpg"], cwd=tmp_path, check=True)
+    assert as_bytes(read(indexed(tmp_path / "a.tar"))["jpg"]) == [b"A"]
+
+
 def test_sizes_in_pax_headers_and_in_base_256_are_read(tmp_path):
     pax, gnu = tarfile.TarInfo("a.jpg"), tarfile.TarInfo("b.jpg")
     pax.pax_headers = {"size": "3"}
