@@ -99,7 +99,7 @@ def test_staging_filled_late_and_uploads_that_kernels_changed_both_survive(cuda)
     first, late, changed = queue.staging(8), queue.staging(8), queue.upload(np.full(8, 1, np.uint8))
     last = queue.staging(8)
     queue.upload(first)
-    queue.zero(changed, 8)
+    queue.copy(changed, queue.upload(np.zeros(8, np.uint8)), 8)
     queue.wait()
     late[:], last[:] = 5, 6
     addresses = [queue.upload(late), changed, queue.upload(last)]

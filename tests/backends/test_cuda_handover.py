@@ -183,6 +183,11 @@ def test_text_stays_on_the_host_and_outlives_the_staging(cuda):
     assert parcel.array(parcel.columns[1].data, None).shape == (0,)
 
 
+def test_big_endian_numbers_keep_their_values(cuda):
+    [array] = received(parcel_of(open_backend(), np.array([1, 258], ">i4")))
+    assert array.dtype == np.int32 and (array + 1).get().tolist() == [2, 259]
+
+
 def test_on_host_gives_numpy_and_moves_only_what_is_on_the_device(emulator):
     backend = open_backend()
     with backend.workspace() as workspace:

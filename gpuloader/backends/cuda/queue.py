@@ -59,7 +59,6 @@ class Queue:
 
     def __init__(self) -> None:
         self._device: int = runtime.getDevice()
-        self.multiprocessors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, self._device)
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self._pinned = Arena(PinnedBlock)
         self._temporaries = Arena(DeviceBlock)
@@ -123,10 +122,6 @@ class Queue:
             self.wait()
             self._pinned.top = pinned
             self._sent.clear()
-
-    def zero(self, address: int, size_bytes: int) -> None:
-        if size_bytes:
-            self._noted.append((runtime.memsetAsync, (int(address), 0, int(size_bytes), self.stream.ptr)))
 
     def copy(self, to: int, address: int, size_bytes: int, kind: int = runtime.memcpyDeviceToDevice) -> None:
         if size_bytes:
