@@ -1,6 +1,7 @@
 """Running ops on one sample, outside any pipeline."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,7 +54,8 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
 
 
 def _is_cupy(value: Any) -> bool:
-    return hasattr(getattr(value, "device", None), "id") and hasattr(value, "__cuda_array_interface__")
+    cupy = sys.modules.get("cupy")  # whoever holds such an array has imported it
+    return cupy is not None and isinstance(value, cupy.ndarray)
 
 
 def _column(value: Any, workspace: Workspace) -> Column:

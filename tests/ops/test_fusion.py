@@ -194,6 +194,13 @@ def test_a_row_does_not_depend_on_its_chunk(backend):
     assert_same(alone, run(ops, FILES))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_a_row_of_the_right_size_is_unchanged_beside_rows_that_are_resized(backend, dtype):
+    rows = [noise(9, 11, 3, dtype=dtype), noise(20, 7, 3, dtype=dtype)]
+    for mode in Inter:
+        assert_same(run([vision.Resize((9, 11), mode)], rows)[:1], rows[:1], note=repr(mode))
+
+
 @pytest.mark.parametrize("ops", [TRAIN, VAL], ids=["train", "val"])
 def test_the_gpu_agrees_with_the_cpu(cuda, ops):
     one_level = 1.001 / min(NORMALIZE.std)
