@@ -79,11 +79,13 @@ def available() -> int:
 
 @intrinsic
 def claim(_: Any, cursor: Any) -> Any:
-    """The next unclaimed row, for compiled code; it may be past the last."""
+    """The next unclaimed row, for compiled code; it may be past the last. `cursor` is an array or a pointer."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        return builder.atomic_rmw("add", array.data, context.get_constant(types.int64, 1), "monotonic")
+        counter = arguments[0]
+        if isinstance(cursor, types.Array):
+            counter = context.make_array(cursor)(context, builder, counter).data
+        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
 
     return types.int64(cursor), generate
 

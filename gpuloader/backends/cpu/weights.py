@@ -14,14 +14,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
+
+from gpuloader.backends.cpu.routines import inner
 from gpuloader.core.passes import Filter
 
 OPENCV_BITS = 11
 PILLOW_BITS = 22
-
-inner = register_jitable(error_model="numpy", _nrt=False)
 
 
 @inner

@@ -1,0 +1,69 @@
+"""Host arrays on their way to and from the user."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import Parcel
+from gpuloader.core.column import BFLOAT16, Column, DeviceData
+
+
+class HostArray(np.ndarray):
+    """A NumPy array that also has the `asnumpy()` of MindSpore's and MXNet's tensors.
+
+    >>> batch = np.arange(3).view(HostArray)
+    >>> batch[1:].asnumpy(), batch.sum()
+    (array([1, 2]), np.int64(3))
+    """
+
+    # No __array_finalize__: it would put a Python call in every slice.
+    __slots__ = ()
+
+    def asnumpy(self) -> np.ndarray:
+        """A plain array on the same memory."""
+        return self.view(np.ndarray)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False, /) -> Any:
+        return array[()] if return_scalar else super().__array_wrap__(array, context, False)
+
+    def __repr__(self) -> str:
+        return repr(self.asnumpy())
+
+
+def hand_over(data: np.ndarray, framework: str | None) -> Any:
+    """A tensor for "torch", else a `HostArray`, on the same memory. NumPy shows bfloat16 as its uint16 bits."""
+    bfloat16 = data.dtype == BFLOAT16
+    if bfloat16:
+        data = data.view(np.uint16)
+    if framework != "torch":
+        return data.view(HostArray)
+    import torch
+
+    tensor = torch.from_numpy(data)
+    return tensor.view(torch.bfloat16) if bfloat16 else tensor
+
+
+def host_column(array: Any) -> Column:
+    """The rows of a NumPy or JAX array or a torch tensor. The column may share its memory."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        if array.dtype == torch.bfloat16:
+            return Column.from_array(array.detach().view(torch.uint16).numpy(force=True).view(BFLOAT16))
+        array = array.numpy(force=True)
+    array = np.asarray(array)
+    return Column.from_array(array.view(BFLOAT16) if array.dtype.name == "bfloat16" else array)
+
+
+class HostParcel(Parcel):
+    """Finished columns in host memory, which nothing else refers to."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns = columns
+
+    def claim(self, framework: str | None) -> None:
+        """Host writes are complete before a parcel exists, so there is nothing to order."""
+
+    def array(self, data: np.ndarray | DeviceData, framework: str | None) -> Any:
+        assert isinstance(data, np.ndarray)
+        return hand_over(data, framework)

@@ -1,0 +1,67 @@
+"""Small compiled routines that call one another by address.
+
+A pass is a sampler followed by a few converters. Compiling each on its own, on first use, makes compile time grow
+with their sum and not their product. Routines take integers and addresses only, so they count no references.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+inner = register_jitable(error_model="numpy", _nrt=False)  # for the functions that routines are made of
+
+
+@functools.cache
+def routine(function: Callable[..., None], *pointers: np.dtype) -> Any:
+    """`function`, compiled. Its first arguments point to items of these dtypes, and the others are int64."""
+    arguments = [types.CPointer(numba.from_dtype(dtype)) for dtype in pointers]
+    arguments += [types.int64] * (function.__code__.co_argcount - len(pointers))
+    return numba.cfunc(types.void(*arguments), cache=True, error_model="numpy", _nrt=False)(function)
+
+
+@intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the routine at `address` with a tuple of integers and addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pairs = zip(cgutils.unpack_tuple(builder, values[1]), arguments, strict=True)
+        words = [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
+        function = ir.FunctionType(ir.VoidType(), [word.type for word in words])
+        builder.call(builder.inttoptr(values[0], function.as_pointer()), words)
+
+    return types.void(types.int64, arguments), generate
+
+
+@intrinsic
+def at(_: Any, address: Any, dtype: Any) -> Any:
+    """A pointer to items of a NumPy type, to be indexed."""
+    pointer = types.CPointer(dtype.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, dtype), generate
+
+
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(pointer), generate
+
+
+@intrinsic
+def copy_bytes(_: Any, to: Any, start: Any, size_bytes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, source = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2])
+        cgutils.raw_memcpy(builder, target, source, values[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
