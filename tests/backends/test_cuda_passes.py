@@ -42,6 +42,7 @@ def test_resizing_gives_the_same_bytes_as_on_the_cpu(cuda, kind, dtype):
         [(24, 36), (12, 18)],
         [(24, 35), (8, 5)],
         [(9, 600), (5, 300)],
+        [(29, 17), (11, 45)],  # Pillow goes down first
     ]
     rows = [Row(noise((*size, 3), dtype), resized=resized, padding=((1, 2), (2, 1))) for size, resized in sizes]
     plan = Pass(np.array([row.geometry() for row in rows]), 3, kind, Border.REFLECT)
