@@ -42,12 +42,14 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
             context = Context(workspace, masks_unstated=masks is None and len(sample) > 1)
             lazy = [LazyColumn(_column(sample[index], workspace), workspace, flag) for index, flag in enumerate(flags)]
             columns = [column.column() for column in run_chain(list(enumerate(links)), lazy, draws, context)]
-            if gpu is None:
-                results = [column.row(0) for column in workspace.finish(columns, on_host=True).columns]
-            else:
-                results = [workspace.own_array(column)[0] for column in columns]
+            parcel = workspace.finish(columns)
     except BadRows as error:
         raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None
+    parcel.claim(None)
+    results = [
+        parcel.array(column.data, None).reshape(column.shape) if column.on_device else column.row(0)
+        for column in parcel.columns
+    ]
     if context.stacked_patches:
         results = [list(result) for result in results]
     return results[0] if len(results) == 1 else tuple(results)

@@ -21,7 +21,7 @@ from gpuloader.ops.decode import Decode
 
 
 class Inter(enum.IntEnum):
-    """How to resample. `PILCUBIC` and `ANTIALIAS` are Pillow's bicubic; the rest are OpenCV's."""
+    """How to resample. `ANTIALIAS` is Pillow's bicubic and `PILCUBIC` MindSpore's copy of it; the rest are OpenCV's."""
 
     NEAREST = 0
     ANTIALIAS = 1
@@ -65,15 +65,23 @@ class Resampling(Op):
             raise ValueError(
                 f"{self.name}: {self.interpolation!r} has no antialiased form. Use Inter.BILINEAR or Inter.BICUBIC."
             )
+        if self.interpolation == Inter.PILCUBIC:
+            self.settle(slots=(*self.slots, Slot.RESAMPLE))
 
-    def resample(self, images: LazyColumn, heights: int | np.ndarray, widths: int | np.ndarray) -> Resample:
+    def resample(
+        self, images: LazyColumn, old_heights: np.ndarray, heights: int | np.ndarray, widths: int | np.ndarray
+    ) -> list[Primitive]:
         chosen = _FILTERS[self.interpolation][self.antialias]
         assert chosen is not None
         if chosen != Filter.NEAREST and not images.is_mask and images.dtype not in _BLENDABLE:
             self.refuse_all(
                 images, "it blends only uint8, uint16, float32 and float64. TypeCast first, or use Inter.NEAREST."
             )
-        return Resample(per_row(len(images), heights, widths), chosen)
+        whole = Resample(per_row(len(images), heights, widths), chosen)
+        if self.interpolation == Inter.PILCUBIC:
+            # MindSpore always resizes across first. Pillow 13 may not, and clipping between the axes makes it matter.
+            return [Resample(per_row(len(images), old_heights, widths), chosen), whole]
+        return [whole]
 
 
 @dataclass(frozen=True)
@@ -97,11 +105,11 @@ class Resize(Resampling):
     def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         if isinstance(self.size, tuple):
-            return [self.resample(images, *self.size)]
+            return self.resample(images, heights, *self.size)
         # In float32, so that every size equals MindSpore's; the long side can be one short of the exact value.
-        heights, widths = heights.astype(np.float32), widths.astype(np.float32)
-        short = np.minimum(heights, widths)
-        return [self.resample(images, heights / short * self.size, widths / short * self.size)]
+        tall, wide = heights.astype(np.float32), widths.astype(np.float32)
+        short = np.minimum(tall, wide)
+        return self.resample(images, heights, tall / short * self.size, wide / short * self.size)
 
 
 @numba.njit(cache=True)
@@ -166,7 +174,7 @@ class RandomResizedCrop(Resampling):
 
     def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
         boxes = _random_boxes(draws.keys, *self.image_sizes(images), self.scale, self.ratio, self.max_attempts)
-        return [Frame(boxes), self.resample(images, *self.size)]
+        return [Frame(boxes), *self.resample(images, boxes[:, 2], *self.size)]
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,7 @@ def test_decoding_a_window_loses_no_filter_tap(backend, mode):
         ([vision.RandomCrop(32, padding=4), TRAIN[2], *FINISH], noise(5, 32, 32, 3), 1),
         ([vision.Rescale(1 / 255, 0), vision.SlicePatches(2, 2)], noise(2, 8, 6, 3), 1),
         ([vision.Rescale(1 / 255, 0), vision.SlicePatches(2, 2)], noise(2, 7, 5, 3), 1),
+        ([vision.Resize(3, Inter.PILCUBIC), NORMALIZE], noise(2, 7, 5, 3), 2),
         ([NORMALIZE, vision.Pad(1)], noise(2, 7, 5, 3), 2),
         ([vision.Resize(9), vision.Resize(4), NORMALIZE, vision.Resize(5)], noise(2, 7, 5, 3), 3),
     ],
