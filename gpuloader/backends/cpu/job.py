@@ -3,9 +3,7 @@
 from typing import Any
 
 import numba
-import numba
 import numpy as np
-from numba.extending import intrinsic
 from numba.extending import intrinsic
 
 from gpuloader.backends.cpu.routines import inner
