@@ -43,15 +43,15 @@ def is_not_zero(to: Any, start: Any, count: int, operands: int, period: int) -> 
 
 
 def look_up(to: Any, start: Any, count: int, tables: int, period: int) -> None:
-    source, done = address_of(start), 0
+    target, source, done = address_of(to), address_of(start), 0
     if period == 1:
         done = count - count % LOOKUP_BLOCK
         for index in range(0, done, LOOKUP_BLOCK):
-            blocks.look_up(to, index, source, tables, 1)
+            blocks.look_up(target, index, source, tables, to, 1)
     elif period == 3:
         done = count - count % (3 * LOOKUP_BLOCK)
         for index in range(0, done, 3 * LOOKUP_BLOCK):
-            blocks.look_up(to, index, source, tables, 3)
+            blocks.look_up(target, index, source, tables, to, 3)
     for channel in range(period):
         for index in range(done + channel, count, period):
             to[index] = at(tables, to)[256 * channel + start[index]]
@@ -90,7 +90,7 @@ def calculate(to: Any, start: Any, count: int, operands: int, period: int) -> No
 
 
 @inner
-def _bits(value: np.float32) -> int:
+def _bits(value: np.float32) -> Any:
     return np.float32(value).view(np.int32)
 
 
