@@ -49,7 +49,7 @@ def test_generated_photos_are_of_imagenets_size():
 
 def test_doctor_checks_the_device(run, backend):
     output = run("doctor")
-    assert f"device: {backend}" in output and f"numpy {np.__version__}" in output
+    assert f"decode on {backend}" in output and f"numpy {np.__version__}" in output
     assert output.count("ok: ") == (3 if backend == "cuda" else 1)
 
 

@@ -62,12 +62,22 @@ class Epoch:
         return self
 
     def __next__(self) -> Any:
-        if self._pass is None:
-            self._pass = self._begin()
+        if self._pass is not None:
+            return self._pass.next()
+        self._pass = self._begin()
+        try:
+            return self._pass.next()
+        except StopIteration:
+            if not self._pass.may_be_over:
+                raise
+        self._pass = self._begin()
         return self._pass.next()
 
 
 class Pass:
+    # A stream's state cannot say that it was saved after the last batch; finding nothing left says so.
+    may_be_over = False
+
     def __init__(
         self,
         step: steps.Step,

@@ -95,6 +95,7 @@ class Loader:
         self._tuning = Tuning(threads, prefetch or settings.prefetch, memory_limit)
         self._skipped: dict[str, str] | None = {} if on_error == "skip" else None
         self._next = Position(self._step.passes)
+        self._epoch_was_set = False
         self._progress: Progress | None = None
         self._stats: Stats | None = None
         self._session: _Session | None = None
@@ -143,7 +144,7 @@ class Loader:
             self._next = Position(int(epoch))
         elif self._next.finished:  # the caller's loop has this epoch still to end, so it must find it empty
             self._next = replace(self._next, finished=False)
-        self._progress = None
+        self._progress, self._epoch_was_set = None, True
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch. It is the same on every rank, and fits JSON."""
@@ -152,7 +153,7 @@ class Loader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop continue from a saved position, with the saved seed."""
         self._seed, self._next = state.load(self._step, state_dict)
-        self._progress = None
+        self._progress, self._epoch_was_set = None, False
 
     def explain(self) -> str:
         """The device, the chain, and the passes that it runs as."""
@@ -218,6 +219,7 @@ class Loader:
         run = Run(session.runtime, start.epoch, self._form.framework, self._skipped)
         count = functools.partial(self._count_pass, start.epoch)
         begun = Pass(self._step, flow, run, self._form, self._tuning, self._progress, count)
+        begun.may_be_over = bool(start.step) and not self._epoch_was_set and not isinstance(flow.base, Indexed)
         session.prefetchers.add(begun.prefetcher)
         return begun
 

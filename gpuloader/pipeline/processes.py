@@ -33,7 +33,7 @@ _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[3:]; "
     "from gpuloader.pipeline.processes import serve; serve(int(sys.argv[1]), int(sys.argv[2]))"
 )
-_THREADS_ADVICE = "pass python_multiprocessing=False to use threads."
+_THREADS_ADVICE = "pass python_multiprocessing=False to use threads (thread_pool=True in Gluon's DataLoader)."
 
 
 class WorkerTraceback(Exception):

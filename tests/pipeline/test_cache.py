@@ -44,7 +44,7 @@ def test_later_epochs_and_loaders_need_no_files(backend, tmp_path, place):
 
 
 def test_jpegs_cached_on_the_gpu_are_not_uploaded_again(emulator, tmp_path):
-    paths = image_folder(tmp_path, 8, size=(200, 200))
+    paths = image_folder(tmp_path, 8, size=(400, 400))
     loader = ds.Loader(PLACES["encoded"](tmp_path, 0).batch(4))
     list(loader)
     with emulator.counting() as counts:

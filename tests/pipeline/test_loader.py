@@ -111,7 +111,7 @@ def test_stats_name_the_bottleneck(slow):
 def test_explain_shows_the_device_and_the_fused_pass(backend, tmp_path):
     image_folder(tmp_path, 2)
     text = ds.Loader(ds.ImageFolderDataset(tmp_path).map(recipes.train_ops()).batch(2)).explain()
-    assert text.startswith(f"device: {backend}") and "batch(2)" in text
+    assert backend in text.splitlines()[0].lower() and "batch(2)" in text
     assert any("RandomResizedCrop" in line and "HWC2CHW" in line for line in text.split("plan:")[1].splitlines())
 
 

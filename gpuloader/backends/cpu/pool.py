@@ -5,9 +5,11 @@ waits. That can happen in any thread, even inside the garbage collector, so the 
 a block from the dictionary owns it.
 """
 
+import contextlib
+import mmap
+
 import numpy as np
 
-ALIGNMENT_BYTES = 64
 SMALL_BYTES = 1 << 17  # below this, malloc keeps freed memory by itself
 IDLE_ROUNDS = 16
 
@@ -40,8 +42,7 @@ class Pool:
         for key in self._idle.copy():
             if self.held_bytes() + capacity > self._limit_bytes:
                 self._idle.pop(key, None)
-        memory = np.empty(capacity + ALIGNMENT_BYTES, np.uint8)
-        return memory[-memory.ctypes.data % ALIGNMENT_BYTES :][:capacity]
+        return _fresh_pages(capacity)
 
     def give_back(self, block: np.ndarray) -> None:
         self._working.pop(id(block), None)
@@ -64,6 +65,17 @@ class Pool:
         self._limit_bytes = 0
         self._idle.clear()
         self._working.clear()
+
+
+def _fresh_pages(size_bytes: int) -> np.ndarray:
+    """Straight from the system, because malloc would keep freed blocks of mixed sizes and grow with them."""
+    try:
+        pages = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"No room for {size_bytes:,} bytes. Use a smaller batch, or hold fewer batches.") from error
+    with contextlib.suppress(OSError):  # not every kernel has huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class _Lease:
