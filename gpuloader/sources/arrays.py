@@ -32,6 +32,9 @@ class _Regular:
         self._row_size = math.prod(array.shape[1:])
         self._shapes = np.broadcast_to(np.array(array.shape[1:], np.int64), (_ANY_ROW_COUNT, array.ndim - 1))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Regular, (self._array, self._lasting)  # pickle would write out every row of the broadcast shapes
+
     def __len__(self) -> int:
         return len(self._array)
 

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -143,3 +144,10 @@ def test_a_bad_npy_file_is_named(tmp_path, fault):
     path.write_bytes(path.read_bytes()[: {"cut": -1, "empty": 0}.get(fault)])
     with pytest.raises(ValueError, match="x.npy is not a whole .npy"):
         NpySource(path)
+
+
+def test_a_pickle_is_the_size_of_the_data():
+    rows = np.arange(10_000).reshape(100, 100)
+    pickled = pickle.dumps(ArraySource(rows, "x"))
+    assert len(pickled) < 1.1 * rows.nbytes
+    np.testing.assert_array_equal(pickle.loads(pickled).read_column("x").rows(), rows)
