@@ -295,10 +295,11 @@ class IterableSampler(BuiltinSampler):
 
     def order(self, rows: Population, key: int) -> Order:
         if self._latest is None or self._latest[0] != key:
-            self._latest = key, self._draw(rows.size)
+            self._latest = key, self.draw(rows.size)
         return self._latest[1]
 
-    def _draw(self, size: int) -> np.ndarray:
+    def draw(self, size: int) -> np.ndarray:
+        """One run of the sampler, checked against a source of this size."""
         sampler, ours = self._sampler, isinstance(self._sampler, Sampler)
         if ours:
             sampler.dataset_size, sampler.num_samples = size, self.num_samples or size
