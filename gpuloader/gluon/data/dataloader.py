@@ -1,0 +1,180 @@
+"""Gluon's `DataLoader`: its arguments, turned into one `Loader`."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from gpuloader.core import checks, random
+from gpuloader.core.errors import UsageError
+from gpuloader.core.settings import settings
+from gpuloader.core.threads import MAX_THREADS
+from gpuloader.datasets.readable import Readable
+from gpuloader.gluon.data.dataset import Dataset, recipe_of
+from gpuloader.gluon.data.lowering import Lowered, lower
+from gpuloader.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from gpuloader.order import samplers
+from gpuloader.pipeline.batching import BatchInfo
+from gpuloader.pipeline.loader import Loader
+from gpuloader.pipeline.steps import Step
+from gpuloader.pipeline.user_code import Workers
+
+
+class DataLoader:
+    """Batches of a dataset, on the device; one epoch for each loop.
+
+    Args:
+        dataset: anything with `__getitem__` and `__len__`.
+        last_batch: "keep" (the default), "discard", or "rollover" to open the next epoch with the items left over.
+        batch_sampler: lists of indices, in place of `batch_size`, `shuffle`, `sampler` and `last_batch`.
+        batchify_fn: gets a list of items on the host. Its result is yielded as it is.
+        num_workers: processes, or threads with `thread_pool`, for your own code. Built-in work needs none.
+        prefetch: chunks, of one batch or more, that are made ahead.
+        pin_memory, pin_device_id, timeout, auto_reload: have no effect.
+        options: keywords of `gpuloader.Loader`, such as `device`, `framework`, `seed` and `on_error`.
+
+    >>> from gpuloader.gluon.data import ArrayDataset
+    >>> for x, y in DataLoader(ArrayDataset([0.5, 1.5, 2.5], [0, 1, 0]), batch_size=2):
+    ...     print(x.asnumpy(), y.asnumpy())
+    [0.5 1.5] [0 1]
+    [2.5] [0]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        sampler: Iterable[int] | None = None,
+        last_batch: str | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        batchify_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        pin_device_id: int = 0,
+        prefetch: int | None = None,
+        thread_pool: bool = False,
+        timeout: float = 120,
+        auto_reload: bool = False,
+        **options: Any,
+    ) -> None:
+        if isinstance(dataset, Readable):
+            raise TypeError("DataLoader: this dataset is of the main interface. Use its batch() and gpuloader.Loader.")
+        if not hasattr(dataset, "__getitem__") or not hasattr(dataset, "__len__"):
+            raise TypeError(f"DataLoader: a dataset needs __getitem__ and __len__, which {dataset!r:.80} lacks.")
+        if batchify_fn is not None:
+            checks.function("DataLoader", "batchify_fn", batchify_fn)
+        self._dataset, self._recipe, self._batchify_fn = dataset, recipe_of(dataset), batchify_fn
+        count = checks.integer("DataLoader", "num_workers", num_workers)
+        self._workers = Workers(min(max(count, 1), MAX_THREADS), not thread_pool)
+        self._choose_order(batch_size, bool(shuffle), sampler, last_batch, batch_sampler)
+
+        is_ours = isinstance(dataset, Dataset)
+        self._first_epoch = dataset._epochs_begun if is_ours else 0
+        # A plain list cannot count its epochs, so each loader on one draws a seed, lest it replay the last one's.
+        defaults = {"seed": settings.seed if is_ours else random.next_direct_key(), "device": settings.device}
+        self._options: dict[str, Any] = defaults | {"prefetch": prefetch or None} | options
+        if "as_dict" in options:
+            raise TypeError("DataLoader: items have no column names, so there is no as_dict.")
+        Loader(Readable(Step((), ())), **self._options)  # checks them now; the real one needs a look at an item
+
+    def _choose_order(
+        self, batch_size: Any, shuffle: bool, sampler: Any, last_batch: str | None, batch_sampler: Any
+    ) -> None:
+        size, rows = len(self._recipe), self._recipe.rows
+        self._drop_remainder = last_batch == "discard"
+        if batch_sampler is not None:
+            if batch_size is not None or shuffle or sampler is not None or last_batch is not None:
+                raise UsageError(
+                    "DataLoader: batch_sampler decides the batches, so leave out batch_size, shuffle, sampler and "
+                    "last_batch."
+                )
+        elif batch_size is None:
+            raise UsageError("DataLoader: give batch_size, or a batch_sampler.")
+        elif shuffle and sampler is not None:
+            raise UsageError("DataLoader: sampler and shuffle cannot both be given, as the sampler decides that.")
+        order = sampler if sampler is not None else RandomSampler(size) if shuffle else SequentialSampler(size)
+        self._batch_sampler = (
+            BatchSampler(order, batch_size, last_batch or "keep") if batch_sampler is None else batch_sampler
+        )
+
+        self._batch_size = batch_size
+        self._sampler: samplers.BuiltinSampler
+        if batch_sampler is not None or last_batch == "rollover":
+            flattened = _Flattened(self._batch_sampler)
+            self._sampler, self._batch_size = _Among(flattened, rows), flattened.batch_size
+        elif sampler is not None:
+            self._sampler = _Among(sampler, rows)
+        elif rows is not None:
+            self._sampler = samplers.SubsetRandomSampler(rows) if shuffle else samplers.SubsetSampler(rows)
+        else:
+            self._sampler = samplers.RandomSampler(shuffle=shuffle)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not len(self._recipe):
+            return iter(())
+        dataset, epoch = self._dataset, self.loader.epoch
+        while isinstance(dataset, Dataset):
+            dataset._epochs_begun, dataset = max(dataset._epochs_begun, epoch + 1), dataset._derived_from
+        return self._lowered.batches(iter(self.loader))
+
+    def __len__(self) -> int:
+        """The batches of the next loop."""
+        return len(self._batch_sampler)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return lower(self._recipe, self._sampler, self._workers, self._batchify_fn is not None)
+
+    @cached_property
+    def loader(self) -> Loader:
+        """The `gpuloader.Loader` that does the work, for its `explain()`, `stats()`, `skipped` and saved states."""
+        chain = self._lowered.batched(self._batch_size, self._drop_remainder, self._batchify_fn)
+        loader = Loader(chain, **self._options)
+        loader.set_epoch(self._first_epoch)
+        return loader
+
+    def close(self) -> None:
+        """Stop all threads and workers, and give back the memory. A new loop starts them again."""
+        if "loader" in vars(self):
+            self.loader.close()
+
+
+class _Among(samplers.IterableSampler):
+    """A user's sampler over the chosen rows of a source."""
+
+    def __init__(self, sampler: Iterable[int], rows: np.ndarray | None) -> None:
+        super().__init__(sampler)
+        self._rows = rows
+
+    def draw(self, size: int) -> np.ndarray:
+        return super().draw(size) if self._rows is None else self._rows[super().draw(len(self._rows))]
+
+
+class _Flattened:
+    """A batch sampler as a sampler and a batch size function. An epoch's plan runs the first and then the second."""
+
+    def __init__(self, batch_sampler: Iterable[Iterable[int]]) -> None:
+        self._batch_sampler = batch_sampler
+        self._sizes: list[int] = []
+
+    def __iter__(self) -> Iterator[int]:
+        self._sizes = []
+        return itertools.chain.from_iterable(map(self._measured, self._batch_sampler))
+
+    def _measured(self, batch: Iterable[int]) -> list[int]:
+        if not isinstance(batch, Iterable) or not (indices := list(batch)):
+            raise UsageError(f"DataLoader: batch_sampler must give lists of one index or more, not {batch!r}.")
+        self._sizes.append(len(indices))
+        return indices
+
+    def batch_size(self, info: BatchInfo) -> int:
+        return self._sizes[info.batch_num]

@@ -1,0 +1,40 @@
+"""What Gluon's transforms share. Each is an op of the engine, so neighbours fuse."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuloader.core.random import Draws
+from gpuloader.engine.chain import Context
+from gpuloader.engine.lazy import LazyColumn
+from gpuloader.gluon.data.recipe import run_in_turn
+from gpuloader.ops import compose
+from gpuloader.ops.base import Op
+
+
+class Transform(Op):
+    def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
+        """Apply it to one image."""
+        if len(sample) != 1 or masks is not None:
+            raise TypeError(
+                f"{self.name} takes one image, not {len(sample)} values. To leave the label alone, use "
+                "dataset.transform_first() in place of transform."
+            )
+        return run_in_turn(self.flatten(), sample[0])
+
+
+class Alias(Transform):
+    """An op of the main interface under Gluon's name and arguments. `__post_init__` calls `stand_for`."""
+
+    _op: Op
+
+    def stand_for(self, op: Op) -> None:
+        self.settle(_op=op, slots=op.slots, is_random=op.is_random)
+
+    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+        return self._op.apply(columns, draws, context)
+
+
+@dataclass(frozen=True, repr=False)
+class Compose(Transform, compose.Compose):
+    """Run transforms and plain functions in turn."""
