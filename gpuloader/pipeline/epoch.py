@@ -40,7 +40,7 @@ class Progress:
         self.first = 0 if flow.reached else start.step  # the plan's own number for the first element
         self._size = flow.base.size if isinstance(flow.base, Indexed) else None
         self.done = 0
-        self.ended = False
+        self.running, self.ended = True, False
 
     def position(self) -> Position:
         if self.ended:
@@ -99,7 +99,7 @@ class Pass:
         context = contextvars.copy_context()
         context.run(threads.limit.set, tuning.threads)
         self.prefetcher = context.run(_start, step, flow, run, form, tuning, progress.first)
-        self._stop = weakref.finalize(self, self.prefetcher.stop)
+        self._stop = weakref.finalize(self, _stop, self.prefetcher, progress)
 
     def next(self) -> Any:
         if self._calls < 2:
@@ -148,6 +148,11 @@ class Pass:
     def _end(self) -> None:
         self._over = True
         self._stop()
+
+
+def _stop(prefetcher: Prefetcher, progress: Progress) -> None:
+    progress.running = False
+    prefetcher.stop()
 
 
 def _nothing(framework: str | None) -> None:

@@ -134,6 +134,11 @@ class Loader:
         return self._next.epoch + self._next.finished
 
     @property
+    def sampler(self) -> Self:
+        """The loader itself, since Lightning and DDP scripts name the epoch through `loader.sampler.set_epoch`."""
+        return self
+
+    @property
     def skipped(self) -> list[str]:
         """Each damaged sample that was passed over, once: its name and what is wrong with it."""
         return list(dict(self._skipped or {}).values())
@@ -144,7 +149,10 @@ class Loader:
             self._next = Position(int(epoch))
         elif self._next.finished:  # the caller's loop has this epoch still to end, so it must find it empty
             self._next = replace(self._next, finished=False)
-        self._progress, self._epoch_was_set = None, True
+        self._epoch_was_set = True
+        # Lightning names the epoch after it has begun to read a stream, and that loop's position must stand.
+        if self._progress and not (self._progress.running and self._progress.start.epoch == epoch):
+            self._progress = None
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch. It is the same on every rank, and fits JSON."""

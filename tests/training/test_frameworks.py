@@ -102,8 +102,8 @@ def test_jax_arrays(device):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("saved_at", [7, 10], ids=["mid-epoch", "at an epoch's end"])
-def test_lightning_trains_and_resumes_from_its_checkpoint(torch, tmp_path, saved_at):
+@pytest.mark.parametrize(("saved_at", "every"), [(7, 7), (10, 5), (10, None)], ids=["mid-epoch", "last step", "end"])
+def test_lightning_trains_and_resumes_from_its_checkpoint(torch, tmp_path, saved_at, every):
     lightning = pytest.importorskip("lightning")
 
     def fit(checkpoint=None):
@@ -122,7 +122,7 @@ def test_lightning_trains_and_resumes_from_its_checkpoint(torch, tmp_path, saved
                 return torch.optim.SGD(self.parameters(), 0.01)
 
         saving = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "{step}", save_top_k=-1, every_n_train_steps=7 if saved_at == 7 else None
+            tmp_path, "{step}", save_top_k=-1, every_n_train_steps=every
         )
         trainer = lightning.Trainer(
             accelerator="cpu", max_epochs=3, logger=False, enable_progress_bar=False, callbacks=[saving]
