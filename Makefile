@@ -12,10 +12,10 @@ EXTRAS_demo := $(if $(DRIVER_CUDA),[$(CUDA)])
 # The tests compile the kernels with NVRTC, which needs no GPU.
 EXTRAS_test := [test,$(CUDA),$(DALI),parquet,remote]
 EXTRAS_lint := [lint]
-EXTRAS_bench := [bench,$(DALI)$(if $(DRIVER_CUDA),$(shell echo ,)$(CUDA))]
+EXTRAS_bench := [bench,$(DALI)$(if $(DRIVER_CUDA),$(shell echo ,$(CUDA),sanitizer))]
 
 export DATA
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench bench-setup mindspore-setup gpu-check
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python -m gpuloader demo $(if $(DATA),--data "$$DATA") $(ARGS)
@@ -28,9 +28,20 @@ lint: $(VENV)/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint docker/Dockerfile
+	$(BIN)/check-jsonschema --builtin-schema vendor.compose-spec docker/compose.yaml
 
-bench: $(VENV)/bench.installed
+bench: bench-setup
 	$(BIN)/python -m bench $(if $(DATA),--data "$$DATA") $(ARGS)
+
+bench-setup: $(VENV)/bench.installed
+
+# MindSpore needs NumPy 1, so it has an environment of its own. The benchmark uses it once it is there.
+MINDSPORE_PYTHON ?= $(wildcard $(VENV)-mindspore/bin/python)
+export MINDSPORE_PYTHON
+mindspore-setup:
+	$(PYTHON) -m venv $(VENV)-mindspore
+	$(VENV)-mindspore/bin/python -m pip install --quiet "mindspore==2.10.*" "numpy==1.26.*"
 
 gpu-check:
 	$(if $(wildcard $(VENV)/test.installed),$(BIN)/python,$(PYTHON)) -m tests.gpu_check $(ARGS)

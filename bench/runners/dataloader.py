@@ -1,0 +1,134 @@
+"""torch's DataLoader with torchvision's decoder and v2 transforms on uint8, and persistent workers.
+
+Arrays that need no random draws are indexed a batch at a time. Whole batches are turned into floats, in the workers or
+in the loop; on a GPU, after the upload.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torchvision
+from torch.utils import data
+from torchvision import io
+from torchvision.transforms import v2
+
+from bench import inputs
+from bench.timing import Batches
+from bench.workloads import CIFAR_PADDING, DEIT_CLASSES, DEIT_ERASING, DEIT_MIXUP, MEAN, SIDE, STD, VAL_SIDE, Job
+
+
+def versions(job: Job) -> dict[str, str]:
+    return {"torch": torch.__version__, "torchvision": torchvision.__version__}
+
+
+def settings(job: Job) -> list[dict[str, Any]]:
+    cores = job.threads
+    if job.recipe in ("mnist", "patches", "python"):
+        return [{"processes": count} for count in sorted({0, min(cores, 4), cores})]
+    found: list[dict[str, Any]] = [{"processes": count} for count in (cores, cores * 3 // 2 if cores > 1 else 0)]
+    if job.recipe == "decode":
+        return [*found, {"processes": 0}]
+    return found if job.device == "cuda" else [*found, {"processes": cores, "floats_in_workers": True}]
+
+
+def transform(recipe: str) -> Callable[[Any], Any]:
+    """The work on one uint8 CHW image."""
+    flip = v2.RandomHorizontalFlip()
+    if recipe == "deit":
+        crop = v2.RandomResizedCrop(SIDE, interpolation=v2.InterpolationMode.BICUBIC)
+        # Erasing with the mean is erasing with 0 after normalising.
+        erase = v2.RandomErasing(DEIT_ERASING, value=[round(mean) for mean in MEAN])
+        return v2.Compose([crop, flip, v2.RandAugment(2, 9), erase])
+    steps = {
+        "val": [v2.Resize(VAL_SIDE, antialias=False), v2.CenterCrop(SIDE)],
+        "cifar": [v2.RandomCrop(32, padding=CIFAR_PADDING), flip],
+        "faces": [flip],
+        "decode": [v2.Identity()],
+    }
+    return v2.Compose(steps.get(recipe, [v2.RandomResizedCrop(SIDE, antialias=recipe == "antialiased"), flip]))
+
+
+def normalized(images: torch.Tensor) -> torch.Tensor:
+    return v2.functional.normalize(images.float(), list(MEAN), list(STD), inplace=True)
+
+
+class _Samples(data.Dataset):
+    def __init__(self, job: Job) -> None:
+        self._recipe, self._transform = job.recipe, transform(job.recipe)
+        self._rows: Any
+        if job.recipe == "cifar":
+            pixels, labels = inputs.arrays(job.recipe, job.path)
+            self._rows = data.TensorDataset(
+                torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(), torch.tensor(labels)
+            )
+        else:
+            self._rows = (
+                inputs.Records(job.path) if job.recipe == "faces" else list(zip(*inputs.listing(job.path), strict=True))
+            )
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        image, label = self._rows[index]
+        if self._recipe != "cifar":
+            image = io.decode_image(torch.from_numpy(image) if self._recipe == "faces" else image, io.ImageReadMode.RGB)
+        return self._transform(image), label
+
+
+def _finisher(recipe: str) -> Callable[[Any, Any], tuple[Any, Any]]:
+    """The work on a whole batch."""
+    if recipe == "deit":
+        mix = v2.RandomChoice(
+            [v2.MixUp(alpha=DEIT_MIXUP, num_classes=DEIT_CLASSES), v2.CutMix(num_classes=DEIT_CLASSES)]
+        )
+        return lambda images, labels: mix(normalized(images), labels)
+
+    def quarters(images: torch.Tensor) -> torch.Tensor:
+        half = SIDE // 2
+        return images.view(-1, 2, half, 2, half, 3).transpose(2, 3).reshape(-1, 4, half, half, 3)
+
+    finish: Callable[[Any], Any] = {
+        "mnist": lambda images: images.float().mul_(1 / 255),
+        "patches": lambda images: quarters(images).float().mul_(1 / 255),
+        "python": lambda images: images,
+        "decode": lambda images: images,
+    }.get(recipe, normalized)
+    return lambda images, labels: (finish(images), labels)
+
+
+def _listed(samples: list[tuple[Any, int]]) -> tuple[Any, Any]:
+    return [image for image, _ in samples], torch.tensor([label for _, label in samples])
+
+
+def batches(job: Job, processes: int, floats_in_workers: bool = False) -> Batches:
+    torch.manual_seed(0)
+    finish, on_gpu = _finisher(job.recipe), job.device == "cuda"
+    make = functools.partial(
+        data.DataLoader, num_workers=processes, persistent_workers=processes > 0, pin_memory=on_gpu
+    )
+    if job.recipe in ("mnist", "patches"):
+        tensors = data.TensorDataset(*map(torch.from_numpy, inputs.arrays(job.recipe, job.path)))
+        loader = make(
+            tensors, None, sampler=map(torch.from_numpy, inputs.shuffled_batches(len(tensors), job.batch_size))
+        )
+    else:
+        collate: Any = _listed if job.recipe == "decode" else data.default_collate
+        loader = make(
+            inputs.Vectors(job.path) if job.recipe == "python" else _Samples(job),
+            job.batch_size,
+            shuffle=True,
+            drop_last=True,
+            collate_fn=(lambda samples: finish(*collate(samples))) if floats_in_workers else collate,
+        )
+    while True:
+        for images, labels in loader:
+            if on_gpu:
+                upload = functools.partial(torch.Tensor.cuda, non_blocking=True)
+                images, labels = (
+                    list(map(upload, images)) if isinstance(images, list) else upload(images),
+                    upload(labels),
+                )
+            yield (images, labels) if floats_in_workers else finish(images, labels)
