@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core.column import Column, DeviceData
+from gpuloader.core.edits import Edits
 from gpuloader.core.passes import Pass
 
 
@@ -66,6 +67,10 @@ class Workspace(abc.ABC):
     @abc.abstractmethod
     def run_pass(self, plan: Pass, source: Column, out: Column) -> None:
         """Write each row of `source`, through `plan`, to the same row of `out`: rows of a column from `empty`."""
+
+    @abc.abstractmethod
+    def edit(self, edits: Edits, first: Column, second: Column) -> None:
+        """Run records, grouped by row, between two buffers of one dtype. Only a column from `empty` is written."""
 
     @abc.abstractmethod
     def copy(self, source: Column, out: Column) -> None:

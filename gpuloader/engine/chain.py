@@ -23,6 +23,7 @@ class Context:
     masks_unstated: bool = False  # there are several columns, and nobody said which are masks
     batch_sizes: np.ndarray | None = None  # the rows in each batch of the chunk, for ops that mix rows
     stacked_patches: bool = False  # set once an op has put patches on each row's first axis
+    active: np.ndarray | None = None  # bool (rows,): the rows to change, for ops that can skip rows; None for all
 
 
 class Link(Protocol):

@@ -10,10 +10,11 @@ import numpy as np
 from gpuloader.backends.base import Workspace
 from gpuloader.core import gather
 from gpuloader.core.column import Column
+from gpuloader.core.edits import Edits
 from gpuloader.core.errors import BadRows
 from gpuloader.core.passes import OUT_H, OUT_W, Border, Filter, Pass
 from gpuloader.core.settings import settings
-from gpuloader.engine import geometry, launch, values
+from gpuloader.engine import editing, geometry, launch, values
 from gpuloader.engine.primitives import (
     BLOCKED_BY,
     Flip,
@@ -63,6 +64,7 @@ class LazyColumn:
         self._values: values.Chain = ()
         self._grid = (1, 1)
         self._kernel: Kernel | None = None
+        self._edits: tuple[Edits, ...] = ()  # run in place on what the pass writes
 
     def __len__(self) -> int:
         return len(self._source)
@@ -129,15 +131,29 @@ class LazyColumn:
 
     def branch(self) -> "LazyColumn":
         """A second view of these rows. Decoding and resampling happen first, so that views share them."""
-        if self._filled & {Slot.DECODE, Slot.RESAMPLE, Slot.WHOLE}:
+        if self._edits or self._filled & {Slot.DECODE, Slot.RESAMPLE, Slot.WHOLE}:
             self._flush()
         other = copy.copy(self)
         other._filled = set(self._filled)
         other._geometry = None if self._geometry is None else self._geometry.copy()
         return other
 
+    def take(self, rows: np.ndarray) -> "LazyColumn":
+        """Some of the rows, with their pass still to be run."""
+        if self._edits or self._kernel:
+            self._flush()
+        other = copy.copy(self)
+        other._source, other._filled = self._source.take(rows), set(self._filled)
+        other._geometry = None if self._geometry is None else self._geometry[rows]
+        return other
+
     def add(self, primitive: Primitive) -> None:
+        if self._edits and not isinstance(primitive, Edits):
+            self._flush()
         match primitive:
+            case Edits():
+                if np.count_nonzero(primitive.records["kind"]):
+                    self._edits += (primitive,)
             case Frame():
                 self._frame(primitive)
             case Flip():
@@ -199,7 +215,7 @@ class LazyColumn:
         return self._source
 
     def _flush(self, temporary: bool = True) -> None:
-        if not self._filled:
+        if not self._filled and not self._edits:
             return
         source = self._source
         if not self.layout and not source.on_device and not self._kernel:
@@ -210,12 +226,16 @@ class LazyColumn:
         out = self.workspace.empty(self.shapes, self.dtype, temporary)
         if self._kernel:
             self._kernel.run(self.workspace, source, out)
+        elif not self._filled:
+            self.workspace.copy(source, out)
         elif Slot.DECODE in self._filled:
             launch.on_files(self.workspace, self._plan(3), source, out)
         elif self._geometry is None and not values.is_per_channel(self._values):
             self._run_on_elements(out)
         else:
             self._run_on_images(out)
+        if self._edits:
+            editing.run_in_place(self.workspace, self._edits, out)
         self._begin(out)
 
     def _refuse_huge(self) -> None:

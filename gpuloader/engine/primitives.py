@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core.column import Column
+from gpuloader.core.edits import Edits
 from gpuloader.core.passes import Arithmetic, Border, Filter
 
 
@@ -103,4 +104,4 @@ class Kernel(abc.ABC):
         """Write each row of `source` to the same row of `out`."""
 
 
-Primitive = Frame | Flip | Resample | Values | Store | Patches | Kernel
+Primitive = Frame | Flip | Resample | Values | Store | Patches | Kernel | Edits

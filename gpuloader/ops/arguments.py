@@ -64,6 +64,21 @@ def interval(owner: str, name: str, value: Any, low: float = -math.inf) -> tuple
     return ends[0], ends[1]
 
 
+def around(owner: str, name: str, value: Any, centre: float, low: float, high: float) -> tuple[float, float]:
+    """(min, max) from `low` to `high`; one number is a distance to either side of `centre`."""
+    if not _is_sequence(value):
+        distance = number(owner, name, value, 0, high - centre)
+        return max(centre - distance, float(low)), centre + distance
+    first, last = interval(owner, name, value, low)
+    return first, number(owner, name, last, low, high)
+
+
+def integer_range(owner: str, name: str, value: Any, lengths: tuple[int, ...], low: int, high: int) -> tuple[int, int]:
+    ends = integers(owner, name, value, lengths, low, high)
+    interval(owner, name, (ends[0], ends[-1]))
+    return ends[0], ends[-1]
+
+
 def member(owner: str, name: str, value: Any, kind: type[_Member]) -> _Member:
     if not isinstance(value, kind):
         choices = ", ".join(f"{kind.__name__}.{choice}" for choice in kind.__members__)

@@ -1,6 +1,6 @@
 """What all ops share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Op:
     skips_masks: bool = False  # a colour or value op
     needs_equal_sizes: bool = False  # its draws mean the same only on columns of one size
     takes_objects: bool = False  # it handles columns of Python objects itself
+    skips_rows: bool = False  # it keeps every row's shape, and leaves alone the rows outside `Context.active`
 
     @property
     def name(self) -> str:
@@ -44,6 +45,13 @@ class Op:
 
     def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
         """Add the op's work to the columns, and return the columns that follow."""
+        for column, primitive in self.lowered(columns, draws, context):
+            column.add(primitive)
+        return columns
+
+    def lowered(
+        self, columns: list[LazyColumn], draws: Draws, context: Context
+    ) -> Iterator[tuple[LazyColumn, Primitive]]:
         if self.resamples and context.masks_unstated:
             raise DataError(
                 f"{self.name}: resampling several columns would blend the class ids of a mask. "
@@ -55,8 +63,7 @@ class Op:
         for column in columns:
             if not (self.skips_masks and column.is_mask):
                 for primitive in self.lower(column, Draws(draws.keys, draws.used)):
-                    column.add(primitive)
-        return columns
+                    yield column, primitive
 
     def _check_sizes(self, first: LazyColumn, other: LazyColumn) -> None:
         heights, widths = self.image_sizes(first)
@@ -98,13 +105,15 @@ class Op:
             self.refuse_all(images, "it needs an image of shape (H, W) or (H, W, C). Put Decode() first for files.")
         if images.layout == "CHW":
             self.refuse_all(images, "it needs channels last. Put it before HWC2CHW or ToTensor.")
-        heights, widths = images.heights, images.widths
+        self.refuse_empty(images)
+        return images.heights, images.widths
+
+    def refuse_empty(self, images: LazyColumn) -> None:
         if images.may_be_empty:
             self.refuse(
-                heights * widths * images.channels == 0,
+                images.heights * images.widths * images.channels == 0,
                 lambda row: f"the image of shape {tuple(images.shapes[row].tolist())} is empty. Filter such rows out.",
             )
-        return heights, widths
 
 
 def _dtype_name(dtype: np.dtype) -> str:

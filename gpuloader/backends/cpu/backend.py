@@ -13,10 +13,12 @@ import numpy as np
 from gpuloader.backends.base import Backend, Parcel, Workspace
 from gpuloader.backends.cpu.arrays import HostParcel, hand_over, host_column
 from gpuloader.backends.cpu.decode import decode_windows
+from gpuloader.backends.cpu.edits import run_edits
 from gpuloader.backends.cpu.passes import run_pass
 from gpuloader.backends.cpu.pool import SMALL_BYTES, Pool
 from gpuloader.core import threads
 from gpuloader.core.column import Column
+from gpuloader.core.edits import Edits
 from gpuloader.core.gather import copy_rows
 from gpuloader.core.passes import Pass
 
@@ -136,6 +138,9 @@ class CpuWorkspace(Workspace):
 
     def run_pass(self, plan: Pass, source: Column, out: Column) -> None:
         run_pass(plan, source, out)
+
+    def edit(self, edits: Edits, first: Column, second: Column) -> None:
+        run_edits(edits, first, second)
 
     def copy(self, source: Column, out: Column) -> None:
         copy_rows(source, out)

@@ -21,7 +21,7 @@ _DTYPE_NAMES: tuple[Any, ...] = ("?", "i1", "i2", "u1", "u2", "f2", BFLOAT16, "f
 _TILE_COLUMNS, _TILE_LINES, _TILE_PIXELS = 256, 128, 4096
 _WEIGHT_BYTES = 8
 
-_DTYPES = {np.dtype(name): number for number, name in enumerate(_DTYPE_NAMES)}
+DTYPES = {np.dtype(name): number for number, name in enumerate(_DTYPE_NAMES)}
 _BYTE_KERNELS = {Filter.NONE: "pass_point", Filter.NEAREST: "pass_point", Filter.LINEAR: "pass_linear"}
 _OPENCV_TAPS = {Filter.LINEAR: 2, Filter.CUBIC: 4, Filter.LANCZOS: 8}
 _PIECE_BYTES = 4096  # as in kernels/copy.cu
@@ -71,7 +71,7 @@ def run_pass(queue: Queue, plan: Pass, source: Column, out: Column) -> None:
         upload(np.array(steps, np.float32) if steps else None),
         *(_room_for_weights(queue, plan.filter, geometry) if weighted else (0, 0)),
         *(len(geometry), tiles_per_row, plan.channels, plan.filter, plan.border, len(steps), plan.planar),
-        *(_DTYPES[source.dtype], source.dtype.itemsize, _DTYPES[out.dtype], out.dtype.itemsize),
+        *(DTYPES[source.dtype], source.dtype.itemsize, DTYPES[out.dtype], out.dtype.itemsize),
         *(grid_h, grid_w, tiling.h, tiling.w, tiling.patches),
     )
     argument = np.array([fields], PASS)

@@ -13,12 +13,14 @@ import numpy as np
 from gpuloader.backends.base import Backend, Parcel, Workspace
 from gpuloader.backends.cpu.arrays import HostParcel
 from gpuloader.backends.cuda import handover, jpeg, passes
+from gpuloader.backends.cuda.edits import run_edits
 from gpuloader.backends.cuda.leases import Lease, LeasePool
 from gpuloader.backends.cuda.queue import Queue, new_event
 from gpuloader.backends.cuda.resident import Residents
 from gpuloader.backends.dali import DaliDecoder, decode_rows_on_host
 from gpuloader.core import gather
 from gpuloader.core.column import BFLOAT16, Column, DeviceData
+from gpuloader.core.edits import Edits
 from gpuloader.core.passes import Pass
 
 runtime = cupy.cuda.runtime
@@ -106,6 +108,9 @@ class CudaWorkspace(Workspace):
     def run_pass(self, plan: Pass, source: Column, out: Column) -> None:
         if len(out):
             passes.run_pass(self.queue, plan, self._on_device(source), self._writable(out))
+
+    def edit(self, edits: Edits, first: Column, second: Column) -> None:
+        run_edits(self.queue, edits, self._on_device(first), self._writable(second))
 
     def copy(self, source: Column, out: Column) -> None:
         if not out.on_device:

@@ -1,0 +1,123 @@
+"""An edit: one step on one image, as a record. Rows of a chunk may each have other edits, and any number of them.
+
+Both back ends implement exactly this, in float32 with every operation rounded. Integer pixels are clipped and
+rounded half up when stored; floats are never clipped. `v` stands for `values`, and grey is 0.299 R + 0.587 G + 0.114 B.
+
+In place:
+
+- BLEND, 3 channels: `v[0] * x + (v[1] * grey + v[3 + channel])`. CONTRAST adds `v[2]` times the image's mean grey.
+- SCALE: `v[0] * x + v[3]`, on any number of channels.
+- HUE, 3 channels: floats turn by `v[0]` of a circle. uint8 goes through OpenCV's full-range HSV, adding `v[1]` to H.
+- LEVELS, uint8: keep the bits of `v[2]`, then invert the levels from `v[0]` to `v[1]`.
+- EQUALIZE, uint8: OpenCV's `equalizeHist` on each channel.
+- STRETCH, uint8: spread each channel over 0 to 255, leaving out the share `v[0]` of its pixels at each end. `data` is
+  256 bytes, 0 for the levels that are not counted.
+- FILL: set `box` to the pixel in `data`. NOISE: set each element to the `data` item that its hash with `key` picks.
+
+From one buffer to the other:
+
+- NEAREST, LINEAR, CUBIC: `v` is the 3x3 matrix from a target pixel's (x, y, 1) to its place in the source, where pixel
+  centres are whole numbers. Pixels outside the source are the one in `data`. CUBIC is OpenCV's.
+- SHARPEN: `v[0] * x + v[1] * (4 * x + the sum of the 3x3 pixels)`. The outermost pixels are copied.
+- BLUR_DOWN, BLUR_ACROSS: `data` holds float32 weights for the distances 0 to `radius`. Edges reflect as in OpenCV.
+- PASTE: the partner's pixels inside `box`, and the source's outside it. With an empty box, a copy.
+- MIX: `v[0] * x + v[1] * partner`.
+"""
+
+import enum
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from gpuloader.core.column import Column
+
+
+class Kind(enum.IntEnum):
+    """Mirrored in kernels/edit.cuh. The order groups them: measured first, then in place, then moving."""
+
+    NOTHING = 0
+    CONTRAST = 1
+    EQUALIZE = 2
+    STRETCH = 3
+    BLEND = 4
+    SCALE = 5
+    HUE = 6
+    LEVELS = 7
+    FILL = 8
+    NOISE = 9
+    NEAREST = 10
+    LINEAR = 11
+    CUBIC = 12
+    SHARPEN = 13
+    BLUR_DOWN = 14
+    BLUR_ACROSS = 15
+    PASTE = 16
+    MIX = 17
+
+
+LAST_MEASURED, LAST_IN_PLACE = Kind.STRETCH, Kind.NOISE
+MOST_MEASURED_CHANNELS = 4
+NOISE_BITS = 10  # NOISE picks among this power of two of items
+GREY = (0.299, 0.587, 0.114)
+
+EDIT = np.dtype(
+    [
+        *((name, np.int32) for name in ("kind", "height", "width", "channels", "out_height", "out_width")),
+        ("planes", np.int32),  # a CHW image is this many images of one channel, each with its own item of a fill
+        ("radius", np.int32),
+        ("row", np.int32),
+        ("partner_row", np.int32),
+        ("round", np.int32),  # how many edits of its row come before it
+        ("reads", np.int32),  # which of the two buffers; a moving edit writes the other
+        ("box", np.int32, 4),  # top, left, height, width
+        ("values", np.float32, 9),
+        ("key", np.uint32),
+        ("data", np.int64),  # a byte offset in `Edits.data`; `locate` makes it an address
+        *((name, np.int64) for name in ("source", "target", "partner")),  # set by `locate`
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Edits:
+    records: np.ndarray  # EDIT; a row's records are in the order that they run
+    data: bytes = b""
+
+
+def locate(records: np.ndarray, buffers: tuple[Column, Column], addresses: tuple[int, int], data: int) -> np.ndarray:
+    """A record with addresses for each image that a record covers: rows may hold planes, frames or patches."""
+    first, second = (np.array(column.offsets, np.int64) for column in buffers)
+    return _locate(records, first, second, buffers[0].sizes, *addresses, data, buffers[0].dtype.itemsize)
+
+
+@numba.njit(cache=True)
+def _locate(
+    records: np.ndarray,
+    first_offsets: np.ndarray,
+    second_offsets: np.ndarray,
+    sizes: np.ndarray,
+    first: int,
+    second: int,
+    data: int,
+    item_bytes: int,
+) -> np.ndarray:
+    count = 0
+    for edit in records:
+        count += sizes[edit.row] // (edit.height * edit.width * edit.channels)
+    located, count = np.empty(count, records.dtype), 0
+    for edit in records:
+        size, out_size = edit.height * edit.width * edit.channels, edit.out_height * edit.out_width * edit.channels
+        starts = first + first_offsets[edit.row] * item_bytes, second + second_offsets[edit.row] * item_bytes
+        for image in range(sizes[edit.row] // size):
+            located[count] = edit
+            placed = located[count]
+            placed.source = starts[edit.reads] + image * size * item_bytes
+            placed.target = starts[edit.reads ^ (edit.kind > LAST_IN_PLACE)] + image * out_size * item_bytes
+            placed.partner = first + (first_offsets[edit.partner_row] + image * size) * item_bytes
+            placed.data = data + edit.data
+            if edit.kind == Kind.FILL or Kind.NEAREST <= edit.kind <= Kind.CUBIC:
+                placed.data += image % edit.planes * item_bytes
+            placed.key += image * size
+            count += 1
+    return located

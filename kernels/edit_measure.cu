@@ -1,0 +1,86 @@
+// edit_measure: what CONTRAST, EQUALIZE and STRETCH need to know of their whole image.
+//   measures  Measure [gridDim.x]: the mean grey, or a table for each channel
+//   records   Edit [gridDim.x], all of those kinds
+//   dtype     UINT8, or FLOAT32 for CONTRAST
+// Launch: one block of MEASURE_THREADS for each record. Sums have a fixed order, so results repeat.
+// Reference: backends/cpu/edit_colours.py.
+#include "edit.cuh"
+
+namespace edits {
+
+// A multiple of every channel count, so a thread that strides through the elements stays in one channel.
+constexpr int MEASURE_THREADS = 768;
+
+template <class T, class Sum>
+INLINE double sum_of_share(const Edit& edit) {
+    Sum sum = 0;
+    u32 size = 3 * edit.height * edit.width;
+    for (u32 index = threadIdx.x; index < size; index += MEASURE_THREADS) sum += ((const T*)edit.source)[index];
+    return sum;
+}
+
+INLINE void find_mean(Measure& measure, const Edit& edit, int dtype) {
+    __shared__ double sums[MEASURE_THREADS];
+    sums[threadIdx.x] = dtype == UINT8 ? sum_of_share<u8, u32>(edit) : sum_of_share<float, double>(edit);
+    for (u32 half = MEASURE_THREADS / 2; half >= 3; half /= 2) {
+        __syncthreads();
+        if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) measure.mean_grey = (RED * sums[0] + GREEN * sums[1] + BLUE * sums[2]) / (edit.height * edit.width);
+}
+
+INLINE void make_tables(Measure& measure, const Edit& edit) {
+    __shared__ u32 counts[MOST_MEASURED_CHANNELS * 256];
+    __shared__ int lows[MOST_MEASURED_CHANNELS], highs[MOST_MEASURED_CHANNELS];
+    u32 channels = edit.channels, size = edit.height * edit.width * channels;
+    bool stretch = edit.kind == STRETCH;
+    for (u32 index = threadIdx.x; index < 256 * channels; index += MEASURE_THREADS) counts[index] = 0;
+    __syncthreads();
+    u32* own = counts + threadIdx.x % channels * 256;
+    for (u32 index = threadIdx.x; index < size; index += MEASURE_THREADS) atomicAdd(own + ((const u8*)edit.source)[index], 1u);
+    __syncthreads();
+
+    // A warp for each channel turns counts into running totals, eight levels to a lane.
+    if (u32 channel = threadIdx.x / 32, lane = threadIdx.x % 32; channel < channels) {
+        u32 *eight = counts + 256 * channel + 8 * lane, sum = 0;
+        for (int level = 0; level < 8; level++) {
+            if (!stretch || ((const u8*)edit.data)[8 * lane + level]) sum += eight[level];
+            eight[level] = sum;
+        }
+        u32 through = sum;
+        for (u32 step = 1; step < 32; step *= 2) {
+            u32 earlier = __shfl_up_sync(~0u, through, step);
+            if (lane >= step) through += earlier;
+        }
+        u32 total = __shfl_sync(~0u, through, 31), cut = stretch ? (u32)(total * edit.values[0]) : 0;
+        int low = 0, high = 0;
+        for (int level = 0; level < 8; level++) {
+            eight[level] += through - sum;
+            low += __popc(__ballot_sync(~0u, eight[level] <= cut));
+            high += __popc(__ballot_sync(~0u, eight[level] < total - cut));
+        }
+        if (lane == 0) lows[channel] = low, highs[channel] = high;
+    }
+    __syncthreads();
+
+    for (u32 index = threadIdx.x; index < 256 * channels; index += MEASURE_THREADS) {
+        int level = index % 256, low = lows[index / 256], high = highs[index / 256], mapped = level;
+        if (high > low && stretch) {
+            mapped = min(max(level - low, 0) * 255 / (high - low), 255);
+        } else if (high > low && level >= low) {
+            u32 darkest = counts[index - level + low];
+            mapped = __float2int_rn((float)(counts[index] - darkest) * (255.f / (float)(size / channels - darkest)));
+        }
+        measure.tables[index] = mapped;
+    }
+}
+
+}  // namespace edits
+
+extern "C" __global__ void __launch_bounds__(edits::MEASURE_THREADS) edit_measure(
+    edits::Measure* __restrict__ measures, const edits::Edit* __restrict__ records, int dtype) {
+    const edits::Edit& edit = records[blockIdx.x];
+    if (edit.kind == edits::CONTRAST) edits::find_mean(measures[blockIdx.x], edit, dtype);
+    else edits::make_tables(measures[blockIdx.x], edit);
+}
