@@ -117,7 +117,8 @@ class DataLoader:
             return iter(())
         dataset, epoch = self._dataset, self.loader.epoch
         while isinstance(dataset, Dataset):
-            dataset._epochs_begun, dataset = max(dataset._epochs_begun, epoch + 1), dataset._derived_from
+            vars(dataset)["_epochs_begun"] = max(dataset._epochs_begun, epoch + 1)  # it may be a frozen dataclass
+            dataset = dataset._derived_from
         return self._lowered.batches(iter(self.loader))
 
     def __len__(self) -> int:
