@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gpuloader
 from bench import contest, probes, report
 from bench.data import Data
 from bench.workloads import PEERS, PROBES, WORKLOADS
@@ -92,6 +93,7 @@ def main(arguments: list[str]) -> int:
         "date": datetime.date.today().isoformat(),
         "device": device,
         "hardware": report.hardware(device),
+        "gpuloader": gpuloader.__version__,
         "data": data.describe(),
         "rounds": plan.rounds,
         "seconds": plan.seconds,

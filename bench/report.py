@@ -41,7 +41,7 @@ def write(report: Report, out: Path) -> None:
 def heading(report: Report) -> str:
     machine, contests = report["hardware"], report["workloads"]
     results = [result for contest in contests.values() for result in contest["results"]]
-    versions = dict.fromkeys(
+    versions = {f"gpuloader {report['gpuloader']}": None} | dict.fromkeys(
         f"{name} {version}" for result in results for name, version in result.get("versions", {}).items()
     )
     parts = [machine["cpu"], f"{machine['cores']} cores", f"{machine['memory_bytes'] / 1e9:.0f} GB", machine.get("gpu")]

@@ -24,10 +24,11 @@ def measure(batches: Batches, seconds: float, synchronize: Callable[[], None], b
 
     Workers that deliver `burst` batches together are timed over whole bursts.
     """
+    cpu_seconds = usage.cpu_clock()
     _take(batches, seconds * _DRAIN_SHARE, burst, synchronize)
-    start, cpu = time.perf_counter(), usage.cpu_seconds()
+    start, cpu = time.perf_counter(), cpu_seconds()
     count = _take(batches, seconds, burst, synchronize)
-    cpu = usage.cpu_seconds() - cpu
+    cpu = cpu_seconds() - cpu
     return {"batches": count, "seconds": time.perf_counter() - start, "cpu_seconds": cpu}
 
 

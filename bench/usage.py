@@ -4,25 +4,33 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-_OWN_TICKS, _DEAD_CHILDREN_TICKS = slice(11, 13), slice(13, 15)  # in /proc/PID/stat, after the name
 
-
-def _members(group: int) -> Iterator[tuple[int, list[str]]]:
-    for name in filter(str.isdigit, os.listdir("/proc")):
+def _members(group: int) -> Iterator[int]:
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError):  # it has ended
-            if os.getpgid(int(name)) == group:
-                yield int(name), Path(f"/proc/{name}/stat").read_text().rpartition(")")[2].split()
+            if os.getpgid(pid) == group:
+                yield pid
 
 
-def cpu_seconds() -> float:
-    """Of this process, which leads its group, and all its workers."""
-    ticks = 0
-    for pid, fields in _members(os.getpid()):
-        ticks += sum(map(int, fields[_DEAD_CHILDREN_TICKS] + (fields[_OWN_TICKS] if pid != os.getpid() else [])))
-    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+def cpu_clock() -> Callable[[], float]:
+    """CPU seconds of this process, the workers that its group has now, and its ended children.
+
+    Reading the clock keeps the GIL, so it does not disturb what is timed.
+    """
+    clocks = [~pid << 3 | 2 for pid in {os.getpid(), *_members(os.getpid())}]  # as clock_getcpuclockid numbers them
+
+    def read() -> float:
+        times = os.times()
+        seconds = times.children_user + times.children_system
+        for clock in clocks:
+            with contextlib.suppress(OSError):
+                seconds += time.clock_gettime(clock)
+        return seconds
+
+    return read
 
 
 def forget_peak() -> None:
@@ -33,7 +41,7 @@ def forget_peak() -> None:
 def peak_bytes(group: int) -> int:
     """Each process's peak, with pages that processes share divided among them."""
     kilobytes = 0
-    for pid, _ in _members(group):
+    for pid in _members(group):
         with contextlib.suppress(OSError):
             text = Path(f"/proc/{pid}/status").read_text() + Path(f"/proc/{pid}/smaps").read_text()
             share, peak, now = (

@@ -26,7 +26,8 @@ def versions(job: Job) -> dict[str, str]:
 def settings(job: Job) -> list[dict[str, Any]]:
     cores = job.threads
     if job.recipe in ("mnist", "patches", "python"):
-        return [{"processes": count} for count in sorted({0, min(cores, 4), cores})]
+        pairs = dict.fromkeys([(0, 1), (0, cores), (min(cores, 4), 1), (cores, 1)])
+        return [{"processes": processes, "threads": threads} for processes, threads in pairs]
     found: list[dict[str, Any]] = [{"processes": count} for count in (cores, cores * 3 // 2 if cores > 1 else 0)]
     if job.recipe == "decode":
         return [*found, {"processes": 0}]
@@ -78,6 +79,17 @@ class _Samples(data.Dataset):
         return self._transform(image), label
 
 
+class _Batches(data.Dataset):
+    def __init__(self, job: Job) -> None:
+        self._images, self._labels = inputs.arrays(job.recipe, job.path)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, rows: Any) -> tuple[Any, Any]:
+        return torch.from_numpy(self._images[rows]), torch.from_numpy(self._labels[rows])
+
+
 def _finisher(recipe: str) -> Callable[[Any, Any], tuple[Any, Any]]:
     """The work on a whole batch."""
     if recipe == "deit":
@@ -103,17 +115,17 @@ def _listed(samples: list[tuple[Any, int]]) -> tuple[Any, Any]:
     return [image for image, _ in samples], torch.tensor([label for _, label in samples])
 
 
-def batches(job: Job, processes: int, floats_in_workers: bool = False) -> Batches:
+def batches(job: Job, processes: int, threads: int | None = None, floats_in_workers: bool = False) -> Batches:
+    if job.workload != "step":  # the loop's idle OpenMP threads spin, which takes cores from the workers
+        torch.set_num_threads(threads or max(job.threads // 4, 1))
     torch.manual_seed(0)
     finish, on_gpu = _finisher(job.recipe), job.device == "cuda"
     make = functools.partial(
         data.DataLoader, num_workers=processes, persistent_workers=processes > 0, pin_memory=on_gpu
     )
     if job.recipe in ("mnist", "patches"):
-        tensors = data.TensorDataset(*map(torch.from_numpy, inputs.arrays(job.recipe, job.path)))
-        loader = make(
-            tensors, None, sampler=map(torch.from_numpy, inputs.shuffled_batches(len(tensors), job.batch_size))
-        )
+        arrays = _Batches(job)
+        loader = make(arrays, None, sampler=inputs.shuffled_batches(len(arrays), job.batch_size))
     else:
         collate: Any = _listed if job.recipe == "decode" else data.default_collate
         loader = make(
