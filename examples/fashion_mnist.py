@@ -1,4 +1,4 @@
-"""Train a small network on Fashion-MNIST. A few minutes on a CPU reach about 90% test accuracy.
+"""Train a small network on Fashion-MNIST. Three epochs on a CPU reach 89% test accuracy.
 
 python examples/fashion_mnist.py FOLDER [--download]
 """
