@@ -16,6 +16,8 @@ from gpuloader.pipeline.batching import NoGoodRow
 from gpuloader.pipeline.chunk import Chunk
 from gpuloader.pipeline.run import Job
 
+_XLA_ALIGNMENT_BYTES = 16
+
 
 @dataclass(frozen=True)
 class Form:
@@ -112,11 +114,21 @@ def _for_jax(arrays: Sequence[Any], column: Column) -> list[Any]:
     import jax
     import jax.numpy as jnp
 
+    if column.on_device:
+        arrays = [_aligned_for_jax(array) for array in arrays]
     copies = [
         jnp.array(jax.dlpack.from_dlpack(array) if column.on_device else np.asarray(array), copy=True)
         for array in arrays
     ]
     return jax.block_until_ready([copy.view(jnp.bfloat16) for copy in copies] if column.dtype == BFLOAT16 else copies)
+
+
+def _aligned_for_jax(array: Any) -> Any:
+    """XLA borrows GPU memory at any address, and then refuses to run on it. Rows are packed, so most need moving."""
+    if array.data.ptr % _XLA_ALIGNMENT_BYTES == 0:
+        return array
+    with array.device:
+        return array.copy()
 
 
 def _check_fit_for_jax(columns: dict[Any, Column], job: Job) -> None:

@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 import pytest
 
+import gpuloader as ds
 from gpuloader.backends import open_backend
 from gpuloader.backends.cuda.queue import Queue
 from gpuloader.core.column import BFLOAT16, Column
@@ -120,6 +121,24 @@ def test_jax_gets_finished_data(emulator):
     [array] = received(parcel_of(open_backend(), numbered(7)), "jax")
     with cupy.cuda.Stream(non_blocking=True):
         assert (array.get() == 7).all()
+
+
+def test_jax_borrows_only_rows_that_xla_can_run_on(emulator, monkeypatch):
+    def borrow(array):
+        assert array.data.ptr % 16 == 0  # XLA checks this for each argument of a GPU computation
+        return array.get()
+
+    jax = types.SimpleNamespace(
+        numpy=np,
+        dlpack=types.SimpleNamespace(from_dlpack=borrow),
+        dtypes=types.SimpleNamespace(canonicalize_dtype=np.dtype),
+        block_until_ready=list,
+    )
+    monkeypatch.setitem(sys.modules, "jax", jax)
+    monkeypatch.setitem(sys.modules, "jax.numpy", np)
+    numbers = np.arange(90, dtype=np.uint8)
+    loader = ds.Loader(ds.NumpySlicesDataset(numbers, shuffle=False).batch(3), framework="jax")
+    assert [batch.tolist() for (batch,) in loader] == numbers.reshape(-1, 3).tolist()
 
 
 def test_all_batches_can_be_held_past_the_limit_and_outlive_the_loader(cuda):
