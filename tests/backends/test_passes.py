@@ -83,6 +83,13 @@ def resize(image, size, kind):
         return image
     if kind in OPENCV:
         return cv2.resize(image.copy(), size[::-1], interpolation=OPENCV[kind]).reshape(*size, -1)
+    # One axis at a time, in Pillow 13's order, because older versions go across first.
+    lost_h, lost_w = np.subtract(image.shape[:2], size)
+    halfway = (size[0], image.shape[1]) if lost_h > max(2 * lost_w, 0) else (image.shape[0], size[1])
+    return resize_by_pillow(resize_by_pillow(image, halfway, kind), size, kind)
+
+
+def resize_by_pillow(image, size, kind):
     planes = np.moveaxis(image, 2, 0).astype(np.float32 if image.dtype == np.float64 else image.dtype, order="C")
     return np.dstack([Image.fromarray(plane).resize(size[::-1], PILLOW[kind]) for plane in planes]).astype(image.dtype)
 
@@ -155,6 +162,14 @@ def views(channels, dtype=np.uint8, size=(21, 37)):
 def test_bytes_are_resized_as_by_the_reference(backend, kind, channels):
     rows = [Row(noise((*size, channels)), resized=resized) for size, resized in RESIZES]
     check(rows, filter=kind, within=byte_tolerance(kind))
+
+
+@pytest.mark.parametrize("kind", PILLOW, ids=names)
+def test_the_reference_takes_the_axes_in_pillows_order(kind):
+    pytest.importorskip("PIL", "13")
+    for size, resized in [*RESIZES, *np.random.default_rng(0).integers(1, 40, (200, 2, 2)).tolist()]:
+        image = noise((*size, 1))
+        np.testing.assert_array_equal(resize(image, resized, kind), resize_by_pillow(image, resized, kind))
 
 
 @pytest.mark.parametrize("kind", FILTERS, ids=names)
