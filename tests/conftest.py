@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 import zlib
 from pathlib import Path
@@ -25,6 +26,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if not config.getoption("--real-gpu"):
         install()
+    # A shell's background job ignores Ctrl-C, and so would the scripts that tests start and interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # JAX would take three quarters of the GPU, which the other workers share.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     cache = tempfile.TemporaryDirectory(prefix="gpuloader-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ["XDG_CACHE_HOME"] = cache.name

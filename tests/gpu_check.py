@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "--real-gpu", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
+PYTEST += ["-o", "faulthandler_timeout=150"]  # logs where every thread is, if a test hangs
 GRACE_SECONDS = 4  # for an interrupted stage to print what it has
 
 PROBE_SECONDS = 30

@@ -53,7 +53,10 @@ def test_a_script_exits_with_no_stray_process_even_while_user_code_is_stuck(work
         pids = script.stdout.readline().split()
         if interrupt:
             script.send_signal(interrupt)
-        assert script.wait(HANG_SECONDS) == status and pids
+        try:
+            assert script.wait(HANG_SECONDS) == status and pids
+        finally:
+            script.kill()
     assert eventually(lambda: not any(map(is_running, pids)))
 
 
