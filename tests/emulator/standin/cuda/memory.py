@@ -30,7 +30,7 @@ class Memory:
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id=-1):
-        self.ptr, self.size, self._owner = int(ptr), int(size), owner
+        self.ptr, self.size, self._owner = runtime._pointer(ptr), int(size), owner
         self.device_id = machine.thread.device if device_id < 0 else device_id
 
 

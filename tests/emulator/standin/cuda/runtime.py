@@ -66,13 +66,20 @@ def deviceSynchronize():
     getDeviceCount()  # raises the fault, if the work had one
 
 
+def _pointer(value):
+    """CuPy takes NumPy's integers for sizes, but not for addresses and handles."""
+    if not isinstance(value, int):
+        raise TypeError("an integer is required")
+    return value
+
+
 def eventRecord(event, stream):
-    _look_up(event, Event).record(operator.index(stream))
+    _look_up(event, Event).record(_pointer(stream))
 
 
 def streamWaitEvent(stream, event, flags=0):
     with machine:
-        machine.enqueue(_queue_of(operator.index(stream)), after=[_look_up(event, Event)._mark])
+        machine.enqueue(_queue_of(_pointer(stream)), after=[_look_up(event, Event)._mark])
 
 
 def _span(address, size_bytes):
@@ -105,7 +112,7 @@ def memsetAsync(ptr, value, size, stream):
         ctypes.memset(address, value, size)
 
     with machine:
-        queue = _queue_of(operator.index(stream))
+        queue = _queue_of(_pointer(stream))
         if size:
             allocation = _device_span(address, size)
             machine.count(memsets=1)
@@ -114,7 +121,7 @@ def memsetAsync(ptr, value, size, stream):
 
 def memcpyAsync(dst, src, size, kind, stream):
     """Pinned memory is read or written late. Pageable memory is read at once, and waited for when it is written."""
-    target, source, size = map(operator.index, (dst, src, size))
+    target, source, size = _pointer(dst), _pointer(src), operator.index(size)
     name = {memcpyHostToDevice: "upload", memcpyDeviceToHost: "download", memcpyDeviceToDevice: "transfer"}[kind]
 
     def work():
@@ -122,7 +129,7 @@ def memcpyAsync(dst, src, size, kind, stream):
         ctypes.memmove(target, source, size)
 
     with machine:
-        queue = _queue_of(operator.index(stream))
+        queue = _queue_of(_pointer(stream))
         if not size:
             return
         written = (_host_span if name == "download" else _device_span)(target, size)
