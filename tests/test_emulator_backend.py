@@ -1,6 +1,6 @@
 """The real back end under the tools that look for bugs.
 
-The first two tests launch every kernel on small inputs. They are what the sanitizers run, here and on a real GPU.
+The first three tests launch every kernel on small inputs. They are what the sanitizers run, here and on a real GPU.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gpuloader import vision
 from gpuloader.backends import open_backend
 from gpuloader.backends.cuda.source import kernel_source
 from gpuloader.core.column import Column
@@ -21,6 +22,7 @@ from gpuloader.formats.image import read_headers
 from tests import images
 from tests.emulator import build, separate_allocations
 from tests.emulator.nvrtc import MODULES
+from tests.ops.harness import assert_same, run
 
 cupy = pytest.importorskip("cupy")
 
@@ -55,6 +57,21 @@ def decode(files):
         return rows
 
 
+def augment(device):
+    """Every kind of edit but MIX, which has no addressing of its own, and every size of item."""
+    rows, warp = [*PIXELS[:, :9, :7], PIXELS[0, :1, :1]] * 4, vision.RandomRotation(90, expand=True)
+    ops = [
+        vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.1),
+        vision.RandAugment(6, interpolation=vision.Inter.BICUBIC),
+        vision.GaussianBlur(9),
+        vision.CutOut(3),
+        vision.RandomErasing(1.0, value="random", is_hwc=True),
+        vision.RandomPerspective(1.0, 1.0, vision.Inter.BILINEAR),
+    ]
+    wider = [[row.astype(dtype) for row in rows] for dtype in (np.uint16, np.float32, np.int64)]
+    return run(ops, rows, device=device) + [row for rows in wider for row in run([warp], rows, device=device)]
+
+
 def jpegs():
     return [
         images.jpeg(images.picture(1, 1), "444"),
@@ -76,7 +93,12 @@ def test_small_jpegs_match_pillow(cuda):
         np.testing.assert_array_equal(pixels, images.pillow_pixels(file))
 
 
+def test_small_augmentations_match_the_cpu(cuda):
+    assert_same(augment("cuda"), augment("cpu"))
+
+
 def test_those_inputs_launch_every_kernel(emulator):
+    augment("cuda")
     decode(jpegs())
     for filter, channels in PASSES:
         resize(filter, channels)
@@ -90,7 +112,7 @@ def test_the_sanitizers_find_nothing_in_them(emulator):
     result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
     assert result.returncode == 0, result.stdout + result.stderr
-    assert f"{len(PASSES) + 1} passed" in result.stdout
+    assert f"{len(PASSES) + 2} passed" in result.stdout
 
 
 def test_separate_allocations_expose_an_overrun_inside_an_arena(emulator):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.backends import Backend, open_backend
-from gpuloader.backends.base import Workspace
+from gpuloader.backends.base import Parcel, Workspace
 from gpuloader.core import random
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
@@ -26,7 +26,7 @@ def _backend(device: str) -> Backend:
 def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[bool] | None) -> Any:
     """A new array for each value of `sample`, or a list of patches; several come as a tuple.
 
-    Results are NumPy arrays, or CuPy arrays on the same GPU if any value is one.
+    Results are NumPy arrays, or CuPy arrays on the same GPU if any value is one. Ops that mix rows take whole batches.
     """
     name = type(links[0]).__name__
     if not sample:
@@ -36,23 +36,37 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
         raise TypeError(f"{name}: masks must hold True or False for each of the {len(sample)} values, not {masks!r}.")
     gpu = next((value.device.id for value in sample if _is_cupy(value)), None)
     key = random.next_direct_key() if any(link.is_random for link in links) else 0
-    draws = random.Draws(np.array([key], np.uint64))
+    size = _batch_size(name, sample) if any(link.mixes_rows for link in links) else None
+    draws = random.Draws(np.array([key], np.uint64) if size is None else random.row_keys(key, np.arange(size)))
     try:
         with _backend("cpu" if gpu is None else f"cuda:{gpu}").workspace() as workspace:
             context = Context(workspace, masks_unstated=masks is None and len(sample) > 1)
-            lazy = [LazyColumn(_column(sample[index], workspace), workspace, flag) for index, flag in enumerate(flags)]
+            context.batch_sizes = None if size is None else np.array([size])
+            rows = [_column(value, workspace) if size is None else workspace.adopt(value) for value in sample]
+            lazy = [LazyColumn(column, workspace, flag) for column, flag in zip(rows, flags, strict=True)]
             columns = [column.column() for column in run_chain(list(enumerate(links)), lazy, draws, context)]
             parcel = workspace.finish(columns)
     except BadRows as error:
         raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None
     parcel.claim(None)
-    results = [
-        parcel.array(column.data, None).reshape(column.shape) if column.on_device else column.row(0)
-        for column in parcel.columns
-    ]
+    results = [_result(parcel, column, size) for column in parcel.columns]
     if context.stacked_patches:
         results = [list(result) for result in results]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _batch_size(name: str, sample: Sequence[Any]) -> int:
+    sizes = {len(value) if np.ndim(value) else 0 for value in sample}
+    if len(sizes) > 1 or 0 in sizes:
+        raise DataError(f"{name}: give it batches with one number of rows, not {sorted(sizes)}.")
+    return sizes.pop()
+
+
+def _result(parcel: Parcel, column: Column, batch_size: int | None) -> Any:
+    if batch_size is None and not column.on_device:
+        return column.row(0)
+    flat = parcel.array(column.data, None) if column.on_device else column.host
+    return flat.reshape((() if batch_size is None else (batch_size,)) + tuple(column.shapes[0].tolist()))
 
 
 def _is_cupy(value: Any) -> bool:

@@ -28,29 +28,16 @@ class Compose(Op):
     takes_objects = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.transforms, list | tuple):
-            raise TypeError(f"{self.name}: transforms must be a list of ops or functions, not {self.transforms!r}.")
-        if not self.transforms:
-            raise ValueError(f"{self.name}: transforms must hold at least one op or function.")
-        for transform in self.transforms:
-            if isinstance(transform, type) and issubclass(transform, Op):
-                raise TypeError(f"{self.name}: {transform.__name__} is a class. Write {transform.__name__}(...).")
-            checks.function(self.name, "each transform", transform)
+        self.settle(transforms=checked_transforms(self.name, self.transforms))
         ops = [item for item in self.flatten() if isinstance(item, Op)]
         self.settle(
-            transforms=tuple(self.transforms),
             slots=tuple(slot for op in ops for slot in op.slots),
             is_random=any(op.is_random for op in ops),
             mixes_rows=any(op.mixes_rows for op in ops),
         )
 
     def __repr__(self) -> str:
-        # A function's own repr holds its address, which differs from run to run.
-        parts = (
-            repr(item) if isinstance(item, Op) else getattr(item, "__qualname__", type(item).__qualname__)
-            for item in self.transforms
-        )
-        return f"{self.name}([{', '.join(parts)}])"
+        return f"{self.name}({describe(self.transforms)})"
 
     def flatten(self) -> list[Op | Callable[..., Any]]:
         return [part for item in self.transforms for part in (item.flatten() if isinstance(item, Op) else [item])]
@@ -71,6 +58,25 @@ class Compose(Op):
         if len(ops) < len(items):
             raise TypeError(f"{self!r} holds a Python function, so it cannot run inside another op. Move it out.")
         return run_chain(list(enumerate(ops)), columns, draws, context)
+
+
+def checked_transforms(owner: str, transforms: Any) -> tuple[Callable[..., Any], ...]:
+    if not isinstance(transforms, list | tuple):
+        raise TypeError(f"{owner}: transforms must be a list of ops or functions, not {transforms!r}.")
+    if not transforms:
+        raise ValueError(f"{owner}: transforms must hold at least one op or function.")
+    for transform in transforms:
+        if isinstance(transform, type) and issubclass(transform, Op):
+            raise TypeError(f"{owner}: {transform.__name__} is a class. Write {transform.__name__}(...).")
+        checks.function(owner, "each transform", transform)
+    return tuple(transforms)
+
+
+def describe(item: Any) -> str:
+    """An op, a function or a tuple of them. A function's own repr holds its address, which differs from run to run."""
+    if isinstance(item, tuple):
+        return f"[{', '.join(map(describe, item))}]"
+    return repr(item) if isinstance(item, Op) else getattr(item, "__qualname__", type(item).__qualname__)
 
 
 def _spread(value: Any) -> tuple[Any, ...]:

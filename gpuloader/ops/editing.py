@@ -10,6 +10,8 @@ from gpuloader.engine.chain import Context
 from gpuloader.engine.lazy import LazyColumn
 from gpuloader.ops.base import Op
 
+RGB, MEASURABLE = (3,), range(1, MOST_MEASURED_CHANNELS + 1)  # counts of channels
+BLENDABLE = ("uint8", "uint16", "float32")
 _MOST_ELEMENTS = 2**31 - 1
 _MOST_COLOUR_CHANNELS = 4
 
@@ -85,6 +87,3 @@ class EditOp(Op):
                     f"{channels[row]}. Convert the image to RGB first."
                 ),
             )
-
-
-RGB, MEASURABLE = (3,), range(1, MOST_MEASURED_CHANNELS + 1)
