@@ -145,7 +145,9 @@ def byte_tolerance(kind):
 
 
 def normalising(channels, dtype=np.float32):
-    mean, std = (np.float32(values)[:channels, None] for values in ([123.7, 116.3, 103.5, 9, 1], [58.4, 57.1, 57.4, 3, 2]))
+    mean, std = (
+        np.float32(values)[:channels, None] for values in ([123.7, 116.3, 103.5, 9, 1], [58.4, 57.1, 57.4, 3, 2])
+    )
     return ((LEVELS - mean) / std).astype(dtype)
 
 
@@ -213,7 +215,9 @@ def test_crops_flips_and_padding_of_the_resized_image(backend, kind, border):
             kept = tuple(sorted(random.choice(size + 1, 2, replace=False).tolist()) for size in resized)
             # Padding may be wider than the image, and the output may show nothing else.
             before = [int(random.integers(low - high - 3, 20)) for low, high in kept]
-            after = [max(int(random.integers(-5, 20)), 1 - b - (hi - lo)) for b, (lo, hi) in zip(before, kept, strict=True)]
+            after = [
+                max(int(random.integers(-5, 20)), 1 - b - (hi - lo)) for b, (lo, hi) in zip(before, kept, strict=True)
+            ]
             steps = tuple(random.choice([1, -1], 2).tolist())
             rows.append(Row(stored, window, resized, kept, tuple(zip(before, after, strict=True)), steps))
         fill = np.uint8([7, 200, 91][:channels])
@@ -330,5 +334,9 @@ def test_a_filter_taller_than_the_ring_of_rows():
 
 def test_rows_with_no_pixels(backend):
     image = noise((4, 5, 3))
-    rows = [Row(image, padding=((0, -4), (0, 0))), Row(image), Row(image, kept=((2, 2), (0, 5)), padding=((1, 1), (0, 0)))]
+    rows = [
+        Row(image, padding=((0, -4), (0, 0))),
+        Row(image),
+        Row(image, kept=((2, 2), (0, 5)), padding=((1, 1), (0, 0))),
+    ]
     check(rows, fill=np.uint8([4, 5, 6]), planar=True)
