@@ -20,7 +20,7 @@ from gpuloader.backends import resolve_device
 _GROUPS = {"contests": list(WORKLOADS), "probes": list(PROBES), "all": [*WORKLOADS, *PROBES]}
 _DEFAULTS = {"workloads": ["contests"], "rounds": 3, "seconds": 1.2, "images": 1024}
 _QUICK = {"workloads": ["train", "cifar"], "rounds": 2, "seconds": 0.5, "images": 128}
-_QUICK_LAST_START_SECONDS = 55
+_QUICK_LAST_START_SECONDS = 50
 _EPOCH_FILES = {"cpu": 16, "cuda": 128}  # links to each photo, so that an epoch lasts over a second
 
 

@@ -59,7 +59,7 @@ def verify(recipe: str, images: Sequence[np.ndarray], labels: np.ndarray, folder
     return error
 
 
-def _require(holds: bool, fault: str) -> None:
+def _require(holds: bool | np.bool_, fault: str) -> None:
     if not holds:
         raise WrongOutput(fault)
 
@@ -80,13 +80,13 @@ def _samples(recipe: str, folder: str) -> Sequence[np.ndarray]:
 
 def _error(got: np.ndarray, expected: np.ndarray) -> float:
     _require(got.shape == expected.shape, f"the shape is {got.shape}, not {expected.shape}")
-    _require(bool(np.isfinite(got).all()), "a value is not finite")
+    _require(np.isfinite(got).all(), "a value is not finite")
     return float(np.abs(got.astype(np.float32) - expected).mean())
 
 
 def _levels(image: np.ndarray) -> np.ndarray:
     """Undo normalisation and CHW."""
-    return np.moveaxis(image, -3, -1) * np.float32(STD) + np.float32(MEAN)
+    return np.moveaxis(image, -3, -1) * np.array(STD, np.float32) + np.array(MEAN, np.float32)
 
 
 def _val(pixels: np.ndarray) -> np.ndarray:
@@ -128,7 +128,7 @@ def _shift_error(pairs: list[tuple[np.ndarray, np.ndarray]], padding: int) -> fl
 
 def _extent(ramp: np.ndarray, size: int) -> tuple[float, float]:
     """The pixels at which a stretch of a chart's ramp starts and ends."""
-    _require(bool(np.isfinite(ramp).all()), "a value is not finite")
+    _require(np.isfinite(ramp).all(), "a value is not finite")
     slope, start = np.polyfit((np.arange(SIDE) + 0.5) / SIDE, ramp * size / 255, 1)
     return float(np.clip(start, 0, size)), float(np.clip(start + slope, 0, size))
 

@@ -66,5 +66,5 @@ class Records:
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         start = self._starts[index]
-        _, length, _, label, _, _ = _RECORD_HEAD.unpack_from(self._bytes, start)
+        _, length, _, label, _, _ = _RECORD_HEAD.unpack_from(self._bytes.data, start)
         return self._bytes[start + _RECORD_HEAD.size : start + 8 + length], int(label)

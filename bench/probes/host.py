@@ -1,7 +1,8 @@
 """The host's side of the CUDA path, on the emulator with the device's work left out.
 
-The stand-in's checks would be charged to gpuloader, so the calls that every batch makes are replaced by empty ones.
-The GIL's time is all CPU time outside `nogil` functions. That is an upper bound, since NumPy gives it up at times.
+The stand-in's checks would be charged to gpuloader, so the calls that every batch makes are replaced by empty ones;
+only its array objects remain. The GIL's time is all CPU time outside `nogil` functions.
+That is an upper bound, since NumPy gives it up at times.
 """
 
 import ctypes
@@ -46,7 +47,8 @@ def _leave_out_the_device() -> None:
 
     cupy.RawModule = lambda **options: mock.Mock(get_function=lambda name: _nothing)
     cupy.cuda.Event, cupy.cuda.Stream.record = Event, lambda stream, event: event
-    runtime.memcpyAsync = copy
+    cupy.cuda.nvtx.RangePush = cupy.cuda.nvtx.RangePop = _nothing
+    runtime.memcpyAsync, runtime.getDevice = copy, lambda: 0
     runtime.memsetAsync = runtime.eventRecord = runtime.streamWaitEvent = _nothing
 
 

@@ -55,7 +55,7 @@ def ops(recipe: str) -> list[Any]:
     if recipe == "deit":
         crop = vision.RandomResizedCrop(SIDE, interpolation=vision.Inter.CUBIC, antialias=True)
         return [decode, crop, flip, vision.RandAugment(2, 9), *finish, vision.RandomErasing(DEIT_ERASING)]
-    return {
+    recipes: dict[str, list[Any]] = {
         "train": train_ops(),
         "val": val_ops(),
         "antialiased": [decode, vision.RandomResizedCrop(SIDE, antialias=True), flip, *finish],
@@ -65,7 +65,8 @@ def ops(recipe: str) -> list[Any]:
         "mnist": [vision.Rescale(1 / 255, 0)],
         "patches": [vision.Rescale(1 / 255, 0), vision.SlicePatches(2, 2)],
         "python": [],
-    }[recipe]
+    }
+    return recipes[recipe]
 
 
 def rows(job: Job) -> ds.Dataset:
@@ -99,6 +100,7 @@ def _gluon_loader(job: Job) -> Any:
 
     finish = [gluon.RandomFlipLeftRight(), gluon.ToTensor()]
     finish.append(gluon.Normalize([mean / 255 for mean in MEAN], [std / 255 for std in STD]))
+    source: Any
     # Gluon has no padded crop and no rescale that keeps the layout, so those two come from `vision`.
     if job.recipe == "mnist":
         source, steps = data.vision.MNIST(job.path), ops("mnist")
