@@ -90,6 +90,8 @@ def resize(image, size, kind):
 
 
 def resize_by_pillow(image, size, kind):
+    if image.dtype == np.uint16:  # Pillow 11.0 clips only the high byte of these
+        return resize_by_pillow(image.astype(np.int32), size, kind).clip(0, 65535).astype(np.uint16)
     planes = np.moveaxis(image, 2, 0).astype(np.float32 if image.dtype == np.float64 else image.dtype, order="C")
     return np.dstack([Image.fromarray(plane).resize(size[::-1], PILLOW[kind]) for plane in planes]).astype(image.dtype)
 
