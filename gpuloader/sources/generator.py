@@ -1,7 +1,8 @@
 """Rows from a user's Python object: one that can be indexed, or one that can only be iterated."""
 
+import inspect
 import itertools
-import threading
+import operator
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from gpuloader.core import random, values
 from gpuloader.core.column import Column
 from gpuloader.core.errors import DataError, UsageError
+from gpuloader.core.locks import LocalLock
 from gpuloader.sources.base import Source, StreamSource
 
 _MOST_ROWS, _MOST_BYTES, _MOST_SECONDS = 2048, 8 << 20, 0.02  # of one chunk
@@ -108,12 +110,36 @@ class IterableSource(_UserSource, StreamSource):
                     return
 
     def _rows(self) -> Iterator[Any]:
+        """Nothing is called before the first row is asked for. `yield from` would close the user's iterator."""
         if hasattr(self.source, "__iter__"):
-            yield from self.source
-        elif hasattr(self.source, "__getitem__"):
-            yield from _until_index_error(self.source.__getitem__)
-        else:
-            yield from self.source()
+            return itertools.chain(self.source)
+        if hasattr(self.source, "__getitem__"):
+            return _until_index_error(self.source.__getitem__)
+        return itertools.chain.from_iterable(map(operator.call, [self.source]))
+
+
+class RewindingSource(IterableSource):
+    """An iterator that starts again in `__iter__`. It has one position, so a new pass ends the one before."""
+
+    def __init__(self, source: Any, row_format: RowFormat) -> None:
+        super().__init__(source, row_format)
+        self._lock, self._passes = LocalLock(), 0
+
+    def chunks(self, key: int) -> Iterator[dict[str, Column]]:
+        chunks = super().chunks(key)
+        with self._lock:
+            mine = self._passes = self._passes + 1
+        while True:
+            with self._lock:
+                if mine != self._passes:
+                    raise UsageError(
+                        f"{self!r} was started again during this pass, by another loop or by len(), and it has only "
+                        "one position. Make its __iter__ a generator, or pass a function that makes a new one."
+                    )
+                chunk = next(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
 
 
 class OneShotSource(IterableSource):
@@ -121,7 +147,7 @@ class OneShotSource(IterableSource):
 
     def __init__(self, source: Any, row_format: RowFormat) -> None:
         super().__init__(source, row_format)
-        self._lock = threading.Lock()
+        self._lock = LocalLock()
         self._fresh: Iterator[dict[str, Column]] | None = None
         self._kept: list[dict[str, Column]] = []
         self._forgotten = self._kept_bytes = 0
@@ -169,8 +195,8 @@ def open_user_source(source: Any, row_format: RowFormat, workers: int, processes
         )
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not only_iterable:
         return RandomAccessSource(source, row_format, workers, processes)
-    if isinstance(source, Iterator) and not _restarts(source):
-        return OneShotSource(source, row_format)
+    if isinstance(source, Iterator) and not inspect.isgeneratorfunction(type(source).__iter__):
+        return (RewindingSource if _restarts(source) else OneShotSource)(source, row_format)
     if hasattr(source, "__iter__") or hasattr(source, "__getitem__") or callable(source):
         return IterableSource(source, row_format)
     raise TypeError(f"GeneratorDataset: source must be indexable, iterable or callable, not {source!r}.")

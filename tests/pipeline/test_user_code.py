@@ -219,3 +219,35 @@ def test_iterators_span_epochs_and_resume_after_break():
     pairs = ds.NumpySlicesDataset({"a": [1], "b": [2]})
     assert list(map(int, next(pairs.create_tuple_iterator(["b", "a"])))) == [2, 1]
     assert list(next(pairs.create_dict_iterator())) == ["a", "b"]
+
+
+class Rewinding:
+    closed = False
+
+    def __iter__(self):
+        self.next = 0
+        return self
+
+    def __next__(self):
+        if self.next == 50_000 or self.closed:
+            raise StopIteration
+        self.next += 1
+        return self.next - 1
+
+    def close(self):
+        self.closed = True
+
+
+def test_two_passes_never_share_the_position_of_a_rewinding_iterator():
+    dataset = ds.GeneratorDataset(Rewinding(), ["x"]).batch(100)
+    first = iter(dataset)
+    next(first)
+    assert flat(column(dataset)) == list(range(50_000))
+    with pytest.raises(ValueError, match="started again"):
+        list(first)
+
+
+def test_leaving_a_loop_does_not_close_the_users_iterator():
+    dataset = ds.GeneratorDataset(Rewinding(), ["x"]).batch(100)
+    next(iter(dataset))
+    assert len(column(dataset)) == 500
