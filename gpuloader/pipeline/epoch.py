@@ -42,6 +42,11 @@ class Progress:
         self.done = 0
         self.running, self.ended = True, False
 
+    @property
+    def may_be_a_peek(self) -> bool:
+        """A look at one batch, which often only one rank takes, must not move that rank to the next epoch."""
+        return self.sharded and not (self.start.step and self.first + 1 == self._size)
+
     def position(self) -> Position:
         if self.ended:
             return Position(self.start.epoch + 1)
@@ -89,7 +94,7 @@ class Pass:
         count: Callable[[], None],
     ) -> None:
         self._run, self._framework, self._progress, self._stats = run, form.framework, progress, run.runtime.stats
-        self._count, self._calls = count, 0
+        self._count, self._calls_until_counted = count, 1 + progress.may_be_a_peek
         self._fates: deque[Any] = deque()
         self._rows: deque[Any] = deque()
         self._claim: Callable[[str | None], None] = _nothing
@@ -102,10 +107,9 @@ class Pass:
         self._stop = weakref.finalize(self, _stop, self.prefetcher, progress)
 
     def next(self) -> Any:
-        if self._calls < 2:
-            self._calls += 1
-            # A look at one batch, which often only one rank takes, must not move that rank to the next epoch.
-            if self._calls == 1 + (self._progress.sharded and not self._progress.start.step):
+        if self._calls_until_counted:
+            self._calls_until_counted -= 1
+            if not self._calls_until_counted:
                 self._count()
         while True:
             if not self._fates:
@@ -139,7 +143,11 @@ class Pass:
         if shipment is None:
             self._end()
             self._progress.ended = True
-            self._run.finish()
+            if self._calls_until_counted:
+                self._calls_until_counted = 0
+                self._count()
+            if not self._progress.start.step:  # the rest of an epoch may be too few rows to judge by
+                self._run.finish()
             raise StopIteration
         self._claim = shipment.parcel.claim
         self._claim(self._framework)

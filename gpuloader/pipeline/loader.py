@@ -220,6 +220,12 @@ class Loader:
     def _begin(self) -> Pass:
         start = Position(self.epoch) if self._next.finished else self._next
         flow = self._plan(start)
+        if start.step and (start.row is None) != (flow.reached is None):
+            raise UsageError(
+                "load_state_dict: the state was saved with the shard at another place in the chain, or with a number "
+                "of ranks that counts positions differently. Resume as it was saved, or start the next epoch with "
+                f"set_epoch({start.epoch + 1})."
+            )
         if isinstance(flow.base, Indexed) and not flow.base.size and not start.step:
             warnings.warn("This epoch is empty. Are there fewer rows than one batch with drop_remainder?", stacklevel=3)
         session = self._open()

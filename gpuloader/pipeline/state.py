@@ -52,15 +52,22 @@ def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
     _check_fields(state)
     _check_pipeline(_identifying(last), state["pipeline"])
     position = Position(**{field.name: state[field.name] for field in fields(Position)})
-    if position.row is None and not position.finished:
+    if position.step and not position.finished and (position.row is None or _skips_on_each_rank(last)):
         for name, now in _layout(last).items():
             if list(state[name]) != now:
                 raise UsageError(
                     f"load_state_dict: the state has {name} {state[name] or [1]}, and now it is {now or [1]}. "
-                    "A stream, a filter, or a step that picks among batches resumes mid-epoch only as it was saved. "
+                    "A stream, a filter, a skip after a shard, or a step that picks among batches resumes mid-epoch "
+                    "only as it was saved. "
                     f"Use the same {name}, or start the next epoch with set_epoch({position.epoch + 1})."
                 )
     return state["seed"], position
+
+
+def _skips_on_each_rank(last: steps.Step) -> bool:
+    """Then the rows are counted from a place that depends on the number of ranks."""
+    skips = [step for step in last.upstream() if isinstance(step, steps.Skip) and step.count]
+    return any(isinstance(before, steps.Shard) for skip in skips for before in skip.upstream())
 
 
 def _check_fields(state: Mapping[str, Any]) -> None:

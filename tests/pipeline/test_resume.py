@@ -5,7 +5,7 @@ import pytest
 
 import gpuloader as ds
 from gpuloader import vision
-from tests.pipeline.helpers import augmented, column, draws, flat, numbers
+from tests.pipeline.helpers import augmented, column, draws, flat, image_folder, numbers
 
 
 def saved_after(loader, batches):
@@ -134,3 +134,44 @@ def test_a_damaged_or_newer_state_is_refused(change, words):
     loader = ds.Loader(numbers(4))
     with pytest.raises(ValueError, match=words):
         loader.load_state_dict(loader.state_dict() | change)
+
+
+@pytest.mark.parametrize(
+    ("saved", "resumed"),
+    [
+        (lambda: numbers(40).batch(2), lambda: numbers(40).batch(2).shard(2, 0)),
+        (lambda: numbers(40).batch(2).shard(2, 0), lambda: numbers(40).shard(2, 0).batch(2)),
+        (lambda: numbers(40).shard(1, 0).repeat(2), lambda: numbers(40).shard(2, 0).repeat(2)),
+        (lambda: numbers(40).shard(2, 0).skip(3).batch(2), lambda: numbers(40).shard(3, 0).skip(3).batch(2)),
+    ],
+)
+def test_a_position_that_would_mean_other_rows_is_refused(saved, resumed):
+    _, state = saved_after(ds.Loader(saved()), 2)
+    loader = ds.Loader(resumed())
+    with pytest.raises(ValueError, match=r"set_epoch\(1\)"):
+        loader.load_state_dict(state)
+        next(iter(loader))
+
+
+def test_a_peek_at_a_resumed_shard_keeps_its_position():
+    _, state = saved_after(ds.Loader(numbers(16).shard(2, 0).batch(2)), 2)
+    loader = ds.Loader(numbers(16).shard(2, 0).batch(2))
+    loader.load_state_dict(state)
+    next(iter(loader))
+    assert column(loader) == [[8, 10], [12, 14]] and loader.epoch == 1
+
+
+def test_a_damaged_last_batch_is_not_most_of_a_resumed_epoch(tmp_path):
+    for path in image_folder(tmp_path, 11)[-2:]:
+        path.write_bytes(b"junk")
+    dataset = ds.ImageFolderDataset(tmp_path, shuffle=False, decode=True).batch(4)
+    loader = ds.Loader(dataset, on_error="skip")
+    loader.load_state_dict(saved_after(ds.Loader(dataset), 2)[1])
+    assert column(loader, 1) == [[1]]
+
+
+def test_a_resumed_shard_with_one_batch_left_moves_on():
+    _, state = saved_after(ds.Loader(numbers(8).shard(2, 0).batch(2)), 1)
+    loader = ds.Loader(numbers(8).shard(2, 0).batch(2))
+    loader.load_state_dict(state)
+    assert column([next(iter(loader))]) == [[4, 6]] and loader.epoch == 1
