@@ -54,6 +54,7 @@ class Prefetcher(Generic[Task, Result]):
             self._taken += 1
             self._changed.notify_all()
         if isinstance(result, BaseException):
+            self.signal_stop()
             try:
                 raise result
             finally:
@@ -61,10 +62,10 @@ class Prefetcher(Generic[Task, Result]):
         return None if result is _END else result
 
     def signal_stop(self) -> None:
-        self._on_stop()
         with self._changed:
             self._over, self._depth = True, 0
             self._changed.notify_all()
+        self._on_stop()  # last, so that what it makes the threads raise never reaches the consumer
 
     def stop(self, deadline: float | None = None) -> bool:
         """End the threads, which finish the chunk they are on; False if one is still busy."""

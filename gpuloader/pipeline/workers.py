@@ -2,6 +2,7 @@
 
 import functools
 import queue
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ class WorkerPool:
 
     def __init__(self, workers: Workers) -> None:
         self._count = workers.count
+        self._submitting, self._closed = threading.RLock(), False  # the garbage collector may close on any thread
         self._threads = threads.Pool("gpuloader-worker")
         self._threads.grow(workers.count)
         self._processes = [WorkerProcess() for _ in range(workers.count if workers.processes else 0)]
@@ -48,12 +50,15 @@ class WorkerPool:
         self, call: Callable[..., Results], arguments: Sequence[Sequence[Any]], keys: np.ndarray, watch: Watch
     ) -> Results:
         size = -(-len(keys) // (self._count * _PIECES_PER_WORKER))
-        pieces = {
-            start: self._threads.submit(
-                functools.partial(call, arguments[start : start + size], keys[start : start + size], watch)
-            )
-            for start in range(0, len(keys), size)
-        }
+        with self._submitting:
+            if self._closed:  # no thread is left to do the work
+                raise Stopped
+            pieces = {
+                start: self._threads.submit(
+                    functools.partial(call, arguments[start : start + size], keys[start : start + size], watch)
+                )
+                for start in range(0, len(keys), size)
+            }
         results = Results()
         for start, future in pieces.items():
             piece = future.result()
@@ -62,6 +67,8 @@ class WorkerPool:
         return results
 
     def close(self) -> None:
-        self._threads.close()
+        with self._submitting:
+            self._closed = True
+            self._threads.close()
         for process in self._processes:
             process.close()

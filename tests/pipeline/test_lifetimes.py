@@ -9,12 +9,15 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gpuloader as ds
 from gpuloader import vision
+from gpuloader.pipeline.user_code import RowCall, Stopped, Workers, as_columns
+from gpuloader.pipeline.workers import WorkerPool
 from tests.pipeline.helpers import augmented, column, draws, image_folder, numbers
 
 ROOT = Path(__file__).parents[2]
@@ -171,3 +174,46 @@ def test_a_forked_child_works_or_raises():
             os._exit(status)
     assert os.waitpid(pid, 0)[1] == 0
     assert len(list(started)) == 2999
+
+
+def test_going_on_after_a_function_exits_does_not_hang():
+    iterator = iter(numbers(100).map(sys.exit))
+    with pytest.raises(SystemExit):
+        next(iterator)
+    with pytest.raises(RuntimeError, match="closed"):
+        next(iterator)
+
+
+def test_closed_workers_refuse_work():
+    pool = WorkerPool(Workers(2, processes=False))
+    call = pool.caller(RowCall(abs, as_columns, "abs"))
+    pool.close()
+    with pytest.raises(Stopped):
+        call([(1,)], np.zeros(1, np.uint64), SimpleNamespace(stopped=False))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_while_a_thread_is_inside_a_source_does_not_hang():
+    inside, go_on = threading.Event(), threading.Event()
+
+    def rows():
+        yield 0
+        inside.set()
+        go_on.wait(HANG_SECONDS)
+        yield 1
+
+    dataset = ds.GeneratorDataset(rows(), ["x"])
+    started = iter(dataset)
+    next(started)
+    assert inside.wait(HANG_SECONDS)
+    if (pid := os.fork()) == 0:
+        status = 1
+        try:
+            signal.alarm(HANG_SECONDS)
+            with pytest.raises(ValueError, match="already executing"):
+                column(dataset)
+            status = 0
+        finally:
+            os._exit(status)
+    go_on.set()
+    assert os.waitpid(pid, 0)[1] == 0 and column(started) == [1]
