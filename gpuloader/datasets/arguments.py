@@ -67,13 +67,8 @@ class Sampling:
             step = steps.Shuffle((step,), step.columns, _STREAM_SHUFFLE_ROWS) if shuffles else step
         else:
             assert isinstance(source, Sized)
-            sampler = (
-                as_sampler(self.sampler)
-                if self.sampler is not None
-                else RandomSampler()
-                if shuffles
-                else SequentialSampler()
-            )
+            default = RandomSampler() if shuffles else SequentialSampler()
+            sampler = default if self.sampler is None else as_sampler(self.sampler, len(source))
             sampler.check(len(source))
             step = steps.Read((), source.columns, source, sampler)
         if mine := share(self.owner, self.num_shards, self.shard_id):

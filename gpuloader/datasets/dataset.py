@@ -179,7 +179,9 @@ class Dataset(Readable):
                 )
         if any(map(never_ends, parts[:-1])):
             raise UsageError("concat: a dataset that repeats without end would hide those after it. Repeat the whole.")
-        return Dataset(steps.Concat(parts, self.step.columns))
+        # Flat, so that adding thousands of datasets one by one builds no deep chain.
+        flat = tuple(inner for part in parts for inner in (part.inputs if type(part) is steps.Concat else [part]))
+        return Dataset(steps.Concat(flat, self.step.columns))
 
     __add__ = concat
 

@@ -5,7 +5,7 @@ import copy
 import enum
 import itertools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -81,6 +81,10 @@ class BuiltinSampler(abc.ABC):
     @abc.abstractmethod
     def order(self, rows: Population, key: int) -> Order: ...
 
+    def length(self, rows: Population, key: int) -> int:
+        """The length of `order`, up to `num_samples`; without drawing it, where that can be known."""
+        return len(self.order(rows, key))
+
     def check(self, size: int) -> None:  # noqa: B027
         """Raise if the sampler cannot work on a source of this size."""
 
@@ -134,6 +138,9 @@ class RandomSampler(BuiltinSampler):
     def repeats_rows(self) -> bool:
         return self.replacement
 
+    def length(self, rows: Population, key: int) -> int:
+        return rows.size
+
     def order(self, rows: Population, key: int) -> Order:
         if self.replacement:
             return _draws(key, min(self.num_samples or rows.size, rows.size)).integers(rows.size)
@@ -181,6 +188,9 @@ class SubsetSampler(BuiltinSampler):
     def check(self, size: int) -> None:
         _check_range(type(self).__name__, self.indices, size)
 
+    def length(self, rows: Population, key: int) -> int:
+        return len(self.indices)
+
     def order(self, rows: Population, key: int) -> Order:
         return self.indices
 
@@ -222,6 +232,9 @@ class WeightedRandomSampler(BuiltinSampler):
                 f"WeightedRandomSampler: {draws} different rows are wanted, but only {possible} have a weight above 0. "
                 "Lower num_samples or pass replacement=True."
             )
+
+    def length(self, rows: Population, key: int) -> int:
+        return rows.size
 
     def order(self, rows: Population, key: int) -> Order:
         if self.replacement:
@@ -293,10 +306,15 @@ class IterableSampler(BuiltinSampler):
     def signature(self) -> str:
         return repr(self)
 
+    def length(self, rows: Population, key: int) -> int:
+        # A draw made now would be kept for the coming epoch, which the sampler may not have been told of yet.
+        return len(self._sampler) if isinstance(self._sampler, Sized) else super().length(rows, key)
+
     def order(self, rows: Population, key: int) -> Order:
-        if self._latest is None or self._latest[0] != key:
-            self._latest = key, self.draw(rows.size)
-        return self._latest[1]
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self.draw(rows.size)
+        return latest[1]
 
     def draw(self, size: int) -> np.ndarray:
         """One run of the sampler, checked against a source of this size."""
@@ -304,7 +322,11 @@ class IterableSampler(BuiltinSampler):
         if ours:
             sampler.dataset_size, sampler.num_samples = size, self.num_samples or size
         limit = self.num_samples or max(_MOST_DRAWS_PER_ROW * size, _FEWEST_DRAWS_REFUSED)
-        indices = _row_numbers(repr(self), itertools.islice(sampler, limit))
+        try:
+            indices = _row_numbers(repr(self), itertools.islice(sampler, limit))
+        finally:
+            if ours:
+                sampler.num_samples = self.num_samples  # or another dataset would take this one's size as a limit
         if len(indices) == limit and not self.num_samples:
             raise UsageError(f"{self!r} gave {limit:,} rows and may never end. Yield one epoch, and use repeat().")
         if ours:
@@ -313,12 +335,14 @@ class IterableSampler(BuiltinSampler):
         return indices
 
 
-def as_sampler(sampler: Any) -> BuiltinSampler:
-    """From anything that a `sampler` argument takes."""
+def as_sampler(sampler: Any, size: int) -> BuiltinSampler:
+    """From anything that a `sampler` argument takes, for a source of this size."""
     if isinstance(sampler, BuiltinSampler):
         return copy.copy(sampler)  # it may remember things about its source
-    if isinstance(sampler, int | np.integer | list | tuple | range | np.ndarray | Iterator):
+    if isinstance(sampler, int | np.integer | list | tuple | range | np.ndarray):
         return SubsetSampler(sampler)
+    if isinstance(sampler, Iterator) and not isinstance(sampler, Sampler):  # it can be run only once
+        return SubsetSampler(IterableSampler(sampler).draw(size))
     if not hasattr(sampler, "__iter__") or isinstance(sampler, str):
         raise TypeError(f"sampler must be a sampler or an iterable of row numbers, not {sampler!r}.")
     return IterableSampler(sampler)

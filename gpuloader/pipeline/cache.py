@@ -2,7 +2,6 @@
 
 import enum
 import re
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from gpuloader.backends.base import Backend
 from gpuloader.core import gather, values
 from gpuloader.core.column import Column, DeviceData
+from gpuloader.core.locks import LocalLock
 from gpuloader.formats.headers import IMAGE_HEADER
 from gpuloader.formats.image import read_headers
 from gpuloader.order.ranks import ranks_on_this_machine
@@ -197,7 +197,7 @@ class Cache:
 
     def __init__(self, size_bytes: int | None) -> None:
         self._size_bytes = size_bytes
-        self._lock = threading.Lock()
+        self._lock = LocalLock()
         self._memories: dict[str, _Memory] = {}
         self._stores: dict[Any, _Store] = {}
 
@@ -205,7 +205,10 @@ class Cache:
         return Cache, (self._size_bytes,)
 
     def reader(self, owner: Any, rows: int, read: Reader, stages: Sequence[Stage], encoded: Sequence[str]) -> Reader:
-        """`read` and then `stages`, for the rows that are not kept yet. `encoded` columns will be decoded."""
+        """`read` and then `stages`, for the rows that are not kept yet. `encoded` columns will be decoded.
+
+        `owner` is the same for all readers that give the same rows.
+        """
 
         def read_fresh(chunk: Chunk, job: Job) -> Chunk:
             return _with_headers(run_stages(stages, read(chunk, job), job), encoded, job)
@@ -258,7 +261,9 @@ def _with_headers(chunk: Chunk, encoded: Sequence[str], job: Job) -> Chunk:
 
     def work(good: Chunk) -> Outcome:
         files = {
-            name: column for name in encoded if (column := good.columns[name]).dtype == np.uint8 and column.rank == 1
+            name: column
+            for name, column in good.columns.items()
+            if name in encoded and column.dtype == np.uint8 and column.rank == 1
         }
         return Outcome(
             good.columns | {name: replace(column, headers=read_headers(column)) for name, column in files.items()}

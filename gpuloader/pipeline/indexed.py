@@ -4,7 +4,7 @@ Shuffling, sharding, skipping and batching are arithmetic on the positions asked
 """
 
 import abc
-import functools
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,7 @@ from gpuloader.pipeline.stages import Stage, run_stages
 from gpuloader.sources.base import Source
 
 ENDLESS = 1 << 60  # the size of an endless repeat; anything near it is endless too
-_PASSES_KEPT_OPEN = 64
+_CHUNKS_AT_ONCE = 4  # more than are ever in the making
 
 
 def is_endless(size: int) -> bool:
@@ -134,26 +134,41 @@ class Concatenated(Indexed):
 
 
 class Repeated(Indexed):
+    """Keeps the latest chunks' passes open, since a user's sampler may give another order if asked twice."""
+
     def __init__(self, open_pass: Callable[[int], Indexed], pass_size: int, count: int | None) -> None:
-        self._open_pass, self._pass_size = functools.lru_cache(_PASSES_KEPT_OPEN)(open_pass), pass_size
+        self._open_pass, self._pass_size = open_pass, pass_size
+        self._lock = threading.Lock()
+        self._open: dict[int, Indexed] = {}  # the last used last
+        self._most_open = 0
         self.size = min(pass_size * (count or ENDLESS), ENDLESS)
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
-        def fetch_from(number: int, at: np.ndarray) -> Chunk:
-            if (found := self._open_pass(number)).size != self._pass_size:
-                raise UsageError(
-                    f"repeat: the first pass has {self._pass_size} elements but a later one {found.size}. "
-                    "Make the sampler or batch size function give the same number each time, or loop over epochs."
-                )
-            return found.fetch(at, job)
+        owners, inner = np.divmod(positions, self._pass_size)
+        passes = self._passes(np.unique(owners).tolist())
+        return _from_parts(owners, inner, lambda number, at: passes[number].fetch(at, job), job)
 
-        return _from_parts(positions // self._pass_size, positions % self._pass_size, fetch_from, job)
+    def _passes(self, numbers: list[int]) -> dict[int, Indexed]:
+        with self._lock:
+            for number in numbers:
+                found = self._open[number] = self._open.pop(number, None) or self._open_pass(number)
+                if found.size != self._pass_size:
+                    raise UsageError(
+                        f"repeat: the first pass has {self._pass_size} elements but a later one {found.size}. "
+                        "Make the sampler or batch size function give the same number each time, or loop over epochs."
+                    )
+            self._most_open = max(self._most_open, _CHUNKS_AT_ONCE * len(numbers))
+            while len(self._open) > self._most_open:
+                del self._open[next(iter(self._open))]
+            return {number: self._open[number] for number in numbers}
 
 
 def _from_parts(
     owners: np.ndarray, positions: np.ndarray, fetch: Callable[[int, np.ndarray], Chunk], job: Job
 ) -> Chunk:
-    chunks = [fetch(owner, positions[owners == owner]) for owner in np.unique(owners).tolist()]
-    if len(chunks) == 1:
-        return chunks[0]
-    return join(chunks, job.workspace).take(owners.argsort(kind="stable").argsort())
+    if (owners == owners[0]).all():
+        return fetch(int(owners[0]), positions)
+    order = owners.argsort(kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+    chunks = [fetch(int(owners[group[0]]), positions[group]) for group in groups]
+    return join(chunks, job.workspace).take(order.argsort())

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -24,6 +24,7 @@ from gpuloader.pipeline.stages import BatchFunction, Function, Ops, Rename, Stag
 from gpuloader.sources.base import StreamSource
 
 _STREAM_PART_WINDOW = 1024  # rows over which a part of a shuffled stream is shuffled again
+_MOST_LISTED_POSITIONS = 1 << 28  # a window shuffle lists them, at 8 bytes each; past this it runs as a stream
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Request:
     first_batch: int = 0
     batch_follows: bool = False
     source_order: bool = False  # ignore the source's own shuffle
+    counting: bool = False  # only the number of elements matters, so no order is worked out
     cache: "_CacheRequest | None" = None
 
     @classmethod
@@ -61,6 +63,7 @@ class _CacheRequest:
     step: steps.Keep
     encoded: frozenset[str]
     stages: tuple[Stage, ...] = ()  # from the source to the cache
+    path: tuple[steps.Step, ...] = ()  # the steps behind them; one source may reach a cache by several
 
 
 def plan(step: steps.Step, request: Request) -> Flow:
@@ -83,10 +86,14 @@ def _read(step: steps.Read, request: Request) -> Flow:
     assert sampler is not None
     rows = population(source)
     whole = type(sampler) is RandomSampler and not sampler.replacement and not sampler.num_samples
-    order = Progression(0, rows.size) if request.source_order and whole else sampler.order(rows, request.order_key)
+    order: Order
+    if request.counting or (request.source_order and whole):
+        order = Progression(0, sampler.length(rows, request.order_key))
+    else:
+        order = sampler.order(rows, request.order_key)
     read = reader(source, names)
     if cache:
-        read = cache.step.cache.reader(step, rows.size, read, cache.stages, sorted(cache.encoded))
+        read = cache.step.cache.reader((step, *cache.path), rows.size, read, cache.stages, sorted(cache.encoded))
     return Flow(
         indexed.Rows(source, read, order, min(len(order), sampler.num_samples or len(order)), request.draws_key)
     )
@@ -100,11 +107,12 @@ def _keep(step: steps.Keep, request: Request) -> Flow:
     return _plan(step.inputs[0], replace(request, needed=frozenset(step.columns), cache=cache))
 
 
-def _with_stages(step: steps.Step, request: Request, stages_for: Any) -> Flow:
+def _with_stages(step: steps.Step, request: Request, stages_for: Callable[[bool], list[Stage]]) -> Flow:
     """Plans a step that works on rows in place. Under a cache, its stages run inside that."""
     if request.cache:
         stages = functools.reduce(fused, (*stages_for(False), *request.cache.stages), tuple[Stage, ...]())
-        return _plan(step.inputs[0], replace(request, cache=replace(request.cache, stages=stages)))
+        cache = replace(request.cache, stages=stages, path=(step, *request.cache.path))
+        return _plan(step.inputs[0], replace(request, cache=cache))
     flow = _plan(step.inputs[0], request)
     return functools.reduce(Flow.then, stages_for(flow.batched), flow)
 
@@ -153,8 +161,10 @@ def _shard(step: steps.Shard, request: Request) -> Flow:
 @_plan.register
 def _shuffle(step: steps.Shuffle, request: Request) -> Flow:
     flow = _plan(step.inputs[0], request.reordered())
+    if request.counting:
+        return flow
     key = random.derive(request.order_key, "shuffle", sum(type(other) is steps.Shuffle for other in step.upstream()))
-    if isinstance(flow.base, Indexed) and not is_endless(flow.base.size):
+    if isinstance(flow.base, Indexed) and flow.base.size <= max(_MOST_LISTED_POSITIONS, step.buffer_size):
         return flow.on(Reordered(flow.base, permutation.window_shuffle(flow.base.size, step.buffer_size, key)))
     return flow.on(functools.partial(streams.shuffled, flow.stream, step.buffer_size, key))
 
@@ -173,7 +183,8 @@ def _slice(step: steps.Skip | steps.Take, request: Request) -> Flow:
 @_plan.register
 def _part(step: steps.Part, request: Request) -> Flow:
     flow = _plan(step.inputs[0], request.reordered(order_key=step.key, source_order=True))
-    key, shuffles = random.derive(request.order_key, "part"), any(map(_shuffles, step.upstream()))
+    key = random.derive(request.order_key, "part")
+    shuffles = not request.counting and any(map(_shuffles, step.upstream()))
     if not isinstance(flow.base, Indexed):
         stream = functools.partial(streams.members, flow.base, step)
         return flow.on(functools.partial(streams.shuffled, stream, _STREAM_PART_WINDOW, key) if shuffles else stream)
@@ -220,7 +231,7 @@ def _repeat(step: steps.Repeat, request: Request) -> Flow:
 
 @_plan.register
 def _filter(step: steps.Filter, request: Request) -> Flow:
-    inner = request.reordered(needed=request.needed.union(step.reads), batch_follows=False)
+    inner = request.reordered(needed=request.needed.union(step.reads), batch_follows=False, counting=False)
     flow = _plan(step.inputs[0], inner).with_share_applied()
     # Stages that the predicate does not depend on stay put off, so they run only on the rows that it keeps.
     flow = flow.with_stages_run(step.reads)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuloader.backends import open_backend
 from gpuloader.core import random
+from gpuloader.core.settings import settings
 from gpuloader.order import ranks
 from gpuloader.pipeline import steps, streams
 from gpuloader.pipeline.chunk import Chunk
@@ -53,7 +54,9 @@ def chunks(
 
 def good_chunks(step: steps.Step, request: Request, names: Sequence[str]) -> Generator[Chunk, None, None]:
     """`chunks`, raising the first error among their rows when it is reached."""
-    with closing(chunks(step, request, names)) as found:
+    # Both devices give the same values, but a batched function may be written for one's arrays.
+    on_device = any(isinstance(before, steps.Map) and before.batched for before in step.upstream())
+    with closing(chunks(step, request, names, settings.device if on_device else "cpu")) as found:
         for chunk in found:
             if chunk.errors is not None and chunk.failed.any():
                 first = int(chunk.failed.argmax())
@@ -67,7 +70,8 @@ def count(step: steps.Step, request: Request, device: str | None = "cpu") -> int
     """The elements in a pass. After a stream or a filter, this takes a pass that makes only what the filter reads."""
     if never_ends(step):
         raise TypeError("This dataset repeats without end, so it has no length. Give repeat() a count, or add take().")
-    base = plan(step, replace(request, needed=frozenset())).base
+    request = replace(request, needed=frozenset(), counting=True)
+    base = plan(step, request).base
     return base.size if isinstance(base, Indexed) else sum(map(len, chunks(step, request, (), device)))
 
 

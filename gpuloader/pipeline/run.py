@@ -62,6 +62,7 @@ class Run:
         self._skipped = skipped
         self._lock = threading.Lock()
         self._sources: list[Source] = []
+        self._numbers: dict[int, int] = {}  # each source's place in that list, by its id
         self._callers: dict[Any, Callable[..., Results]] = {}
         self._rows_read = self._rows_skipped = 0
         self._damaged: dict[int, set[int]] = {}
@@ -85,10 +86,11 @@ class Run:
     def origins(self, source: Source, rows: np.ndarray) -> np.ndarray:
         """Notes that these rows are being read, and gives what `describe` needs to name them."""
         with self._lock:
-            if source not in self._sources:
+            number = self._numbers.setdefault(id(source), len(self._sources))
+            if number == len(self._sources):
                 self._sources.append(source)
             self._rows_read += len(rows)
-            return rows | self._sources.index(source) << ROW_BITS
+            return rows | number << ROW_BITS
 
     def describe(self, chunk: Chunk, row: int) -> str:
         number, index = divmod(int(chunk.origins[row]), 1 << ROW_BITS)

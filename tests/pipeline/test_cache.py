@@ -106,3 +106,15 @@ def test_a_damaged_file_is_still_named_in_later_epochs(backend, tmp_path):
 def test_a_cache_that_would_be_wrong_is_refused(build, words):
     with pytest.raises(ValueError, match=words):
         build()
+
+
+def test_branches_of_one_source_are_cached_apart(backend):
+    source = numbers(3)
+    dataset = (source.map(lambda x: x + 10) + source.map(lambda x: x + 20) + source).cache()
+    assert column(dataset) == column(dataset) == [10, 11, 12, 20, 21, 22, 0, 1, 2]
+
+
+def test_files_are_decoded_after_a_cached_zip(backend, tmp_path):
+    image_folder(tmp_path, 4)
+    pairs = ds.ImageFolderDataset(tmp_path, shuffle=False).zip(numbers(4))
+    assert epochs(pairs.cache().map(vision.Decode())) == epochs(pairs.map(vision.Decode()))

@@ -1,3 +1,5 @@
+import itertools
+import time
 from collections import Counter
 
 import numpy as np
@@ -166,3 +168,52 @@ def test_stratified_parts_have_the_same_mix_of_classes(kind):
 def test_impossible_splits_are_refused(build, words):
     with pytest.raises(ValueError, match=words):
         build()
+
+
+class Rotating:
+    """Like torch's DistributedSampler, it is told the epoch."""
+
+    epoch = 0
+
+    def __len__(self):
+        return 4
+
+    def __iter__(self):
+        return iter(np.roll(np.arange(4), self.epoch))
+
+
+def test_len_does_not_draw_the_next_epoch_early():
+    sampler = Rotating()
+    loader = ds.Loader(numbers(4, sampler=sampler))
+    for sampler.epoch in range(3):
+        assert column(loader) == list(sampler) and len(loader) == 4
+
+
+def test_each_pass_of_a_repeat_draws_once():
+    class Slow:
+        draws = 0
+
+        def __iter__(self):
+            self.draws += 1
+            order = np.random.default_rng(self.draws).permutation(50)
+            time.sleep(0.02)
+            return iter(order)
+
+    sampler = Slow()
+    passes = np.reshape(column(ds.Loader(numbers(50, sampler=sampler).repeat(12), threads=2)), (12, 50))
+    assert sampler.draws == 12 and (np.sort(passes) == np.arange(50)).all()
+
+
+def test_a_users_sampler_serves_a_second_and_larger_dataset():
+    class Everything(ds.Sampler):
+        def __iter__(self):
+            return iter(range(self.num_samples))
+
+    sampler = Everything()
+    assert [column(numbers(count, sampler=sampler)) for count in (2, 4)] == [[0, 1], [0, 1, 2, 3]]
+
+
+def test_an_endless_iterator_is_refused_as_a_sampler(monkeypatch):
+    monkeypatch.setattr("gpuloader.order.samplers._FEWEST_DRAWS_REFUSED", 100)
+    with pytest.raises(ValueError, match="may never end"):
+        numbers(3, sampler=itertools.cycle(range(3)))

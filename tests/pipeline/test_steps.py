@@ -1,4 +1,6 @@
+import functools
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -255,3 +257,39 @@ def test_indexing_is_stable_but_draws_anew(backend):
 def test_bad_arguments_fail_at_the_call(build, kind, words):
     with pytest.raises(kind, match=words):
         build(numbers(4))
+
+
+def test_many_datasets_can_be_added_one_by_one():
+    dataset = functools.reduce(operator.add, (ds.NumpySlicesDataset([n, -n], ["x"]) for n in range(600)))
+    assert sorted(flat(column(dataset.shuffle(1200).batch(500)))) == sorted([*range(600), *range(0, -600, -1)])
+
+
+def test_len_works_out_no_order(monkeypatch):
+    part, _ = numbers(100, shuffle=True).split([60, 40])
+    weighted = numbers(100, sampler=ds.WeightedRandomSampler(np.ones(100), 30))
+    for name in ("order.permutation.slide", "order.permutation._permute", "order.samplers._draws"):
+        monkeypatch.setattr(f"gpuloader.{name}", None)
+    assert len((part + weighted).shuffle(8).batch(10)) == 9
+
+
+def test_a_window_over_a_very_long_repeat_lists_no_positions():
+    dataset = numbers(1000).repeat(10**8).shuffle(16).batch(50)
+    assert len(dataset) == 2 * 10**9
+    assert column(dataset.take(3)) == column(numbers(1000).shuffle(16).batch(50).take(3))
+
+
+def test_questions_give_a_batched_function_the_arrays_that_a_loop_does(backend):
+    kinds = set()
+
+    def note(batch):
+        kinds.add(type(batch))
+        return batch
+
+    dataset = numbers(4).batch(2).map(note, batched=True)
+    assert column(dataset) == [[0, 1], [2, 3]] and dataset.output_shapes() == [[2]] and len(kinds) == 1
+
+
+def test_an_op_takes_rows_of_mixed_types_wherever_chunks_end(backend):
+    rows = [0, 0.5, 1, 2, 2.5, True, 3] * 9
+    dataset = ds.GeneratorDataset(rows, ["x"]).map(transforms.TypeCast(np.float32))
+    assert column(dataset) == flat(column(dataset.batch(4))) == rows
