@@ -49,7 +49,7 @@ class EditOp(Op):
             (stated > _MOST_COLOUR_CHANNELS) & ((other == 1) | (other == 3)) | (is_hwc and images.layout == "CHW"),
             lambda row: (
                 f"shape {tuple(shapes[row].tolist())} has its channels {'first' if is_hwc else 'last'}, but "
-                f"{setting} means {wanted}. Change that argument, or the op's place around HWC2CHW."
+                f"{setting} means {wanted}. Change that, or move the op to the other side of HWC2CHW or ToTensor."
             ),
         )
         images.read_as(wanted)

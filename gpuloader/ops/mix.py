@@ -158,10 +158,10 @@ def _mix_labels(
     mixed, bad, start = np.empty(sizes.sum(), np.float32), np.empty(len(sizes), np.bool_), 0
     for row in range(len(sizes)):
         own, other, out = labels[offsets[row] :], labels[offsets[partners[row]] :], mixed[start:]
-        kept, taken, fine = shares[row], np.float32(1) - shares[row], np.True_
+        kept, taken, fine = shares[row], np.float32(1) - shares[row], True
         for index in range(sizes[row]):
             value = np.float32(own[index])
-            fine &= (value >= 0) & (value <= 1)
+            fine &= bool((value >= 0) & (value <= 1))
             out[index] = kept * value + taken * np.float32(other[index])
         bad[row], start = not fine, start + sizes[row]
     return mixed, bad

@@ -129,7 +129,7 @@ def test_a_mask_shares_the_draw_and_gains_no_class(backend, make):
 
 
 def test_files_and_palette_masks_go_through_a_pipeline(backend):
-    classes = np.uint8([1, 7, 20])[noise(6, 8) % 3].repeat(5, 0).repeat(5, 1)
+    classes = np.uint8([[1, 7], [20, 1]]).repeat(15, 0).repeat(20, 1)
     mask, palette_file = Image.fromarray(classes), io.BytesIO()
     mask.putpalette(noise(768).tobytes())
     mask.save(palette_file, "PNG")
@@ -146,5 +146,8 @@ def test_files_and_palette_masks_go_through_a_pipeline(backend):
     assert (images.dtype, masks.dtype) == (np.uint16, np.uint8)
     assert set(masks.ravel()) == {0, 1, 7, 20}
     # They differ only along the edges of classes, where the image is blended.
-    assert np.median(abs(images.ravel() / 3000 - masks.ravel())) < 0.01
-    assert (abs(images.ravel() / 3000 - masks.ravel()) < 3).mean() > 0.75
+    for image, moved in zip(images[..., 0], masks.reshape(6, 32, 32), strict=True):
+        square = np.ones((7, 7), np.uint8)
+        inner = cv2.erode(moved, square, borderValue=0) == cv2.dilate(moved, square, borderValue=255)
+        assert inner.sum() > 50
+        np.testing.assert_array_equal(image[inner], np.uint16(moved[inner]) * 3000)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuloader.core import checks
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context
 from gpuloader.engine.lazy import LazyColumn
 from gpuloader.gluon.data.recipe import run_in_turn
-from gpuloader.ops import compose
+from gpuloader.ops import choice, compose
 from gpuloader.ops.base import Op
 
 
@@ -38,3 +39,18 @@ class Alias(Transform):
 @dataclass(frozen=True, repr=False)
 class Compose(Transform, compose.Compose):
     """Run transforms and plain functions in turn."""
+
+
+@dataclass(frozen=True, repr=False)
+class RandomApply(Alias):
+    """With probability `p`, run a transform or a list of them."""
+
+    transforms: Any
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        listed = [self.transforms] if callable(self.transforms) else self.transforms
+        self.stand_for(choice.RandomApply(listed, checks.within(self.name, "p", self.p, 0, 1)))
+
+    def __repr__(self) -> str:
+        return repr(self._op)

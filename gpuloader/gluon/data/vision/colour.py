@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from gpuloader.core import checks
 from gpuloader.gluon.data.vision.base import Alias
-from gpuloader.ops.colour import MOST_FACTOR, RandomColorAdjust
+from gpuloader.ops import colour
 
 
 @dataclass(frozen=True)
@@ -12,9 +12,11 @@ class _Jitter(Alias):
     """Its fields are arguments of `RandomColorAdjust`."""
 
     def __post_init__(self) -> None:
-        amounts = {name: checks.within(self.name, name, given, 0, MOST_FACTOR) for name, given in asdict(self).items()}
+        amounts = {
+            name: checks.within(self.name, name, given, 0, colour.MOST_FACTOR) for name, given in asdict(self).items()
+        }
         amounts["hue"] = min(amounts.get("hue", 0), 0.5)  # half a turn each way is the whole circle
-        self.stand_for(RandomColorAdjust(**amounts))
+        self.stand_for(colour.RandomColorAdjust(**amounts))
 
 
 @dataclass(frozen=True)
@@ -53,3 +55,13 @@ class RandomColorJitter(_Jitter):
     contrast: float = 0
     saturation: float = 0
     hue: float = 0
+
+
+@dataclass(frozen=True)
+class RandomLighting(Alias):
+    """Add AlexNet's lighting noise, of deviation `alpha`, to levels of 0 to 255."""
+
+    alpha: float
+
+    def __post_init__(self) -> None:
+        self.stand_for(colour.RandomLighting(self.alpha))

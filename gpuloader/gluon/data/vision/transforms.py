@@ -1,11 +1,12 @@
 """Transforms with the names and arguments of `mxnet.gluon.data.vision.transforms`. Sizes are (width, height)."""
 
-from gpuloader.gluon.data.vision.base import Compose
+from gpuloader.gluon.data.vision.base import Compose, RandomApply
 from gpuloader.gluon.data.vision.colour import (
     RandomBrightness,
     RandomColorJitter,
     RandomContrast,
     RandomHue,
+    RandomLighting,
     RandomSaturation,
 )
 from gpuloader.gluon.data.vision.geometry import (
@@ -16,6 +17,7 @@ from gpuloader.gluon.data.vision.geometry import (
     RandomResizedCrop,
     Resize,
 )
+from gpuloader.gluon.data.vision.rotation import RandomRotation, Rotate
 from gpuloader.gluon.data.vision.values import Cast, Normalize, ToTensor
 
 __all__ = [
@@ -24,14 +26,18 @@ __all__ = [
     "Compose",
     "CropResize",
     "Normalize",
+    "RandomApply",
     "RandomBrightness",
     "RandomColorJitter",
     "RandomContrast",
     "RandomFlipLeftRight",
     "RandomFlipTopBottom",
     "RandomHue",
+    "RandomLighting",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomSaturation",
     "Resize",
+    "Rotate",
     "ToTensor",
 ]
