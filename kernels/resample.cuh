@@ -74,6 +74,8 @@ struct Footprint {
     int first, count, outputs;
 
     INLINE const Weight& operator[](int tap) const { return weights[(i64)(tap + 1) * outputs]; }
+    // The weights in turn, which saves a 64-bit multiplication for each. Indexing then counts from the one after.
+    INLINE const Weight& next() { return *(weights += outputs); }
 };
 
 INLINE Footprint footprint(const Pass& pass, u32 row, int axis, int index) {
@@ -99,6 +101,17 @@ struct Summing {
     INLINE Footprint along(Footprint y, Footprint x) const { return turned ? y : x; }
     INLINE Footprint between(Footprint y, Footprint x) const { return turned ? x : y; }
 
+    // Adds each channel's sum along one source line to `line`. `at` points to the pixel under the first tap.
+    template <int CHANNELS, class Number>
+    INLINE void sum_along(
+        Number (&line)[CHANNELS], const u8* at, Stride stride_c, Footprint inner, Number Weight::* weight) const {
+#pragma unroll 1
+        for (int left = inner.count; left > 0; left--, at += stride_along) {
+            Number factor = inner.next().*weight;
+            for (int c = 0; c < CHANNELS; c++) line[c] += at[c * stride_c] * factor;
+        }
+    }
+
     // Calls `add(weight, line)` for each source line under a pixel, where `line` has each channel's sum along it.
     template <int CHANNELS, class Number, class Add>
     INLINE void each_line(
@@ -106,13 +119,10 @@ struct Summing {
         Footprint inner = along(y, x), outer = between(y, x);
         window += (i64)inner.first * stride_along;
 #pragma unroll 1
-        for (int index = 0; index < outer.count; index++) {
+        for (int index = outer.first; index < outer.first + outer.count; index++) {
             Number line[CHANNELS] = {};
-            const u8* at = window + (i64)clamp(outer.first + index, 0, lines - 1) * stride_lines;
-#pragma unroll 2
-            for (int tap = 0; tap < inner.count; tap++, at += stride_along)
-                for (int c = 0; c < CHANNELS; c++) line[c] += at[c * stride_c] * (inner[tap].*weight);
-            add(outer[index].*weight, line);
+            sum_along(line, window + (i64)clamp(index, 0, lines - 1) * stride_lines, stride_c, inner, weight);
+            add(outer.next().*weight, line);
         }
     }
 

@@ -8,7 +8,7 @@ from gpuloader.backends.cuda import source as kernel_files
 from gpuloader.core.column import Column
 from gpuloader.core.passes import OFFSET, STRIDE_Y, Border, Filter, Pass
 from tests.backends import chunks
-from tests.backends.test_passes import Row, check, noise, normalising
+from tests.backends.test_passes import PILLOW, Row, check, noise, normalising
 
 
 def outputs(device, plan, source, dtype):
@@ -48,6 +48,19 @@ def test_resizing_gives_the_same_bytes_as_on_the_cpu(cuda, kind, dtype):
     plan = Pass(np.array([row.geometry() for row in rows]), 3, kind, Border.REFLECT)
     source = Column.from_rows([row.stored for row in rows])
     np.testing.assert_array_equal(outputs("cuda", plan, source, dtype), outputs("cpu", plan, source, dtype))
+
+
+@pytest.mark.parametrize("border", [Border.CONSTANT, Border.REFLECT], ids=lambda border: border.name)
+@pytest.mark.parametrize("kind", PILLOW, ids=lambda kind: kind.name)
+def test_kept_lines_survive_every_number_of_taps_and_every_change_of_direction(cuda, kind, border):
+    for width in (140, 50):  # a thread takes every line of the wide output, and every fifth of the narrow one
+        rows = [
+            Row(noise((height, 200, 3)), resized=(20, width), padding=((25, 7), (1, 0)), steps=(step, 1))
+            for height in (7, 20, 33, 75, 80, 85, 130)
+            for step in (1, -1)
+        ]
+        rows += [Row(noise((height, 400, 3)), resized=(20, width)) for height in range(140, 180, 5)]
+        check(rows, filter=kind, border=border)
 
 
 @pytest.mark.parametrize("kind", [Filter.NONE, Filter.LINEAR, Filter.CUBIC], ids=lambda kind: kind.name)
