@@ -53,6 +53,11 @@ def pytest_collection_modifyitems(config, items):
 class EveryTest:
     """A plugin, so that it also reaches the doctests outside this folder."""
 
+    def pytest_ignore_collect(self, collection_path):
+        """Looking for doctests imports a module, and one missing optional library would then stop the whole run."""
+        is_plain_module = collection_path.suffix == ".py" and not collection_path.name.startswith("test_")
+        return True if is_plain_module and b">>>" not in collection_path.read_bytes() else None
+
     @pytest.fixture(autouse=True)
     def _fresh_state(self, request):
         vars(settings).update(vars(Settings(device="cpu")))

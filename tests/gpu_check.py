@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "--real-gpu", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
-PYTEST += ["-o", "faulthandler_timeout=150"]  # logs where every thread is, if a test hangs
+# One run must tell as much as it can: go on past a module that does not import, and log where a hung test is.
+PYTEST += ["--continue-on-collection-errors", "-o", "faulthandler_timeout=150"]
 GRACE_SECONDS = 4  # for an interrupted stage to print what it has
 
 PROBE_SECONDS = 30
