@@ -12,9 +12,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
 def test_examples_run(page, backend, tmp_path, monkeypatch, request):
     code = "\n".join(EXAMPLE.findall(page.read_text()))
+    if "pyarrow" in code:
+        pytest.importorskip("pyarrow")
     if "torch" in code:
         pytest.importorskip("torch")
         if backend == "cuda" and not request.config.getoption("--real-gpu"):

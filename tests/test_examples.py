@@ -31,6 +31,8 @@ def assert_same(found, expected):
     ],
 )
 def test_runs_without_arguments(name, printed, tmp_path, monkeypatch, capsys):
+    if name == "mnist_steps":
+        pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
@@ -38,6 +40,7 @@ def test_runs_without_arguments(name, printed, tmp_path, monkeypatch, capsys):
 
 
 def test_mnist_steps(backend, tmp_path):
+    pytest.importorskip("matplotlib")
     program = example("mnist_steps")
     figure, images, labels = program.run(program.write_sample(tmp_path))
     stored = np.fromfile(tmp_path / "train-images-idx3-ubyte", np.uint8, offset=16).reshape(-1, 28, 28)

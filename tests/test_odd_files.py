@@ -54,7 +54,9 @@ for _ in range(7):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_every_damaged_file_is_refused_by_name_under_a_memory_cap(device, tmp_path):
+def test_every_damaged_file_is_refused_by_name_under_a_memory_cap(device, tmp_path, request):
+    if device == "cuda":
+        request.getfixturevalue("emulator")  # a real driver reserves more address space than the cap allows
     shutil.copytree(ODD / "broken", tmp_path / "data" / "broken")
     (tmp_path / "refuse.py").write_text(REFUSE_ALL)
     runner = ["-m", "tests.emulator"] if device == "cuda" else ["-c", REFUSE_ALL]
