@@ -52,8 +52,12 @@ class Progress:
             return Position(self.start.epoch + 1)
         if not self.done:
             return self.start
-        row = self._reached(self.done) if self._reached else None
-        return Position(self.start.epoch, self.start.step + self.done, row, self.first + self.done == self._size)
+        step = self.start.step + self.done
+        if not self._reached:
+            return Position(self.start.epoch, step, None, self.first + self.done == self._size)
+        # Finished for all ranks, since others may have a row more than this one.
+        row = self._reached(self.done)
+        return Position(self.start.epoch, step, row, row == self._reached(self.done + 1))
 
 
 class Epoch:

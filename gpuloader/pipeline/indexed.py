@@ -151,7 +151,8 @@ class Repeated(Indexed):
     def _passes(self, numbers: list[int]) -> dict[int, Indexed]:
         with self._lock:
             for number in numbers:
-                found = self._open[number] = self._open.pop(number, None) or self._open_pass(number)
+                found = self._open.pop(number) if number in self._open else self._open_pass(number)
+                self._open[number] = found
                 if found.size != self._pass_size:
                     raise UsageError(
                         f"repeat: the first pass has {self._pass_size} elements but a later one {found.size}. "

@@ -254,7 +254,7 @@ def _batch(step: steps.Batch, request: Request) -> Flow:
         bounds = _bounds(step, request, flow.base.size, share.world)
         grouped = flow.on(indexed.Grouped(flow.base, bounds, share, request.first_batch))
         if not flow.sharded and not flow.batched:
-            grouped = replace(grouped, reached=lambda count: int(bounds[np.array([count])][0]))
+            grouped = replace(grouped, reached=lambda count: int(bounds[np.array([min(count, len(bounds) - 1)])][0]))
     return replace(grouped, share=None, sharded=flow.sharded or share.world > 1, batched=True).then(Stack(step, names))
 
 

@@ -175,3 +175,11 @@ def test_a_resumed_shard_with_one_batch_left_moves_on():
     loader = ds.Loader(numbers(8).shard(2, 0).batch(2))
     loader.load_state_dict(state)
     assert column([next(iter(loader))]) == [[4, 6]] and loader.epoch == 1
+
+
+@pytest.mark.parametrize("chain", [lambda rows: rows, lambda rows: rows.batch(1)])
+def test_the_state_of_a_short_rank_loses_no_row_of_the_others(chain):
+    states = [saved_after(ds.Loader(chain(numbers(7).shard(2, rank))), 3)[1] for rank in range(2)]
+    loader = ds.Loader(chain(numbers(7).shard(2, 0)))
+    loader.load_state_dict(states[1])
+    assert states[0] == states[1] and column(loader) in ([6], [[6]])
