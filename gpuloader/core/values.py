@@ -1,5 +1,6 @@
 """Between the Python values of users' code and columns."""
 
+import copy
 import operator
 import sys
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,7 @@ def snapshot(value: Any) -> Any:
     """A value as an array, a scalar or a dict of those. It is copied, since users' code may reuse its buffers."""
     kind = type(value)
     if kind is np.ndarray:
-        return value.copy()
+        return _copy_of_objects(value) if value.dtype.hasobject else value.copy()
     if kind in IMMUTABLE or kind is Opaque:
         return value
     if isinstance(value, Mapping):
@@ -46,7 +47,23 @@ def snapshot(value: Any) -> Any:
         raise DataError(f"{value!r:.80} cannot become an array. Give numbers, strings, arrays or lists of them.")
     if array.dtype.kind in "US" and isinstance(value, list | tuple):
         return _text_array(value, array)
+    if kind in (list, tuple) and array.dtype == np.float64 and value and type(value[0]) is not float:
+        _check_no_integer_is_rounded(value, array)
     return array
+
+
+def _copy_of_objects(array: np.ndarray) -> np.ndarray:
+    items = array.copy()
+    for index, item in enumerate(items.flat):
+        if isinstance(item, np.ndarray | list | dict):
+            items[np.unravel_index(index, items.shape)] = copy.deepcopy(item)
+    return items
+
+
+def _check_no_integer_is_rounded(value: Sequence[Any], array: np.ndarray) -> None:
+    """NumPy makes floats of integers that share no integer type, such as 64-bit hashes."""
+    if (np.abs(array) >= 2**53).any() and array.tolist() != np.array(value, object).tolist():
+        raise DataError(f"{value!r:.80} would be rounded to float64. Give it as an array of the type you mean.")
 
 
 def _text_array(value: Sequence[Any], array: np.ndarray) -> np.ndarray:
@@ -94,10 +111,10 @@ def rows_of(column: Column) -> list[Any]:
     """The rows of a host column as arrays that users' code may change."""
     if column.dtype == object:
         return [as_array(snapshot(row)) for row in column.rows()]
-    copy, shape = gather.packed_copy(column), column.shape
+    own, shape = gather.packed_copy(column), column.shape
     if shape is None:
-        return copy.rows()
-    block = copy.host.reshape(len(column), *shape)
+        return own.rows()
+    block = own.host.reshape(len(column), *shape)
     return list(block) if shape else [block[row, ...] for row in range(len(block))]
 
 

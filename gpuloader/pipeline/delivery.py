@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuloader.backends.base import Parcel
 from gpuloader.backends.cpu.arrays import HostArray
-from gpuloader.core import values
+from gpuloader.core import gather, values
 from gpuloader.core.column import BFLOAT16, Column
 from gpuloader.core.errors import DataError
 from gpuloader.pipeline.batching import NoGoodRow
@@ -59,6 +59,8 @@ class Shipment:
             else:
                 self._values[name] = [self._ship(row) for row in values.rows_of(column)]
         columns = numeric | {kind: Column.from_rows(arrays) for kind, arrays in self._inner.items()}
+        if form.framework:
+            columns = {key: _in_native_order(column) for key, column in columns.items()}
         if form.framework == "jax":
             _check_fit_for_jax(columns, job)
         self._keys = list(columns)
@@ -107,6 +109,14 @@ class Shipment:
         if key in self._form.channels_last and column.rank == 4:
             arrays = [array.permute(0, 3, 1, 2) for array in arrays]
         return _for_jax(arrays, column) if self._form.framework == "jax" else arrays
+
+
+def _in_native_order(column: Column) -> Column:
+    """Torch and JAX take no other byte order."""
+    if column.dtype.isnative:
+        return column
+    packed = gather.packed_copy(column)
+    return replace(packed, data=packed.host.astype(column.dtype.newbyteorder("=")))
 
 
 def _for_jax(arrays: Sequence[Any], column: Column) -> list[Any]:

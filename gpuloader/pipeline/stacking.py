@@ -1,6 +1,6 @@
 """Turning runs of rows into batches, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -47,9 +47,7 @@ def _stack_each(name: str, column: Column, starts: np.ndarray, sizes: np.ndarray
 def stack_values(name: str, rows: Sequence[Any]) -> Any:
     """One array from rows of one shape. Strings of unequal shapes, and Python objects, give an array of rows."""
     if all(isinstance(row, dict) for row in rows):
-        if any(row.keys() != rows[0].keys() for row in rows):
-            raise DataError(f"batch: the dicts in column {name!r} have different keys. Give every row the same keys.")
-        return {key: stack_values(f"{name}[{key!r}]", [row[key] for row in rows]) for key in rows[0]}
+        return _for_each_key(name, rows, stack_values)
     if all(isinstance(row, str) for row in rows) or all(isinstance(row, bytes) for row in rows):
         text = np.array(rows)
         return text if text.tolist() == list(rows) else np.array(rows, object)
@@ -70,16 +68,30 @@ def stack_values(name: str, rows: Sequence[Any]) -> Any:
     )
 
 
+def _for_each_key(name: str, rows: Sequence[dict], stack_rows: Callable[[str, list[Any]], Any]) -> dict:
+    if any(row.keys() != rows[0].keys() for row in rows):
+        raise DataError(f"batch: the dicts in column {name!r} have different keys. Give every row the same keys.")
+    return {key: stack_rows(f"{name}[{key!r}]", [row[key] for row in rows]) for key in rows[0]}
+
+
 def _common_dtype(name: str, arrays: Sequence[np.ndarray]) -> np.dtype:
     """Empty rows have no say, because an empty list is float64."""
     dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
     if len({dtype.kind in "USO" for dtype in dtypes}) > 1:
         raise DataError(f"batch: column {name!r} has strings in some rows and numbers in others. Give it one type.")
-    return np.result_type(*dtypes)
+    common, kinds = np.result_type(*dtypes), {dtype.kind for dtype in dtypes}
+    if kinds >= {"U", "S"} or (common.kind == "f" and "f" not in kinds):
+        raise DataError(
+            f"batch: column {name!r} has rows of {sorted(map(str, dtypes))}, which no type holds unchanged. "
+            "Give it one type."
+        )
+    return common
 
 
 def padded(name: str, rows: Sequence[Any], shape: Sequence[int | None] | None, value: Any) -> Any:
     """One array from rows padded at their ends; None, as `shape` or in it, means the longest in this batch."""
+    if all(isinstance(row, dict) for row in rows):
+        return _for_each_key(name, rows, lambda inner, items: padded(inner, items, shape, value))
     arrays = [values.as_array(row) for row in rows]
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return stack_values(name, rows)

@@ -90,3 +90,18 @@ def test_per_batch_map_gets_lists_and_keeps_the_column_order(backend):
 def test_too_few_rows_to_drop_the_remainder_is_said():
     with pytest.warns(UserWarning, match="empty"):
         assert column(numbers(3).batch(4, drop_remainder=True)) == []
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[([-1, 2**63 + 1],)] * 2, [np.uint64(2**63 + 1), np.int64(1)], ["a", b"b"], [(["a"],), ([b"b"],)]],
+)
+def test_values_that_no_type_holds_unchanged_are_refused(rows):
+    with pytest.raises(ds.DataError, match="row 0"):
+        column(ds.GeneratorDataset(rows, ["x"]).batch(2))
+
+
+def test_padded_batch_pads_inside_dicts(backend):
+    rows = [{"ids": [1], "label": 7}, {"ids": [2, 3], "label": 8}]
+    [(batch,)] = ds.GeneratorDataset(rows, ["x"]).padded_batch(2)
+    assert {key: array.asnumpy().tolist() for key, array in batch.items()} == {"ids": [[1, 0], [2, 3]], "label": [7, 8]}

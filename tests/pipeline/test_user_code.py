@@ -251,3 +251,17 @@ def test_leaving_a_loop_does_not_close_the_users_iterator():
     dataset = ds.GeneratorDataset(Rewinding(), ["x"]).batch(100)
     next(iter(dataset))
     assert len(column(dataset)) == 500
+
+
+def test_the_items_of_an_object_array_are_copies_too():
+    items = np.fromiter([np.zeros(2), [1]], object)
+    [(row,)] = ds.GeneratorDataset([(items,)], ["x"])
+    row[0][:] = 5
+    row[1].append(2)
+    assert items[0].tolist() == [0, 0] and items[1] == [1]
+
+
+def test_big_endian_rows_reach_torch():
+    pytest.importorskip("torch")
+    dataset = ds.GeneratorDataset([np.arange(3, dtype=">i4")] * 2, ["x"]).batch(2)
+    assert column(ds.Loader(dataset, framework="torch")) == [[[0, 1, 2]] * 2]
