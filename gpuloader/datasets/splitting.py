@@ -26,11 +26,9 @@ def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: s
         counts = _counts(sizes, total := queries.count(step, request))
         members = np.split(np.arange(total) if mixing is None else shuffled(total, mixing), np.cumsum(counts)[:-1])
     else:
-        labels = gather.concatenate(
-            [chunk.columns[stratify] for chunk in queries.good_chunks(step, request, [stratify])]
-        )
-        counts = _counts(sizes, total := len(labels))
-        members = _stratified(one_class_each("split", stratify, labels), counts, mixing)
+        labels = [chunk.columns[stratify] for chunk in queries.good_chunks(step, request, [stratify])]
+        counts = _counts(sizes, total := sum(map(len, labels)))
+        members = _stratified(one_class_each("split", stratify, gather.concatenate(labels)), counts, mixing)
     return [steps.Part((step,), step.columns, rows, total, key) for rows in members]
 
 
@@ -38,12 +36,25 @@ def _check_rows_are_distinct(last: steps.Step) -> None:
     for step in last.upstream():
         if isinstance(step, steps.Shard):
             raise UsageError("split: the dataset is sharded, so each rank would split other rows. Shard the parts.")
-        if isinstance(step, steps.Repeat) or (
-            isinstance(step, steps.Read) and step.sampler and step.sampler.repeats_rows
-        ):
+        if _repeats_rows(step):
             raise UsageError(
                 f"split: {step.label()} can give a row more than once, so the parts could overlap. Split first."
             )
+
+
+def _repeats_rows(step: steps.Step) -> bool:
+    if isinstance(step, steps.Concat):
+        return len(set(map(_with_the_same_rows, step.inputs))) < len(step.inputs)
+    if isinstance(step, steps.Read):
+        return step.sampler is not None and step.sampler.repeats_rows
+    return isinstance(step, steps.Repeat)
+
+
+def _with_the_same_rows(step: steps.Step) -> steps.Step:
+    """The earliest step that has exactly this one's rows."""
+    while isinstance(step, steps.Map | steps.Select | steps.Keep | steps.Shuffle):
+        step = step.inputs[0]
+    return step
 
 
 def _counts(sizes: Sequence[float], total: int) -> list[int]:

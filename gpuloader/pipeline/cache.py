@@ -214,7 +214,8 @@ class Cache:
             return _with_headers(run_stages(stages, read(chunk, job), job), encoded, job)
 
         def read_cached(chunk: Chunk, job: Job) -> Chunk:
-            store = self._store((owner, tuple(encoded), job.run.framework == "torch"), rows, job.run.runtime.backend)
+            key = owner, rows, tuple(encoded), job.run.framework == "torch"  # a user's list may have grown
+            store = self._store(key, rows, job.run.runtime.backend)
             present = store.states[chunk.source_rows] == _State.PRESENT
             parts = []
             if present.any():

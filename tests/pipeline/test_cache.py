@@ -118,3 +118,11 @@ def test_files_are_decoded_after_a_cached_zip(backend, tmp_path):
     image_folder(tmp_path, 4)
     pairs = ds.ImageFolderDataset(tmp_path, shuffle=False).zip(numbers(4))
     assert epochs(pairs.cache().map(vision.Decode())) == epochs(pairs.map(vision.Decode()))
+
+
+def test_a_cached_list_may_grow():
+    rows = [1, 2]
+    dataset = ds.GeneratorDataset(rows, ["x"]).cache()
+    assert column(dataset) == [1, 2]
+    rows.insert(0, 3)
+    assert column(dataset) == [3, 1, 2]

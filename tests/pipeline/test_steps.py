@@ -293,3 +293,15 @@ def test_an_op_takes_rows_of_mixed_types_wherever_chunks_end(backend):
     rows = [0, 0.5, 1, 2, 2.5, True, 3] * 9
     dataset = ds.GeneratorDataset(rows, ["x"]).map(transforms.TypeCast(np.float32))
     assert column(dataset) == flat(column(dataset.batch(4))) == rows
+
+
+def test_a_dataset_added_to_its_own_augmented_copy_cannot_be_split():
+    source = numbers(4)
+    with pytest.raises(ValueError, match="more than once"):
+        (source + source.map(abs)).split([4, 4])
+    assert len((source.take(2) + source.skip(2)).split([2, 2])) == 2
+
+
+def test_an_empty_dataset_cannot_be_split_by_class():
+    with pytest.raises(ValueError, match="0 rows"):
+        numbers(3).skip(3).split([0.5, 0.5], stratify="x")
