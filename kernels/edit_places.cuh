@@ -85,11 +85,11 @@ INLINE void interpolate(const Edit& edit) {
             }
             float total = 0;
 #pragma unroll 1
-            for (int y = 0; y < TAPS; y++) {
-                float line = 0;
+            for (int x = 0; x < TAPS; x++) {
+                float column = 0;
 #pragma unroll
-                for (int x = 0; x < TAPS; x++) line += weight<TAPS>(x, across) * pixel_at<T>(edit, top + y, left + x)[channel];
-                total += weight<TAPS>(y, down) * line;
+                for (int y = 0; y < TAPS; y++) column += weight<TAPS>(y, down) * pixel_at<T>(edit, top + y, left + x)[channel];
+                total += weight<TAPS>(x, across) * column;
             }
             store(to, total);
         }

@@ -23,7 +23,8 @@ class Rewrite(Kernel):
         return self.shapes, dtype
 
     def run(self, workspace: Workspace, source: Column, out: Column) -> None:
-        workspace.edit(self.edits, source, out)
+        if len(out):
+            workspace.edit(self.edits, source, out)
 
 
 def run_in_place(workspace: Workspace, pending: Sequence[Edits], images: Column) -> None:

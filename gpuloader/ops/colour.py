@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 
 from gpuloader.core import checks
@@ -11,15 +12,13 @@ from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
 from gpuloader.engine.lazy import LazyColumn
 from gpuloader.ops import arguments
-from gpuloader.ops.editing import MEASURABLE, RGB, EditOp
+from gpuloader.ops.editing import MEASURABLE, RGB, EditOp, copies
 
 MOST_FACTOR = 1 << 24
 # ImageNet's principal components of colour (Krizhevsky et al., 2012), each times its eigenvalue, in levels of 255.
-_COMPONENTS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]) * [
-    55.46,
-    4.794,
-    1.148,
-]
+_AXES = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
+_COMPONENTS = _AXES * [55.46, 4.794, 1.148]
+_ADJUSTMENTS = (Kind.SCALE.value, Kind.CONTRAST.value, Kind.BLEND.value, Kind.HUE.value)
 
 
 class _ColourOp(EditOp):
@@ -50,15 +49,26 @@ class RandomColorAdjust(_ColourOp):
         self.settle(hue=arguments.around(self.name, "hue", self.hue, 0, -0.5, 0.5))
 
     def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        blank = self.records(images, Kind.NOTHING)
-        ranges = (self.brightness, self.contrast, self.saturation, self.hue)
-        steps, order = np.tile(blank.view(np.uint8), 4).view(blank.dtype).reshape(4, -1), draws.uniforms(4)
-        for step, kind, ends in zip(steps, (Kind.SCALE, Kind.CONTRAST, Kind.BLEND, Kind.HUE), ranges, strict=True):
-            amounts, values = draws.uniform(*ends), step["values"]
-            step["kind"], values[:, 0] = kind * (amounts != (kind != Kind.HUE)), amounts
-            values[:, 2 if kind == Kind.CONTRAST else 1] = np.trunc(255 * amounts) if kind == Kind.HUE else 1 - amounts
-        places = order.argsort(axis=1) * len(images) + np.arange(len(images))[:, None]
-        return [Edits(steps.take(places.ravel()))]
+        records = copies(self.records(images, Kind.NOTHING), len(_ADJUSTMENTS))
+        ranges = np.array([self.brightness, self.contrast, self.saturation, self.hue])
+        _draw_adjustments(records, draws.uniforms(2 * len(_ADJUSTMENTS)), ranges)
+        return [Edits(records)]
+
+
+@numba.njit(cache=True)
+def _draw_adjustments(records: np.ndarray, uniforms: np.ndarray, ranges: np.ndarray) -> None:
+    """`records` holds every row's first step, then every row's second, and so on."""
+    rows, steps = len(uniforms), len(_ADJUSTMENTS)
+    for row in range(rows):
+        for step in range(steps):
+            turn = 0  # the steps are in the order of one draw each
+            for other in range(steps):
+                turn += (uniforms[row, other], other) < (uniforms[row, step], step)
+            edit, kind = records[turn * rows + row], _ADJUSTMENTS[step]
+            amount = ranges[step, 0] + (ranges[step, 1] - ranges[step, 0]) * uniforms[row, steps + step]
+            if amount != (0 if kind == Kind.HUE else 1):
+                edit.kind, edit.values[0] = kind, amount
+                edit.values[2 if kind == Kind.CONTRAST else 1] = int(255 * amount) if kind == Kind.HUE else 1 - amount
 
 
 @dataclass(frozen=True)

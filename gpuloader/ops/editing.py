@@ -16,6 +16,11 @@ _MOST_ELEMENTS = 2**31 - 1
 _MOST_COLOUR_CHANNELS = 4
 
 
+def copies(records: np.ndarray, count: int = 1) -> np.ndarray:
+    """All the records, `count` times over. NumPy would copy them field by field."""
+    return np.frombuffer(bytearray(records.tobytes()) * count, EDIT)
+
+
 class EditOp(Op):
     """Subclasses define `lower`. Those that keep each row's shape give only `Edits`, so any rows can be left out."""
 
@@ -61,7 +66,7 @@ class EditOp(Op):
         if not images.is_mask:
             self._check_pixels(images, channels)
         self.refuse_huge(heights * widths * channels)
-        records = np.zeros(len(images), EDIT)
+        records = np.frombuffer(bytearray(len(images) * EDIT.itemsize), EDIT)  # np.zeros would give up the GIL
         records["kind"], records["row"] = kinds, np.arange(len(images))
         records["height"] = records["out_height"] = heights
         records["width"] = records["out_width"] = widths

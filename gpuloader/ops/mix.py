@@ -62,7 +62,7 @@ class _Mixing(EditOp):
             raise UsageError(f"{self.name} takes two columns, images and then labels, and no masks.")
         (images, labels), firsts = columns, first_rows(self.name, context)
         active = np.ones(len(images), bool) if context.active is None else context.active
-        partners = np.lexsort((draws.uniform(), firsts))
+        partners = _shuffled_within(firsts, draws.uniform())
         records, shares = self._draw(images, draws, firsts, active)
         self._check(images, labels, firsts)
         if not active.any():
@@ -148,6 +148,15 @@ class CutMixBatch(_Mixing):
         sides = np.sqrt(_betas(draws.fork(0).keys, self.alpha)) * (active & (draws.uniform() < self.prob))
         draw_clipped_boxes(records, (heights * sides).astype(np.int64), (widths * sides).astype(np.int64), draws)
         return records, 1 - records["box"][:, 2] * records["box"][:, 3] / (heights * widths)
+
+
+@numba.njit(cache=True)
+def _shuffled_within(firsts: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    order = np.arange(len(firsts))
+    for row in range(len(order)):
+        other = firsts[row] + int(uniforms[row] * (row - firsts[row] + 1))
+        order[row], order[other] = order[other], order[row]
+    return order
 
 
 @numba.njit(cache=True)

@@ -14,7 +14,7 @@ from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
 from gpuloader.engine.lazy import LazyColumn
 from gpuloader.ops import arguments, learned_policies
-from gpuloader.ops.editing import RGB
+from gpuloader.ops.editing import RGB, copies
 from gpuloader.ops.resize import Inter
 from gpuloader.ops.stencil import SMOOTHING_TOTAL
 from gpuloader.ops.warp import WarpOp
@@ -81,7 +81,7 @@ class _Policy(WarpOp):
     def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
         blank, data, steps = self.records(images, Kind.NOTHING), _ALL_LEVELS + self.fill_for(images), []
         for changes, magnitudes in self.draw(draws):
-            records = blank.view(np.uint8).copy().view(blank.dtype)
+            records = copies(blank)
             changes = changes * (changes <= Change.ROTATE) if images.is_mask else changes
             _describe(records, changes, magnitudes, draws.uniform(), self.limits, int(self.kind_for(images)))
             steps.append(Edits(records, data))

@@ -41,7 +41,12 @@ def explain_ops(ops: Sequence[Op]) -> list[str]:
     """
     passes: list[list[str]] = []
     filled: set[Slot] = set()
+    editing = False
     for op in ops:
+        after_edits, editing = editing, op.skips_rows and not op.mixes_rows
+        if after_edits and editing:
+            passes[-1].append(op.name)
+            continue
         for index, slot in enumerate(op.slots):
             if not passes or filled & BLOCKED_BY[slot]:
                 passes.append([op.name])

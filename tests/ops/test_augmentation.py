@@ -7,6 +7,7 @@ import pytest
 
 from gpuloader import transforms, vision
 from gpuloader.core.random import Draws
+from gpuloader.ops.run import explain_ops
 from gpuloader.vision import ImageBatchFormat, Inter
 from tests.ops.harness import assert_same, draws_for, noise, run, run_columns
 
@@ -75,6 +76,15 @@ def test_large_images_are_shared_among_threads_and_blocks(cuda):
     images = [noise(300, 320, 3), noise(3, 5, 3), noise(310, 200, 3) // 2]
     ops = [vision.Equalize(), COLOURS[0], vision.RandomRotation(20), vision.RandomSharpness()]
     assert_same(run(ops, images), run(ops, images, device="cpu"))
+
+
+def test_a_chunk_may_have_no_rows(backend):
+    assert run(OPS, np.zeros((0, 4, 4, 3), np.uint8)) == []
+
+
+def test_neighbours_are_explained_as_one_pass():
+    ops = [vision.Resize(8), vision.RandAugment(), vision.Invert(), vision.HWC2CHW(), vision.RandomErasing()]
+    assert explain_ops(ops) == ["Resize", "RandAugment + Invert", "HWC2CHW", "RandomErasing"]
 
 
 def test_colour_ops_leave_masks_alone(backend):

@@ -6,6 +6,7 @@ import pytest
 import gpuloader as ds
 from gpuloader import transforms, vision
 from gpuloader.vision import ImageBatchFormat
+from tests import images as files
 from tests.ops.harness import assert_same, noise, run, run_columns
 
 NHWC, NCHW = ImageBatchFormat
@@ -132,6 +133,23 @@ def test_the_deit_recipe_mixes_within_batches_however_they_are_chunked(backend):
     later = ds.Loader(deit(images, labels, lambda batches: batches.skip(3)), device="cpu")
     for batch, expected in zip(later, batches[3:], strict=True):
         assert_same(list(batch), expected)
+
+
+@pytest.mark.parametrize("batched", [lambda rows: rows.batch(4), lambda rows: rows.batch(4).shuffle(2)])
+def test_a_skipped_sample_is_mixed_into_nothing(backend, batched):
+    data = [files.png(np.full((4, 4, 3), 20 * row, np.uint8)) for row in range(12)]
+    data[5] = data[5][:20]
+    source = [(np.frombuffer(file, np.uint8), np.eye(12)[row]) for row, file in enumerate(data)]
+    rows = ds.GeneratorDataset(source, ["image", "label"]).map(vision.Decode(), "image")
+    with ds.Loader(batched(rows).map(vision.MixUpBatch(9.0), ["image", "label"]), on_error="skip") as loader:
+        batches = [[array.asnumpy() for array in batch] for batch in loader]
+    assert sorted(np.flatnonzero(labels.sum(axis=0)).tolist() for _, labels in batches) == [
+        [0, 1, 2, 3],
+        [4, 6, 7],
+        [8, 9, 10, 11],
+    ]
+    for images, labels in batches:
+        np.testing.assert_allclose(images[:, 0, 0, 0], labels @ (20 * np.arange(12)), atol=0.501)
 
 
 def test_a_direct_call_takes_a_batch(backend):

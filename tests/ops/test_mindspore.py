@@ -51,8 +51,8 @@ def cases_of(name):
 NAMES = sorted({case["op"] for case in RECORDED["cases"] if op_class(case)})
 
 
-def test_only_colour_adjustment_may_be_missing():
-    assert {case["op"] for case in RECORDED["cases"]} - set(NAMES) <= {"vision.RandomColorAdjust"}
+def test_no_op_is_missing():
+    assert {case["op"] for case in RECORDED["cases"]} == set(NAMES)
 
 
 @pytest.mark.parametrize("name", NAMES)

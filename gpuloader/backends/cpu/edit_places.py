@@ -3,10 +3,13 @@
 Routines take (target, source, record, scratch), where scratch has room for two lines of float32.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuloader.backends.cpu import convert
@@ -153,68 +156,83 @@ def _cubic_weights(part: Any) -> Any:
     )
 
 
+@intrinsic
+def _interpolate_rgb(_: Any, pixel: Any, corner: Any, pitch: Any, down: Any, across: Any) -> Any:
+    """`_interpolate` in vectors, for a square inside an RGB image. It reads 4 items a tap from each line, not 3."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        item, taps = values[0].type.pointee, down.count
+        integers = isinstance(item, ir.IntType)
+
+        def pick(vector: Any, lanes: Any) -> Any:
+            return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+        def weighted_sum(vectors: list[Any], weights: Any) -> Any:
+            alone = [builder.bitcast(w, ir.VectorType(w.type, 1)) for w in cgutils.unpack_tuple(builder, weights)]
+            pairs = zip(vectors, alone, strict=True)
+            return functools.reduce(builder.fadd, [builder.fmul(v, pick(w, [0] * v.type.count)) for v, w in pairs])
+
+        lines = []
+        for y in range(taps):
+            start = builder.gep(values[1], [builder.mul(values[2], values[2].type(y))])
+            line = builder.load(builder.bitcast(start, ir.VectorType(item, 4 * taps).as_pointer()), align=1)
+            lines.append(builder.uitofp(line, ir.VectorType(ir.FloatType(), 4 * taps)) if integers else line)
+        columns = weighted_sum(lines, values[3])
+        total = weighted_sum([pick(columns, range(3 * x, 3 * x + 4)) for x in range(taps)], values[4])
+        if integers:
+            low, high, half = (total.type([float(level)] * 4) for level in (0, 2**item.width - 1, 0.5))
+            total = builder.select(builder.fcmp_ordered(">", total, low), total, low)
+            total = builder.select(builder.fcmp_ordered("<", total, high), total, high)
+            whole = builder.fptosi(builder.fadd(total, half), ir.VectorType(ir.IntType(32), 4))
+            total = builder.trunc(whole, ir.VectorType(item, 4))
+        three = pick(total, range(3))
+        builder.store(three, builder.bitcast(values[0], three.type.as_pointer()), align=1)
+
+    return types.void(pixel, corner, types.int64, down, across), generate
+
+
 @inner
 def _interpolate(pixel: Any, source: Any, edit: Any, top: int, left: int, down: Any, across: Any) -> None:
-    """One pixel from the square of source pixels that starts at (top, left)."""
-    height, width, channels, taps = edit.height, edit.width, edit.channels, len(down)
-    if channels == 3 and 0 <= top <= height - taps and 0 <= left <= width - taps:
-        red = green = blue = f32(0)
-        for y in range(taps):
-            line = _after(source, 3 * ((top + y) * width + left))
-            line_red = line_green = line_blue = f32(0)
-            for x in range(taps):
-                line_red += across[x] * f32(line[3 * x])
-                line_green += across[x] * f32(line[3 * x + 1])
-                line_blue += across[x] * f32(line[3 * x + 2])
-            red, green, blue = red + down[y] * line_red, green + down[y] * line_green, blue + down[y] * line_blue
-        store(pixel, 0, red)
-        store(pixel, 1, green)
-        store(pixel, 2, blue)
-        return
-    outside = _like(source, edit.data)
+    """One pixel from the square of source pixels that starts at (top, left) and touches the image."""
+    height, width, channels, outside = edit.height, edit.width, edit.channels, _like(source, edit.data)
     for channel in range(channels):
-        if not (-taps < top < height and -taps < left < width):
-            pixel[channel] = outside[channel]
-            continue
         total = f32(0)
-        for y in range(taps):
-            line_total = f32(0)
-            for x in range(taps):
+        for x in range(len(across)):
+            column = f32(0)
+            for y in range(len(down)):
                 inside = 0 <= top + y < height and 0 <= left + x < width
                 tap = _after(source, ((top + y) * width + left + x) * channels) if inside else outside
-                line_total += across[x] * f32(tap[channel])
-            total += down[y] * line_total
+                column += down[y] * f32(tap[channel])
+            total += across[x] * column
         store(pixel, channel, total)
 
 
-def linear(target: Any, source: Any, record: int, scratch: int) -> None:
-    edit = edit_at(record)
-    xs, ys = at(scratch, np.float32), at(scratch + 4 * edit.out_width, np.float32)
+@inner
+def _warp(target: Any, source: Any, edit: Any, scratch: int, weights: Any) -> None:
+    height, width, channels, out_width = edit.height, edit.width, edit.channels, edit.out_width
+    xs, ys, outside = at(scratch, np.float32), at(scratch + 4 * out_width, np.float32), _like(source, edit.data)
+    taps = len(weights(f32(0)))
     for y in range(edit.out_height):
         _trace_line(edit, y, xs, ys)
-        for x in range(edit.out_width):
-            top, left, pixel = (
-                np.floor(ys[x]),
-                np.floor(xs[x]),
-                _after(target, (y * edit.out_width + x) * edit.channels),
-            )
-            down, across = _linear_weights(ys[x] - top), _linear_weights(xs[x] - left)
-            _interpolate(pixel, source, edit, np.int64(top), np.int64(left), down, across)
+        for x in range(out_width):
+            pixel, line, column = _after(target, (y * out_width + x) * channels), np.floor(ys[x]), np.floor(xs[x])
+            top, left = np.int64(line) - (taps // 2 - 1), np.int64(column) - (taps // 2 - 1)
+            down, across = weights(ys[x] - line), weights(xs[x] - column)
+            if channels == 3 and 0 <= top <= height - taps and 0 <= left <= width - taps - 2:
+                _interpolate_rgb(pixel, _after(source, 3 * (top * width + left)), 3 * width, down, across)
+            elif -taps < top < height and -taps < left < width:
+                _interpolate(pixel, source, edit, top, left, down, across)
+            else:
+                for channel in range(channels):
+                    pixel[channel] = outside[channel]
+
+
+def linear(target: Any, source: Any, record: int, scratch: int) -> None:
+    _warp(target, source, edit_at(record), scratch, _linear_weights)
 
 
 def cubic(target: Any, source: Any, record: int, scratch: int) -> None:
-    edit = edit_at(record)
-    xs, ys = at(scratch, np.float32), at(scratch + 4 * edit.out_width, np.float32)
-    for y in range(edit.out_height):
-        _trace_line(edit, y, xs, ys)
-        for x in range(edit.out_width):
-            top, left, pixel = (
-                np.floor(ys[x]),
-                np.floor(xs[x]),
-                _after(target, (y * edit.out_width + x) * edit.channels),
-            )
-            down, across = _cubic_weights(ys[x] - top), _cubic_weights(xs[x] - left)
-            _interpolate(pixel, source, edit, np.int64(top) - 1, np.int64(left) - 1, down, across)
+    _warp(target, source, edit_at(record), scratch, _cubic_weights)
 
 
 def sharpen(target: Any, source: Any, record: int, scratch: int) -> None:
