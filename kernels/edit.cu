@@ -9,6 +9,8 @@
 
 namespace edits {
 
+constexpr int BLOCKS = 4;  // at once on a multiprocessor; left to itself, the compiler aims for 5 and spills
+
 template <class T>
 INLINE void run(const Edit* __restrict__ records, const Measure* __restrict__ measures, int dtype) {
     // In shared memory, the compiler knows that storing a pixel does not change the record.
@@ -41,22 +43,22 @@ INLINE void run(const Edit* __restrict__ records, const Measure* __restrict__ me
 
 }  // namespace edits
 
-extern "C" __global__ void __launch_bounds__(edits::THREADS) edit_1(
+extern "C" __global__ void __launch_bounds__(edits::THREADS, edits::BLOCKS) edit_1(
     const edits::Edit* records, const edits::Measure* measures, int dtype) {
     edits::run<u8>(records, measures, dtype);
 }
 
-extern "C" __global__ void __launch_bounds__(edits::THREADS) edit_2(
+extern "C" __global__ void __launch_bounds__(edits::THREADS, edits::BLOCKS) edit_2(
     const edits::Edit* records, const edits::Measure* measures, int dtype) {
     edits::run<u16>(records, measures, dtype);
 }
 
-extern "C" __global__ void __launch_bounds__(edits::THREADS) edit_4(
+extern "C" __global__ void __launch_bounds__(edits::THREADS, edits::BLOCKS) edit_4(
     const edits::Edit* records, const edits::Measure* measures, int dtype) {
     edits::run<float>(records, measures, dtype);
 }
 
-extern "C" __global__ void __launch_bounds__(edits::THREADS) edit_8(
+extern "C" __global__ void __launch_bounds__(edits::THREADS, edits::BLOCKS) edit_8(
     const edits::Edit* records, const edits::Measure* measures, int dtype) {
     edits::run<u64>(records, measures, dtype);
 }

@@ -25,6 +25,7 @@ From one buffer to the other:
 """
 
 import enum
+import math
 from dataclasses import dataclass
 
 import numba
@@ -88,7 +89,9 @@ class Edits:
 def locate(records: np.ndarray, buffers: tuple[Column, Column], addresses: tuple[int, int], data: int) -> np.ndarray:
     """A record with addresses for each image that a record covers: rows may hold planes, frames or patches."""
     first, second = (np.array(column.offsets, np.int64) for column in buffers)
-    return _locate(records, first, second, buffers[0].sizes, *addresses, data, buffers[0].dtype.itemsize)
+    # Side by side, because NumPy gives up the GIL for a call on more than 500 numbers.
+    sizes = math.prod(buffers[0].shapes.T)
+    return _locate(records, first, second, sizes, *addresses, data, buffers[0].dtype.itemsize)
 
 
 @numba.njit(cache=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numba
 import numpy as np
 
 from gpuloader.core.edits import EDIT, MOST_MEASURED_CHANNELS, Edits, Kind
@@ -66,11 +67,9 @@ class EditOp(Op):
         if not images.is_mask:
             self._check_pixels(images, channels)
         self.refuse_huge(heights * widths * channels)
-        records = np.frombuffer(bytearray(len(images) * EDIT.itemsize), EDIT)  # np.zeros would give up the GIL
-        records["kind"], records["row"] = kinds, np.arange(len(images))
-        records["height"] = records["out_height"] = heights
-        records["width"] = records["out_width"] = widths
-        records["planes"], records["channels"] = (channels, 1) if images.layout == "CHW" else (1, channels)
+        records = np.frombuffer(bytearray(len(images) * EDIT.itemsize), EDIT)
+        records["kind"] = kinds
+        _describe_images(records, heights, widths, channels, images.layout == "CHW")
         return records
 
     def refuse_huge(self, elements: np.ndarray) -> None:
@@ -92,3 +91,15 @@ class EditOp(Op):
                     f"{channels[row]}. Convert the image to RGB first."
                 ),
             )
+
+
+# np.zeros and np.arange would each give up the GIL.
+@numba.njit(cache=True)
+def _describe_images(
+    records: np.ndarray, heights: np.ndarray, widths: np.ndarray, channels: np.ndarray, planar: bool
+) -> None:
+    for row in range(len(records)):
+        edit = records[row]
+        edit.row, edit.height, edit.width = row, heights[row], widths[row]
+        edit.out_height, edit.out_width = heights[row], widths[row]
+        edit.planes, edit.channels = (channels[row], 1) if planar else (1, channels[row])
