@@ -100,6 +100,7 @@ class Backend(abc.ABC):
     """A device and the memory that one loader holds on it."""
 
     device: str  # "cpu" or "cuda:N"
+    memory_limit: int  # bytes that it may keep for itself
     description: str  # for people: the hardware and the decoder
 
     @abc.abstractmethod

@@ -5,13 +5,38 @@ Rows may lie anywhere in the buffer, in any order and more than once, so choosin
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 # NumPy has no bfloat16, so columns carry its bits under this type until torch or JAX takes them.
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])
+
+
+# These avoid NumPy's reductions and comparisons, which are slow on short rows and give up the GIL on long columns.
+def same_shapes(rows: int, shape: Sequence[int] | np.ndarray) -> np.ndarray:
+    """One shape for every row, stored once."""
+    sides = np.array(shape, np.int64)
+    return np.ndarray((rows, len(sides)), np.int64, sides, strides=(0, sides.itemsize))
+
+
+def all_alike(rows: np.ndarray) -> bool:
+    return rows.strides[0] == 0 or rows.tobytes() == rows[:1].tobytes() * len(rows)
+
+
+def sizes_of(shapes: np.ndarray) -> np.ndarray:
+    if len(shapes) and shapes.strides[0] == 0:
+        return np.full(len(shapes), math.prod(shapes[0].tolist()))
+    return math.prod(shapes.T, start=np.ones(len(shapes), np.int64))
+
+
+def packed_offsets(shapes: np.ndarray) -> tuple[np.ndarray, int]:
+    """Where rows of these shapes start when packed, and where the last one ends."""
+    if len(shapes) and all_alike(shapes) and (size := math.prod(shapes[0].tolist())):
+        return np.arange(0, size * len(shapes), size), size * len(shapes)
+    sizes = sizes_of(shapes)
+    return sizes.cumsum() - sizes, int(sizes.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +67,12 @@ class Column:
         """One row for each index of the first axis."""
         rows, shape = len(array), array.shape[1:]
         offsets = np.arange(rows, dtype=np.int64) * math.prod(shape)
-        shapes = np.broadcast_to(np.array(shape, np.int64), (rows, len(shape)))
-        return cls(np.ascontiguousarray(array).reshape(-1), offsets, shapes, lasting)
+        return cls(np.ascontiguousarray(array).reshape(-1), offsets, same_shapes(rows, shape), lasting)
 
     @classmethod
     def packed(cls, data: np.ndarray | DeviceData, shapes: np.ndarray) -> "Column":
         """Rows that follow one another from the start of `data`."""
-        sizes = shapes.prod(axis=1)
-        return cls(data, sizes.cumsum() - sizes, shapes)
+        return cls(data, packed_offsets(shapes)[0], shapes)
 
     @classmethod
     def from_objects(cls, values: Sequence[Any]) -> "Column":
@@ -92,29 +115,33 @@ class Column:
     @property
     def sizes(self) -> np.ndarray:
         """Elements in each row."""
-        return self.shapes.prod(axis=1)
+        return sizes_of(self.shapes)
+
+    @property
+    def total_size(self) -> int:
+        if len(self) and self.shapes.strides[0] == 0:
+            return len(self) * math.prod(self.shapes[0].tolist())
+        return int(self.sizes.sum())
 
     @property
     def shape(self) -> tuple[int, ...] | None:
         """The shape that all rows share, if they do."""
-        if len(self) and (self.shapes.strides[0] == 0 or (self.shapes == self.shapes[0]).all()):
-            return tuple(self.shapes[0].tolist())
-        return None
+        return tuple(self.shapes[0].tolist()) if len(self) and all_alike(self.shapes) else None
 
     @property
     def is_packed(self) -> bool:
         """Whether each row starts where the one before it ends."""
-        return bool((self.offsets[1:] == (self.offsets + self.sizes)[:-1]).all())
+        return not len(self) or self.offsets.tobytes() == (packed_offsets(self.shapes)[0] + self.offsets[0]).tobytes()
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         """The rows at these integer indices, sharing this column's buffer."""
         offsets = self.offsets[rows]
         if len(self) and self.shapes.strides[0] == 0:
-            shapes = np.broadcast_to(self.shapes[0], (len(offsets), self.rank))
+            shapes = same_shapes(len(offsets), self.shapes[0])
         else:
             shapes = self.shapes[rows]
         headers = None if self.headers is None else self.headers[rows]
-        return replace(self, offsets=offsets, shapes=shapes, headers=headers)
+        return Column(self.data, offsets, shapes, self.lasting, headers)
 
     def row(self, index: int) -> Any:
         """A view of one row of a host column."""

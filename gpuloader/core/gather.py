@@ -42,7 +42,7 @@ def copy_rows(column: Column, out: Column) -> None:
 
 def packed_copy(column: Column) -> Column:
     """The same rows, one after another in new memory."""
-    out = Column.packed(np.empty(int(column.sizes.sum()), column.dtype), column.shapes)
+    out = Column.packed(np.empty(column.total_size, column.dtype), column.shapes)
     copy_rows(column, out)
     return out
 

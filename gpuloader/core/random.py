@@ -3,7 +3,7 @@
 import itertools
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -79,22 +79,23 @@ class CurrentRow:
     """The row that a user's function is working on, so that the ops it calls draw from that row's key."""
 
     keys: np.ndarray
-    index: int = 0
+    index: Callable[[], int]  # asked only when an op is called, so that other rows cost nothing
     last_index: int = -1
     calls: int = 0
 
     def next_key(self) -> int:
-        self.calls = self.calls + 1 if self.index == self.last_index else 0
-        self.last_index = self.index
-        return derive(int(self.keys[self.index]), self.calls)
+        index = self.index()
+        self.calls = self.calls + 1 if index == self.last_index else 0
+        self.last_index = index
+        return derive(int(self.keys[index]), self.calls)
 
 
 @contextmanager
-def following_rows(keys: np.ndarray) -> Iterator[CurrentRow]:
+def following_rows(keys: np.ndarray, index: Callable[[], int]) -> Iterator[None]:
     outer = getattr(_local, "row", None)
-    _local.row = CurrentRow(keys)
+    _local.row = CurrentRow(keys, index)
     try:
-        yield _local.row
+        yield
     finally:
         _local.row = outer
 

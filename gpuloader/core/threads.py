@@ -8,8 +8,9 @@ import contextvars
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,12 @@ class Pool:
 
 def _new_pool() -> None:
     global _pool
+    _occupied.clear()
     _pool = Pool("gpuloader-rows")
 
 
 _pool: Pool
+_occupied: set[int] = set()  # the threads that are making a chunk
 _new_pool()
 os.register_at_fork(after_in_child=_new_pool)
 
@@ -75,6 +78,16 @@ os.register_at_fork(after_in_child=_new_pool)
 def available() -> int:
     """How many threads the running loader may keep busy."""
     return limit.get() or settings.threads or len(os.sched_getaffinity(0))
+
+
+@contextmanager
+def occupying() -> Iterator[None]:
+    """While inside, other threads' chunks leave this one a core. More threads than cores would queue for the GIL."""
+    _occupied.add(me := threading.get_ident())
+    try:
+        yield
+    finally:
+        _occupied.discard(me)
 
 
 @intrinsic
@@ -111,7 +124,7 @@ def each(work: Callable[[int], Any], rows: int) -> None:
 
 
 def _run_together(work: Callable[[], Any], threads: int) -> None:
-    helpers = min(threads, available()) - 1
+    helpers = min(threads, available() - len(_occupied - {threading.get_ident()})) - 1
     _pool.grow(helpers)
     others = [_pool.submit(work) for _ in range(helpers)]
     try:

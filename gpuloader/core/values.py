@@ -37,6 +37,8 @@ def snapshot(value: Any) -> Any:
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, str | bytes | bytearray | memoryview):
         return str.__str__(value) if isinstance(value, str) else bytes(value)
+    if np.ma.is_masked(value):
+        raise DataError("a masked array would lose its mask. Give value.filled(...), and the mask as another column.")
     if hasattr(value, "detach"):  # a torch tensor, which NumPy refuses while it tracks gradients
         value = value.detach().cpu()
     try:
@@ -122,7 +124,7 @@ def size_bytes(column: Column) -> int:
     """About how much memory the rows take."""
     if column.dtype == object:
         return sum(map(_object_bytes, column.rows()))
-    return int(column.sizes.sum()) * column.dtype.itemsize
+    return column.total_size * column.dtype.itemsize
 
 
 def _object_bytes(value: Any) -> int:

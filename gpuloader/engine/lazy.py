@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core import gather
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, same_shapes, sizes_of
 from gpuloader.core.edits import Edits
 from gpuloader.core.errors import BadRows
 from gpuloader.core.passes import OUT_H, OUT_W, Border, Filter, Pass
@@ -109,8 +109,7 @@ class LazyColumn:
             axes.append(np.full(len(self), self._grid[0] * self._grid[1]))
         axes += [extents[name] for name in self.layout]
         if alike and len(self):
-            shape = np.array([axis[0] for axis in axes], np.int64)
-            return np.ndarray((len(self), len(axes)), np.int64, shape, strides=(0, shape.itemsize))
+            return same_shapes(len(self), [axis[0] for axis in axes])
         return per_row(len(self), *axes)
 
     @property
@@ -247,12 +246,14 @@ class LazyColumn:
 
     def _run_on_elements(self, out: Column) -> None:
         """Values alone, alike for all channels: any rows will do, seen as one-channel images."""
-        source, sizes = self._source, self._source.sizes
-        widths = source.shapes[:, -1] if source.rank else sizes
-        if source.rank > 1:
-            widths = np.where(widths > _MOST_COLOUR_CHANNELS, widths, widths * source.shapes[:, -2])
+        shapes = self._source.shapes
+        shapes = shapes[:1] if shapes.strides[0] == 0 else shapes
+        sizes = sizes_of(shapes)
+        widths = shapes[:, -1] if shapes.shape[1] else sizes
+        if shapes.shape[1] > 1:
+            widths = np.where(widths > _MOST_COLOUR_CHANNELS, widths, widths * shapes[:, -2])
         self._geometry = geometry.of_pixels(per_row(len(self), sizes // np.maximum(widths, 1), widths, 1), False)
-        self._run(1, None if sizes.all() else np.flatnonzero(sizes), out, None)
+        self._run(1, None if sizes.all() else np.flatnonzero(self._source.sizes), out, None)
 
     def _run_on_images(self, out: Column) -> None:
         self._fill(Slot.VALUES)

@@ -30,10 +30,9 @@ class _Function(Op):
 
     def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
         inputs = [values.rows_of(context.workspace.to_host(column.column(temporary=True))) for column in columns]
-        results = []
-        with random.following_rows(draws.keys) as current:
-            for row, sample in enumerate(zip(*inputs, strict=True)):
-                current.index = row
+        results: list[list[Any]] = []
+        with random.following_rows(draws.keys, results.__len__):
+            for sample in zip(*inputs, strict=True):
                 result = self.function(*sample)
                 results.append([values.snapshot(item) for item in (result if isinstance(result, tuple) else [result])])
         if any(len(result) != len(columns) for result in results):

@@ -6,45 +6,58 @@ import numpy as np
 from gpuloader.core import random
 
 _ROUNDS = 8
-_FEWEST_HALF_BITS = 4  # a smaller network reaches its permutations unevenly
+_FEWEST_LOW_BITS = 4  # a smaller network reaches its permutations unevenly
+
+
+@numba.njit(cache=True, inline="always")
+def _noise(half: np.uint64, key: np.uint64) -> np.uint64:
+    """32 random bits."""
+    mixed = (half + key) * np.uint64(0xBF58476D1CE4E5B9)
+    return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x94D049BB133111EB) >> np.uint64(32)
 
 
 @numba.njit(cache=True)
-def _permute(positions: np.ndarray, size: int, half_bits: int, round_keys: np.ndarray) -> np.ndarray:
-    half = np.uint64(half_bits)
-    mask = (np.uint64(1) << half) - np.uint64(1)
-    out = np.empty_like(positions)
-    for index in range(len(positions)):
-        value = np.uint64(positions[index])
-        while True:
-            left, right = value >> half, value & mask
-            for round_key in round_keys:
-                noise = (right + round_key) * np.uint64(0xBF58476D1CE4E5B9)
-                noise = (noise ^ (noise >> np.uint64(32))) * np.uint64(0x94D049BB133111EB)
-                left, right = right, (left + (noise >> (np.uint64(64) - half))) & mask
-            value = (left << half) | right
-            if value < np.uint64(size):
-                break
-        out[index] = value
+def _encipher(values: np.ndarray, low_bits: int, highs: int, keys: np.ndarray) -> None:
+    """A round at a time over all values, which lets the processor overlap them."""
+    bits, count = np.uint64(low_bits), np.uint64(highs)
+    mask = (np.uint64(1) << bits) - np.uint64(1)
+    for first in range(0, _ROUNDS, 2):
+        high_key, low_key = keys[first], keys[first + 1]
+        for index in range(len(values)):
+            high, low = values[index] >> bits, values[index] & mask
+            high += _noise(low, high_key) * count >> np.uint64(32)
+            high = min(high, high - count)  # modulo, by way of unsigned wrap-around
+            values[index] = (high << bits) | ((low + _noise(high, low_key)) & mask)
+
+
+@numba.njit(cache=True)
+def _permute(positions: np.ndarray, size: int, low_bits: int, highs: int, keys: np.ndarray) -> np.ndarray:
+    out = positions.copy()
+    values = out.view(np.uint64)
+    _encipher(values, low_bits, highs, keys)
+    for index in range(len(out)):
+        while out[index] >= size:
+            _encipher(values[index : index + 1], low_bits, highs, keys)
     return out
 
 
 class Permutation:
     """A shuffle of `range(size)` that takes no memory and is read at any position in constant time.
 
-    It is a Feistel network over the next even power of two, applied again until the value is in range.
+    It is a Feistel network over a slightly larger range, applied again until the value is below `size`.
     """
 
     def __init__(self, size: int, key: int) -> None:
-        self._size = size
-        self._half_bits = max(_FEWEST_HALF_BITS, ((size - 1).bit_length() + 1) // 2)
-        self._round_keys = random.row_keys(key, np.arange(_ROUNDS))
+        self._size = size = int(size)
+        self._low_bits = max(_FEWEST_LOW_BITS, size.bit_length() // 2)
+        self._highs = max(1 << _FEWEST_LOW_BITS, (size >> self._low_bits) + 1)
+        self._keys = random.row_keys(key, np.arange(_ROUNDS))
 
     def __len__(self) -> int:
         return self._size
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
-        return _permute(np.ascontiguousarray(positions, np.int64), self._size, self._half_bits, self._round_keys)
+        return _permute(np.ascontiguousarray(positions, np.int64), self._size, self._low_bits, self._highs, self._keys)
 
 
 def shuffled(size: int, key: int) -> np.ndarray:

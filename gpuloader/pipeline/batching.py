@@ -131,9 +131,8 @@ class Stack(Stage):
         has_others = len(step.columns) > len(step.writes)
         call = RowCall(_PerBatchMap(step.function, step.writes, has_others), tuple, name_of(step.function))
         keys = random.Draws(batches.keys).fork(-1).keys
-        results = job.run.call(step, call, step.workers, list(zip(*inputs, infos, strict=True)), batches, keys)
-        made = map(values.column_of, zip(*results.rows, strict=True))
-        return dict(zip(step.writes, made, strict=False)), results.errors
+        results = job.run.call(step, call, step.workers, [*inputs, infos], batches, keys)
+        return dict(zip(step.writes, results.columns, strict=False)), results.errors
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,8 @@ class Chunk:
 def runs(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
     """`counts[i]` numbers from `starts[i]`, for each `i` in turn."""
     ends = counts.cumsum()
+    if step == 1 and (starts - starts[0]).tobytes() == (ends - counts).tobytes():  # the usual case: one long run
+        return np.arange(starts[0], starts[0] + ends[-1])
     return np.repeat(starts - (ends - counts) * step, counts) + np.arange(0, ends[-1] * step, step)
 
 

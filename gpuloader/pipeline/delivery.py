@@ -105,7 +105,9 @@ class Shipment:
         else:
             start = int(column.offsets[0])
             block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
-            arrays = [block[row, ...] for row in range(len(column))]
+            # Iterating is quickest, but makes scalars of NumPy's vectors, and views that torch will not let change.
+            quick = shape and self._form.framework != "torch"
+            arrays = list(block) if quick else [block[row, ...] for row in range(len(column))]
         if key in self._form.channels_last and column.rank == 4:
             arrays = [array.permute(0, 3, 1, 2) for array in arrays]
         return _for_jax(arrays, column) if self._form.framework == "jax" else arrays

@@ -174,16 +174,16 @@ def _nothing(framework: str | None) -> None:
 def _start(step: steps.Step, flow: Flow, run: Run, form: Form, tuning: Tuning, first: int) -> Prefetcher:
     on_device = run.runtime.backend.device != "cpu"
     workers = [count for before in step.upstream() for count in before.user_workers()]
-    chunk_bytes = DEVICE_CHUNK_BYTES if on_device else HOST_CHUNK_BYTES
-    if tuning.memory_limit:
-        chunk_bytes = min(chunk_bytes, tuning.memory_limit // _CHUNKS_IN_MEMORY_LIMIT)
+    room_bytes = run.runtime.backend.memory_limit // _CHUNKS_IN_MEMORY_LIMIT
+    chunk_bytes = [min(size, room_bytes) for size in (DEVICE_CHUNK_BYTES if on_device else HOST_CHUNK_BYTES)]
     # A user's code may sleep, so it is paced by the wall clock; ours would be misjudged by waits for the GIL.
     clock = time.perf_counter if workers else time.thread_time
     most = max(workers, default=1)
     pace = Pace(clock, chunk_bytes, _ROWS_PER_WORKER * most if most > 1 else 1)
+    pace = run.runtime.paces.setdefault(step, pace)  # a later epoch starts at the size that the last one found
 
     def make(task: streams.Task) -> Shipment:
-        with run.job() as job:
+        with threads.occupying(), run.job() as job:
             return Shipment(pace.run(task, flow.stages, job), form, flow.sharded, job)
 
     count = 1 if 1 in workers else min(_DEVICE_THREADS if on_device else _HOST_THREADS, threads.available())

@@ -1,5 +1,6 @@
 """Choosing how many elements go into a chunk. This changes speed and memory, never results."""
 
+import time
 from collections.abc import Callable, Sequence
 
 from gpuloader.core import values
@@ -7,17 +8,25 @@ from gpuloader.pipeline.chunk import Chunk
 from gpuloader.pipeline.run import Job
 from gpuloader.pipeline.stages import Stage, run_stages
 
-HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = 8 << 20, 128 << 20
-_CHUNK_SECONDS = 0.02
+# A chunk's usual and greatest size. Each costs about a millisecond of Python: see the cifar and host benchmarks.
+HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = (32 << 20, 32 << 20), (160 << 20, 640 << 20)
+_CHUNK_SECONDS = 0.04
 _MOST_ROWS = 16384
 _GROWTH = 8
+_HURRIED_SECONDS, _HURRIED_CHUNKS = 0.025, 8
 
 
 class Pace:
-    """Starts with one element, for a quick first batch, and grows while chunks stay small and quick."""
+    """Starts with one element, for a quick first batch, and grows while chunks stay small and quick.
 
-    def __init__(self, clock: Callable[[], float], chunk_bytes: int = HOST_CHUNK_BYTES, fewest_rows: int = 1) -> None:
-        self._clock, self._chunk_bytes, self._fewest_rows = clock, chunk_bytes, fewest_rows
+    Chunks pass their usual size only for a consumer that takes them in a hurry. Any other has better use for the memory.
+    """
+
+    def __init__(
+        self, clock: Callable[[], float], chunk_bytes: Sequence[int] = HOST_CHUNK_BYTES, fewest_rows: int = 1
+    ) -> None:
+        self._clock, (self._chunk_bytes, self._most_bytes), self._fewest_rows = clock, chunk_bytes, fewest_rows
+        self._last_made, self._hurried = 0.0, 0
         self.elements = 1
 
     def run(self, fetch: Callable[[Job], Chunk], stages: Sequence[Stage], job: Job) -> Chunk:
@@ -25,9 +34,18 @@ class Pace:
         start = self._clock()
         chunk = run_stages(stages, fetch(job), job)
         seconds = self._clock() - start
+        self._notice_hurry()
         size_bytes = max(job.staged_bytes, sum(map(values.size_bytes, chunk.columns.values())), 1)
-        rows = len(chunk.keys) if chunk.inner_keys is None else int(chunk.inner_keys.sizes.sum())
-        by_time = max(_CHUNK_SECONDS / max(seconds, 1e-9), 1 if seconds < 2 * _CHUNK_SECONDS else 0)
-        scale = min(_GROWTH, self._chunk_bytes / size_bytes, _MOST_ROWS / rows, by_time)
-        self.elements = max(1, int(len(chunk) * max(scale, self._fewest_rows / rows)))
+        rows = len(chunk.keys) if chunk.inner_keys is None else chunk.inner_keys.total_size
+        scale = min(_GROWTH, self._chunk_bytes / size_bytes, _MOST_ROWS / rows, _CHUNK_SECONDS / max(seconds, 1e-9))
+        best = len(chunk) * max(scale, self._fewest_rows / rows)
+        # Powers of two that seldom change let buffers be reused, and an epoch's short last chunk says little.
+        if best >= 2 * self.elements or (best < 0.6 * self.elements and scale < _GROWTH):
+            self.elements = 1 << max(int(best).bit_length() - 1, 0)
         return chunk
+
+    def _notice_hurry(self) -> None:
+        before, self._last_made = self._last_made, time.perf_counter()
+        self._hurried = self._hurried + 1 if self._last_made - before < _HURRIED_SECONDS else 0
+        if self._hurried >= _HURRIED_CHUNKS:
+            self._chunk_bytes, self._hurried = min(2 * self._chunk_bytes, self._most_bytes), 0

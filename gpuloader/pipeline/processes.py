@@ -15,8 +15,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from types import SimpleNamespace
 from typing import Any
@@ -26,7 +25,7 @@ import numpy as np
 
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
-from gpuloader.pipeline.user_code import Results, RowCall
+from gpuloader.pipeline.user_code import Arguments, Results, RowCall
 
 # Ctrl-C is the parent's to handle, and the parent's module path is needed before the first import.
 _START = (
@@ -77,7 +76,7 @@ class WorkerProcess:
         self._connection = Connection(ours.detach())
         self._loaded: bytes | None = None
 
-    def call(self, program: Program, arguments: Sequence[Sequence[Any]], keys: np.ndarray) -> Results:
+    def call(self, program: Program, arguments: Arguments, keys: np.ndarray) -> Results:
         if self._process.returncode is not None and not self._closed:
             self._start()
         request = cloudpickle.dumps((None if self._loaded == program.digest else program.data, arguments, keys))
@@ -86,11 +85,11 @@ class WorkerProcess:
             reply = self._connection.recv_bytes()
         except (EOFError, OSError):
             raise self._death(program.name) from None
-        rows, errors = pickle.loads(reply)
-        if rows is None:
-            raise UsageError(f"A worker process cannot load {program.name}: {_THREADS_ADVICE}") from _restored(*errors)
+        columns, errors = pickle.loads(reply)
+        if columns is None:
+            raise _restored(*errors)
         self._loaded = program.digest
-        return Results(rows, {row: _restored(*packed) for row, packed in errors.items()})
+        return Results(columns, {row: _restored(*packed) for row, packed in errors.items()})
 
     def _death(self, name: str) -> RuntimeError:
         code = self._process.wait()
@@ -130,14 +129,28 @@ def _restored(data: bytes, trace: str) -> BaseException:
     return error
 
 
-def _seeded(arguments: Sequence[Sequence[Any]], keys: np.ndarray) -> Iterator[Sequence[Any]]:
+def _seeding(call: RowCall, keys: np.ndarray) -> RowCall:
     """Seeds before each row, so that a function's draws depend on no worker count and resume exactly."""
-    for argument, key in zip(arguments, keys.tolist(), strict=True):
+    remaining = iter(keys.tolist())
+
+    def seeded(*arguments: Any) -> Any:
+        key = next(remaining)
         random.seed(key)
         np.random.seed(key % 2**32)
         if torch := sys.modules.get("torch"):
             torch.default_generator.manual_seed(key)
-        yield argument
+        return call.function(*arguments)
+
+    return replace(call, function=seeded)
+
+
+def _load(program: bytes) -> RowCall:
+    try:
+        call, parent_settings = pickle.loads(program)
+    except Exception as error:
+        raise UsageError(f"A worker process cannot load its function ({error!r}): {_THREADS_ADVICE}") from error
+    vars(settings).update(parent_settings, device="cpu", threads=1)
+    return call
 
 
 def _exit_with(parent: int) -> None:
@@ -155,15 +168,12 @@ def serve(descriptor: int, parent: int) -> None:
             program, arguments, keys = pickle.loads(connection.recv_bytes())
         except (EOFError, OSError):
             return
-        if program is not None:
-            try:
-                call, parent_settings = pickle.loads(program)
-            except Exception as error:
-                connection.send((None, _packed(error)))
-                continue
-            vars(settings).update(parent_settings, device="cpu", threads=1)
-            del program
-        results = call(_seeded(arguments, keys), keys, never)
-        errors = {row: _packed(error) for row, error in results.errors.items()}
+        try:
+            if program is not None:
+                call, program = _load(program), None
+            results = _seeding(call, keys)(arguments, keys, never)
+            reply = cloudpickle.dumps((results.columns, {row: _packed(error) for row, error in results.errors.items()}))
+        except Exception as error:
+            reply = pickle.dumps((None, _packed(error)))
         sys.stdout.flush()  # workers end by a signal, which would lose what the function printed
-        connection.send_bytes(cloudpickle.dumps((results.rows, errors)))
+        connection.send_bytes(reply)

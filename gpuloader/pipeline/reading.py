@@ -13,7 +13,6 @@ from gpuloader.order import permutation
 from gpuloader.order.samplers import Order, Population
 from gpuloader.pipeline.chunk import Chunk
 from gpuloader.pipeline.run import Job, Outcome, Run
-from gpuloader.pipeline.stages import columns_of
 from gpuloader.pipeline.user_code import RowCall, Workers
 from gpuloader.sources.base import IndexedSource, Source
 from gpuloader.sources.generator import RandomAccessSource
@@ -59,10 +58,10 @@ def _read(source: IndexedSource, names: Sequence[str], whole: Column | None, chu
 def _read_user_rows(source: RandomAccessSource, names: Sequence[str], chunk: Chunk, job: Job) -> Chunk:
     call = RowCall(source.source.__getitem__, source.row_format.split, f"{type(source.source).__name__}.__getitem__")
     workers, keys = Workers(source.workers, source.processes), random.Draws(chunk.keys).fork(-2).keys
-    results = job.run.call(source, call, workers, list(zip(chunk.source_rows.tolist())), chunk, keys)
+    results = job.run.call(source, call, workers, [chunk.source_rows.tolist()], chunk, keys)
     job.run.runtime.stats.count([("source", len(chunk))])
     with job.run.stage("read"):
-        columns = zip(source.columns, columns_of(results, call.name), strict=False)
+        columns = zip(source.columns, results.columns, strict=False)
         return chunk.failing(results.errors).holding({name: column for name, column in columns if name in names})
 
 

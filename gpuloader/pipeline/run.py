@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -15,7 +15,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.pipeline.chunk import ROW_BITS, Chunk
 from gpuloader.pipeline.stats import Stats
-from gpuloader.pipeline.user_code import Results, RowCall, Stopped, Workers
+from gpuloader.pipeline.user_code import Arguments, Results, RowCall, Stopped, Workers
 from gpuloader.pipeline.workers import WorkerPool
 from gpuloader.sources.base import Source
 
@@ -27,6 +27,7 @@ class Runtime:
     backend: Backend
     stats: Stats = field(default_factory=Stats)
     pools: dict[Any, WorkerPool] = field(default_factory=dict)
+    paces: dict[Any, Any] = field(default_factory=dict)
     pid: int = field(default_factory=os.getpid)
 
     def stop_workers(self) -> None:
@@ -103,7 +104,7 @@ class Run:
         owner: Any,
         call: RowCall,
         workers: Workers,
-        arguments: Sequence[Sequence[Any]],
+        arguments: Arguments,
         rows: Chunk,
         keys: np.ndarray,
     ) -> Results:

@@ -15,7 +15,7 @@ from gpuloader.ops.run import apply_ops, explain_ops
 from gpuloader.pipeline import stacking
 from gpuloader.pipeline.chunk import Chunk, join_columns, runs
 from gpuloader.pipeline.run import Job, Outcome
-from gpuloader.pipeline.user_code import Results, RowCall, Workers, as_columns, name_of, not_an_end
+from gpuloader.pipeline.user_code import Arguments, RowCall, Workers, as_columns, name_of, not_an_end, transposed
 
 
 class Stage(abc.ABC):
@@ -161,7 +161,7 @@ class Function(MapPart):
         results = job.run.call(
             (id(self.function), self.place), call, self.workers, arguments_of(columns, job), rows, keys
         )
-        return columns_of(results, self.name), results.errors
+        return results.columns, results.errors
 
 
 @dataclass(frozen=True)
@@ -181,18 +181,18 @@ class BatchFunction(MapPart):
 
     def make(self, columns: list[Column], rows: Chunk, job: Job) -> tuple[list[Column], dict[int, BaseException]]:
         sizes = rows.sizes if rows.sizes is not None and not self.on_batches else np.ones(len(rows.keys), np.int64)
-        made, errors = [], dict[int, BaseException]()
-        with job.run.stage("user"), random.following_rows(random.Draws(rows.keys).fork(self.place).keys) as current:
+        made, errors, start = [], dict[int, BaseException](), 0
+        keys = random.Draws(rows.keys).fork(self.place).keys
+        with job.run.stage("user"), random.following_rows(keys, lambda: start):
             for start, size in zip((sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True):
                 if not size:
                     continue
-                current.index = start
                 try:
                     made.append(self._call([column.take(slice(start, start + size)) for column in columns], job))
                 except Exception as error:
                     named = job.run.named(not_an_end(error), self.name, rows, start)
                     errors.update(dict.fromkeys(range(start, start + size), named))
-        return [join_columns(parts, job.workspace) for parts in _transposed(made, self.name)], errors
+        return [join_columns(parts, job.workspace) for parts in transposed(made, self.name)], errors
 
     def _call(self, columns: list[Column], job: Job) -> list[Column]:
         arrays = [
@@ -218,21 +218,9 @@ def _adopt_batch(result: Any, job: Job) -> Column:
     return values.column_of([values.snapshot(result)])
 
 
-def arguments_of(columns: Sequence[Column], job: Job) -> list[tuple[Any, ...]]:
-    """Each row's values, with one transfer for each column that is on the device."""
-    return list(zip(*(values.rows_of(job.workspace.to_host(column)) for column in columns), strict=True))
-
-
-def columns_of(results: Results, function: str) -> list[Column]:
-    return [values.column_of(column) for column in _transposed(results.rows, function)]
-
-
-def _transposed(rows: Sequence[Sequence[Any]], function: str) -> list[tuple[Any, ...]]:
-    try:
-        return list(zip(*rows, strict=True))
-    except ValueError:
-        counts = sorted({len(row) for row in rows})
-        raise DataError(f"{function} returned {counts[0]} values for one row and {counts[-1]} for another.") from None
+def arguments_of(columns: Sequence[Column], job: Job) -> Arguments:
+    """With one transfer for each column that is on the device."""
+    return [values.rows_of(job.workspace.to_host(column)) for column in columns]
 
 
 def describe_workers(workers: Workers) -> str:

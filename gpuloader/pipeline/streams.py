@@ -131,7 +131,8 @@ def filtered(inner: Stream, step: steps.Filter, run: Run) -> Iterator[Chunk]:
                 arguments = arguments_of([good.columns[name] for name in step.reads], job)
             results = run.call(step, call, step.workers, arguments, good, random.Draws(good.keys).fork(-1).keys)
             chunk = chunk.failing(results.errors)
-            wanted[chunk.good_rows] = [keep for (keep,) in results.rows]
+            for verdicts in results.columns:
+                wanted[chunk.good_rows] = verdicts.host[verdicts.offsets]
         yield from _where(chunk, wanted)
 
 

@@ -1,23 +1,23 @@
 """Calling a user's function on each row of a chunk."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpuloader.core import random, values
+from gpuloader.core import random
+from gpuloader.core.collector import Collector, Watch, unequal_rows
+from gpuloader.core.column import Column
 from gpuloader.core.errors import DataError
 from gpuloader.ops.base import Op
+
+Arguments = Sequence[Sequence[Any]]  # for each of a function's arguments, its value in each row
 
 
 class Stopped(BaseException):
     """Unwinds a thread whose consumer has gone."""
-
-
-class Watch(Protocol):
-    stopped: bool
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def name_of(function: Any) -> str:
 class Results:
     """The values of each row that worked, and the exception of each that did not."""
 
-    rows: list[list[Any]] = field(default_factory=list)
-    errors: dict[int, BaseException] = field(default_factory=dict)
+    columns: list[Column]  # none if no row worked
+    errors: dict[int, BaseException]
 
 
 @dataclass(frozen=True)
@@ -48,19 +48,23 @@ class RowCall:
     split: Callable[[Any], Sequence[Any]]  # from its result to one value for each column
     name: str
 
-    def __call__(self, arguments: Iterable[Sequence[Any]], keys: np.ndarray, watch: Watch) -> Results:
-        function, split, snapshot, results = self.function, self.split, values.snapshot, Results()
-        keep = results.rows.append
-        with random.following_rows(keys) as current:
-            for argument in arguments:
-                if watch.stopped:
-                    raise Stopped
+    def __call__(self, arguments: Arguments, keys: np.ndarray, watch: Watch) -> Results:
+        rows, collector, errors = map(self.function, *arguments), Collector(self.split), dict[int, BaseException]()
+
+        def tried() -> int:
+            return len(collector) + len(errors)
+
+        with random.following_rows(keys, tried):
+            while tried() < len(keys):
                 try:
-                    keep([*map(snapshot, split(function(*argument)))])
+                    collector.take(rows, watch)
+                    if watch.stopped:
+                        raise Stopped
+                    if tried() < len(keys):
+                        raise StopIteration  # `map` took the function's for its own end
                 except Exception as error:
-                    results.errors[current.index] = not_an_end(error)
-                current.index += 1
-        return results
+                    errors[tried()] = not_an_end(error)
+        return Results(collector.columns(), errors)
 
 
 def not_an_end(error: Exception) -> Exception:
@@ -74,6 +78,13 @@ def not_an_end(error: Exception) -> Exception:
 
 def as_columns(result: Any) -> Sequence[Any]:
     """A returned tuple is several columns; anything else is one."""
-    if result is None:
-        raise DataError("the function returned None. Return the new value, or a tuple with one for each column.")
+    if result is None or (isinstance(result, tuple) and not result):
+        raise DataError(f"it returned {result}. Return the new value, or a tuple with one for each column.")
     return result if isinstance(result, tuple) else (result,)
+
+
+def transposed(parts: Sequence[Sequence[Column]], function: str) -> list[tuple[Column, ...]]:
+    """Each column's pieces, from the columns that a function made of several runs of rows."""
+    if len(counts := sorted(set(map(len, parts)))) > 1:
+        raise DataError(f"{function}: {unequal_rows(counts[0], counts[-1])}")
+    return list(zip(*parts, strict=True))

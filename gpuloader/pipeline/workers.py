@@ -3,14 +3,14 @@
 import functools
 import queue
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from gpuloader.core import threads
+from gpuloader.core import gather, threads
+from gpuloader.core.collector import Watch
 from gpuloader.pipeline.processes import WorkerProcess, pickled
-from gpuloader.pipeline.user_code import Results, RowCall, Stopped, Watch, Workers
+from gpuloader.pipeline.user_code import Arguments, Results, RowCall, Stopped, Workers, transposed
 
 _PIECES_PER_WORKER = 2  # more would even out slow rows better, at one round trip each
 
@@ -30,12 +30,12 @@ class WorkerPool:
 
     def caller(self, call: RowCall) -> Callable[..., Results]:
         """`call`, spread over the workers. Processes get the function as it is now, so make one for each epoch."""
-        return functools.partial(self._spread, self._remote(call) if self._processes else call)
+        return functools.partial(self._spread, self._remote(call) if self._processes else call, call.name)
 
     def _remote(self, call: RowCall) -> Callable[..., Results]:
         program = pickled(call)
 
-        def run(arguments: Sequence[Sequence[Any]], keys: np.ndarray, watch: Watch) -> Results:
+        def run(arguments: Arguments, keys: np.ndarray, watch: Watch) -> Results:
             process = self._idle.get()
             try:
                 if watch.stopped:
@@ -47,24 +47,24 @@ class WorkerPool:
         return run
 
     def _spread(
-        self, call: Callable[..., Results], arguments: Sequence[Sequence[Any]], keys: np.ndarray, watch: Watch
+        self, call: Callable[..., Results], name: str, arguments: Arguments, keys: np.ndarray, watch: Watch
     ) -> Results:
         size = -(-len(keys) // (self._count * _PIECES_PER_WORKER))
         with self._submitting:
             if self._closed:  # no thread is left to do the work
                 raise Stopped
-            pieces = {
+            futures = {
                 start: self._threads.submit(
-                    functools.partial(call, arguments[start : start + size], keys[start : start + size], watch)
+                    functools.partial(
+                        call, [each[start : start + size] for each in arguments], keys[start : start + size], watch
+                    )
                 )
                 for start in range(0, len(keys), size)
             }
-        results = Results()
-        for start, future in pieces.items():
-            piece = future.result()
-            results.rows += piece.rows
-            results.errors.update({start + row: error for row, error in piece.errors.items()})
-        return results
+        pieces = {start: future.result() for start, future in futures.items()}
+        columns = transposed([piece.columns for piece in pieces.values() if piece.columns], name)
+        errors = {start + row: error for start, piece in pieces.items() for row, error in piece.errors.items()}
+        return Results(list(map(gather.concatenate, columns)), errors)
 
     def close(self) -> None:
         with self._submitting:

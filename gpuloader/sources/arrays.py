@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.column import BFLOAT16, Column
+from gpuloader.core.column import BFLOAT16, Column, same_shapes
 from gpuloader.core.errors import DataError
 from gpuloader.core.values import column_of, snapshot
 from gpuloader.sources import paths
@@ -30,7 +30,7 @@ class _Regular:
         self._array.flags.writeable = False
         self._flat = self._array.reshape(-1) if array.flags.c_contiguous and array.dtype.isnative else None
         self._row_size = math.prod(array.shape[1:])
-        self._shapes = np.broadcast_to(np.array(array.shape[1:], np.int64), (_ANY_ROW_COUNT, array.ndim - 1))
+        self._shapes = same_shapes(_ANY_ROW_COUNT, array.shape[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Regular, (self._array, self._lasting)  # pickle would write out every row of the broadcast shapes

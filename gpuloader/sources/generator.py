@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import random, values
+from gpuloader.core.collector import Collector
 from gpuloader.core.column import Column
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.core.locks import LocalLock
 from gpuloader.sources.base import Source, StreamSource
 
-_MOST_ROWS, _MOST_BYTES, _MOST_SECONDS = 2048, 8 << 20, 0.02  # of one chunk
+_MOST_ROWS, _MOST_BYTES, _MOST_SECONDS = 8192, 8 << 20, 0.02  # of one chunk
 REPLAY_LIMIT_BYTES = 256 << 20
 
 
@@ -38,6 +39,7 @@ class RowFormat:
             )
         if self.types is not None:
             self._check_types(row, self.types)
+            return list(row)  # not the tuple itself, or later ones would go unchecked
         return row
 
     def _check_types(self, row: Sequence[Any], types: tuple[np.dtype, ...]) -> None:
@@ -45,6 +47,17 @@ class RowFormat:
             found = np.asarray(value).dtype
             if found != wanted and not found.kind == wanted.kind in "US":
                 raise DataError(f"column {name!r} is {found}, but column_types says {wanted}. Cast it in the source.")
+
+
+class _Deadline:
+    """Ends a chunk early, so that a slow source's rows are not held back."""
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + _MOST_SECONDS
+
+    @property
+    def stopped(self) -> bool:
+        return time.monotonic() > self._end
 
 
 class _UserSource(Source):
@@ -82,15 +95,15 @@ class IterableSource(_UserSource, StreamSource):
     def chunks(self, key: int) -> Iterator[dict[str, Column]]:
         rows, position, count = self._rows(), 0, 1
         while True:
-            taken: list[Any] = []
-            failure = None
+            taken, failure = Collector(self.row_format.split), None
             try:
-                self._take(rows, taken, random.row_keys(key, np.arange(position, position + count)))
+                with random.following_rows(random.row_keys(key, np.arange(position, position + count)), taken.__len__):
+                    taken.take(itertools.islice(rows, count), _Deadline())
             except Exception as error:
                 error.add_note(f"Raised while reading {self.describe(position + len(taken))}.")
                 failure = error
             if taken:
-                columns = dict(zip(self.columns, map(values.column_of, zip(*taken, strict=True)), strict=True))
+                columns = dict(zip(self.columns, taken.columns(), strict=True))
                 count = max(1, min(4 * len(taken), _MOST_ROWS, _MOST_BYTES * len(taken) // _size_bytes(columns)))
                 position += len(taken)
                 yield columns
@@ -98,16 +111,6 @@ class IterableSource(_UserSource, StreamSource):
                 raise failure
             if not taken:
                 return
-
-    def _take(self, rows: Iterator[Any], taken: list[Any], keys: np.ndarray) -> None:
-        split, snapshot, clock = self.row_format.split, values.snapshot, time.monotonic
-        deadline = clock() + _MOST_SECONDS
-        with random.following_rows(keys) as current:
-            for row in itertools.islice(rows, len(keys)):
-                taken.append(list(map(snapshot, split(row))))
-                current.index += 1
-                if clock() > deadline:
-                    return
 
     def _rows(self) -> Iterator[Any]:
         """Nothing is called before the first row is asked for. `yield from` would close the user's iterator."""

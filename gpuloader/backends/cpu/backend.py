@@ -1,7 +1,6 @@
 """The CPU's back end and workspace. All work is done by the time a method returns."""
 
 import functools
-import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +16,7 @@ from gpuloader.backends.cpu.edits import run_edits
 from gpuloader.backends.cpu.passes import run_pass
 from gpuloader.backends.cpu.pool import SMALL_BYTES, Pool
 from gpuloader.core import threads
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, packed_offsets
 from gpuloader.core.edits import Edits
 from gpuloader.core.gather import copy_rows
 from gpuloader.core.passes import Pass
@@ -98,12 +97,7 @@ class CpuWorkspace(Workspace):
 
     def empty(self, shapes: np.ndarray, dtype: np.dtype, temporary: bool = False) -> Column:
         dtype = np.dtype(dtype)
-        if len(shapes) and shapes.strides[0] == 0 and (size := math.prod(shapes[0].tolist())):
-            total = size * len(shapes)
-            offsets = np.arange(0, total, size)
-        else:
-            sizes = shapes.prod(axis=1)
-            total, offsets = int(sizes.sum()), sizes.cumsum() - sizes
+        offsets, total = packed_offsets(shapes)
         if dtype.hasobject or total * dtype.itemsize < SMALL_BYTES:
             data = np.empty(total, dtype)
         else:
@@ -166,7 +160,7 @@ class CpuWorkspace(Workspace):
         if made is not None and not column.dtype.hasobject:
             if column.offsets is made.offsets and column.shapes is made.shapes:
                 return column
-            if len(column) and column.offsets[0] == 0 and column.sizes.sum() == made.data.size and column.is_packed:
+            if len(column) and column.offsets[0] == 0 and column.total_size == made.data.size and column.is_packed:
                 return column
         copy = self._packed_copy(column)
         self._outputs.pop(id(copy.data), None)

@@ -18,6 +18,7 @@ FIELDS = (
     # The same for the whole pass.
     "rows", "geometries", "source", "source_end", "source_offsets", "out", "out_end", "out_offsets",
     "channels", "item", "out_item", "filter", "border", "fill", "planar", "grid_y", "grid_x",
+    "streams",  # the output is too large to stay in cache, so it is written around it
     "operands", "operands_pitch",  # the converters' constants; a pitch of 0 where all channels share them
     "sampler", "copy_pixels", "loader", "rounder",  # routines; the last two take floating-point filters from and to
     "converters", *(f"converter_{index}" for index in range(MOST_CONVERTERS)),  # how many, then the routines

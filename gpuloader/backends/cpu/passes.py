@@ -20,6 +20,7 @@ _WORK_PER_THREAD = 1 << 20
 _WORK_PER_CLAIM = 1 << 17
 _WORK_UNDER_GIL = 1 << 20  # getting the GIL back can take far longer than this
 _CLAIMS_PER_THREAD = 4
+_STREAMED_BYTES = 16 << 20
 _BLANK_JOB = dict.fromkeys(FIELDS, 0) | {"bad_row": -1, "strip_bytes": strips.STRIP_BYTES}
 
 
@@ -92,6 +93,7 @@ def _run(plan: Pass, source: Column, out: Column, **routines: Any) -> None:
         filter=plan.filter,
         border=plan.border,
         planar=plan.planar and plan.channels > 1,
+        streams=out.host.nbytes >= _STREAMED_BYTES,
         grid_y=plan.grid[0],
         grid_x=plan.grid[1],
         operands_pitch=operands.strides[0] if len(operands) > 1 else 0,

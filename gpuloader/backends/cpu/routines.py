@@ -65,3 +65,29 @@ def copy_bytes(_: Any, to: Any, start: Any, size_bytes: Any) -> Any:
         cgutils.raw_memcpy(builder, target, source, values[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def stream_line(_: Any, to: Any, start: Any) -> Any:
+    """Copy 64 bytes to an aligned address, past the caches."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, source = (builder.inttoptr(value, ir.VectorType(ir.FloatType(), 16).as_pointer()) for value in values)
+        store = builder.store(builder.load(source, align=1), target, align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a cache line. Any address is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_near, as_data = word(0), word(3), word(1)
+        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), for_reading, keep_near, as_data])
+
+    return types.void(types.int64), generate

@@ -8,7 +8,7 @@ import numpy as np
 from gpuloader.backends.cpu.job import FIRST_CONVERTER, RECORD_BYTES, X, Y, inside, job_at, shown
 from gpuloader.backends.cpu.place import split
 from gpuloader.backends.cpu.resample import lay_out
-from gpuloader.backends.cpu.routines import at, call, copy_bytes, inner
+from gpuloader.backends.cpu.routines import at, call, copy_bytes, inner, prefetch, stream_line
 from gpuloader.core.passes import (
     GEOMETRY_FIELDS,
     HIGH_Y,
@@ -79,16 +79,30 @@ def measure(address: int) -> None:
 
 
 @inner
+def _stream(to: int, start: int, size_bytes: int) -> None:
+    """Copy without first reading the target's cache lines, which would double the traffic to memory."""
+    head = -to & 63
+    end = head + ((size_bytes - head) & -64)
+    copy_bytes(to, start, head)
+    for done in range(head, end, 64):
+        stream_line(to + done, start + done)
+    copy_bytes(to + end, start + end, size_bytes - end)
+
+
+@inner
 def _convert(address: int, to: int, start: int, count: int, channel: int, period: int) -> None:
     job = job_at(address)
     if job.converters == 0:
         copy_bytes(to, start, count * job.item)
-    operands = job.operands + channel * job.operands_pitch
+    operands, size_bytes = job.operands + channel * job.operands_pitch, count * job.out_item
+    streams = job.streams and job.converters > 0 and _LONG_RUN_BYTES <= size_bytes <= 8 * job.strip_bytes
     for step in range(job.converters):
-        target = to if step == job.converters - 1 else job.strips + (3 + 8 * (step & 1)) * job.strip_bytes
+        target = to if step == job.converters - 1 and not streams else job.strips + (3 + 8 * (step & 1)) * job.strip_bytes
         converter = at(address + FIRST_CONVERTER, np.int64)[step]
         call(converter, (target, start, count, operands, period if job.operands_pitch else 1))
         start = target
+    if streams:
+        _stream(to, start, size_bytes)
 
 
 @inner
@@ -164,6 +178,18 @@ def _run_band(address: int, out: int, top: int, bottom: int) -> None:
         top = stop
 
 
+@inner
+def _ask_for_row(address: int, row: int) -> None:
+    """Start loading a small image. Shuffled ones lie far apart, and end before the processor sees their pattern."""
+    job = job_at(address)
+    geometry = at(job.geometries + 8 * GEOMETRY_FIELDS * row, np.int64)
+    size_bytes = geometry[WINDOW_H] * geometry[WINDOW_W] * job.channels * job.item
+    if size_bytes <= STRIP_BYTES:
+        start = job.source + at(job.source_offsets, np.int64)[row] * job.item
+        for line in range(start, start + size_bytes + 63, 64):
+            prefetch(line)
+
+
 def run_bands(shared: int, cursor: int, memory: int, thread_bytes: int) -> None:
     """The routine that each thread enters. `memory` has `thread_bytes` for each of them."""
     address = memory + claim(at(shared, np.int64)) * thread_bytes
@@ -173,7 +199,7 @@ def run_bands(shared: int, cursor: int, memory: int, thread_bytes: int) -> None:
     job.scratch = job.strips + STRIPS * job.strip_bytes
     while True:
         first = claim(at(cursor, np.int64)) * job.bands_per_claim
-        if first >= job.rows * job.bands:
+        if first >= job.rows * job.bands:  # that atomic step also waited for the streamed writes
             return
         for task in range(first, min(first + job.bands_per_claim, job.rows * job.bands)):
             row, band = task // job.bands, task % job.bands
@@ -182,6 +208,8 @@ def run_bands(shared: int, cursor: int, memory: int, thread_bytes: int) -> None:
             top, bottom = geometry[OUT_H] * band // job.bands, geometry[OUT_H] * (band + 1) // job.bands
             if top == bottom or geometry[OUT_W] == 0:
                 continue
+            if job.bands == 1 and row + 1 < job.rows:
+                _ask_for_row(address, row + 1)
             job.stride_y, job.stride_x = geometry[STRIDE_Y] * job.item, geometry[STRIDE_X] * job.item
             job.stride_c = geometry[STRIDE_C] * job.item
             window = job.source + (at(job.source_offsets, np.int64)[row] + geometry[OFFSET]) * job.item

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-
 from gpuloader.backends.cpu.routines import inner
 from gpuloader.core.passes import Filter
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuloader.backends.cuda.queue import Queue
-from gpuloader.core.column import BFLOAT16, Column, DeviceData
+from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike
 from gpuloader.core.passes import OUT_H, RESIZED_H, WINDOW_H, Filter, Pass
 
 # This paragraph mirrors kernels/pass.cuh.
@@ -152,11 +152,6 @@ def _room_for_weights(queue: Queue, filter: Filter, geometry: np.ndarray) -> tup
 
 def _upload_integers(queue: Queue, values: np.ndarray) -> int:
     return queue.upload(np.asarray(values, np.int64))
-
-
-def all_alike(rows: np.ndarray) -> bool:
-    # NumPy's own comparisons give up the GIL on a batch's worth of numbers.
-    return rows.strides[0] == 0 or rows.tobytes() == rows[0].tobytes() * len(rows)
 
 
 def _ceil(value: Any, divisor: int) -> Any:

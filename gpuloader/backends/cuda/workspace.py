@@ -1,6 +1,5 @@
 """The GPU's workspace: it brings columns to the device, and notes work on one queue."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -19,7 +18,7 @@ from gpuloader.backends.cuda.queue import Queue, new_event
 from gpuloader.backends.cuda.resident import Residents
 from gpuloader.backends.dali import DaliDecoder, decode_rows_on_host
 from gpuloader.core import gather
-from gpuloader.core.column import BFLOAT16, Column, DeviceData
+from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike, packed_offsets, same_shapes
 from gpuloader.core.edits import Edits
 from gpuloader.core.passes import Pass
 
@@ -63,12 +62,12 @@ class CudaWorkspace(Workspace):
 
     def empty(self, shapes: np.ndarray, dtype: np.dtype, temporary: bool = False) -> Column:
         dtype = np.dtype(dtype)
-        offsets, total = _packed_offsets(shapes)
+        offsets, total = packed_offsets(shapes)
         if dtype.kind not in "biufc" and dtype != BFLOAT16:
             return Column(np.empty(total, dtype), offsets, shapes)
         if temporary:
             return Column(DeviceData(self.queue.temporary(total * dtype.itemsize), total, dtype), offsets, shapes)
-        ragged = len(shapes) and not passes.all_alike(shapes)
+        ragged = len(shapes) and not all_alike(shapes)
         lease = self._shared.pool.lend(total * dtype.itemsize, _RAGGED_HEADROOM if ragged else 1.0)
         self._leases.append(lease)
         self._unordered.add(lease)
@@ -122,7 +121,7 @@ class CudaWorkspace(Workspace):
         if not column.on_device:
             staged = self.queue.is_staged(column.host)
             return replace(gather.packed_copy(column), headers=column.headers) if staged else column
-        offsets, total = _packed_offsets(column.shapes)
+        offsets, total = packed_offsets(column.shapes)
         if not total:
             return Column(np.empty(0, column.dtype), offsets, column.shapes, headers=column.headers)
         with self.scratch():
@@ -156,7 +155,7 @@ class CudaWorkspace(Workspace):
                 f"An array on cuda:{array.device.id} was given to a loader on cuda:{self._shared.index}. "
                 "Move it there, or pass that GPU as the loader's device."
             )
-        shapes = np.broadcast_to(np.array(array.shape[1:], np.int64), (array.shape[0], array.ndim - 1))
+        shapes = same_shapes(array.shape[0], array.shape[1:])
         out, packed = self.empty(shapes, dtype), cupy.ascontiguousarray(array)
         # Copied on the stream that made it, so that the user may change it in their next call.
         stream, lease = cupy.cuda.get_current_stream(), self._leases[-1]
@@ -212,7 +211,7 @@ class CudaWorkspace(Workspace):
         data = column.data
         if not isinstance(data, DeviceData) or not isinstance(data.owner, Lease) or data.owner not in self._outputs:
             return False
-        offsets, total = _packed_offsets(column.shapes)
+        offsets, total = packed_offsets(column.shapes)
         return total == data.size and offsets.tobytes() == column.offsets.tobytes()
 
     def _writable(self, column: Column) -> Column:
@@ -240,7 +239,7 @@ class CudaWorkspace(Workspace):
             if not isinstance(data.owner, Lease):
                 self.queue.keep(data.owner)
             return column
-        sizes, item_bytes = _sizes(column.shapes), data.itemsize
+        sizes, item_bytes = column.sizes, data.itemsize
         total = int(sizes.sum())
         if not total:
             return replace(column, data=DeviceData(self.queue.temporary(0), 0, data.dtype), offsets=sizes)
@@ -268,7 +267,7 @@ class CudaWorkspace(Workspace):
     def _decode_on_host(self, encoded: Column, windows: np.ndarray, rows: np.ndarray) -> Column:
         """The pixels of those rows, in pinned memory."""
         shapes = _pixel_shapes(windows[rows])
-        offsets, total = _packed_offsets(shapes)
+        offsets, total = packed_offsets(shapes)
         pixels = Column(self.queue.staging(total, temporary=True), offsets, shapes)
         decode_rows_on_host(self._readable_on_host(encoded.take(rows)), windows[rows], pixels, rows)
         self.decoded["host"] += len(rows)
@@ -288,19 +287,6 @@ class CudaWorkspace(Workspace):
             self.queue.wait()  # DALI reuses the images' memory as soon as they are dropped, on streams of its own
             left[rows] = False
         return left
-
-
-def _sizes(shapes: np.ndarray) -> np.ndarray:
-    # Side by side, because NumPy gives up the GIL for a call on more than 500 numbers.
-    return math.prod(shapes.T, start=np.ones(len(shapes), np.int64))
-
-
-def _packed_offsets(shapes: np.ndarray) -> tuple[np.ndarray, int]:
-    """Where rows of these shapes start when packed, and where the last one ends."""
-    if len(shapes) and passes.all_alike(shapes) and (size := math.prod(shapes[0].tolist())):
-        return np.arange(0, size * len(shapes), size), size * len(shapes)
-    sizes = _sizes(shapes)
-    return sizes.cumsum() - sizes, int(sizes.sum())
 
 
 def _pixel_shapes(windows: np.ndarray) -> np.ndarray:
