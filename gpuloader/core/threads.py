@@ -80,6 +80,11 @@ def available() -> int:
     return limit.get() or settings.threads or len(os.sched_getaffinity(0))
 
 
+def allowed(wanted: int) -> int:
+    """How many threads may share a job that has work for `wanted`, this one included."""
+    return max(min(wanted, available() - len(_occupied - {threading.get_ident()})), 1)
+
+
 @contextmanager
 def occupying() -> Iterator[None]:
     """While inside, other threads' chunks leave this one a core. More threads than cores would queue for the GIL."""
@@ -124,7 +129,7 @@ def each(work: Callable[[int], Any], rows: int) -> None:
 
 
 def _run_together(work: Callable[[], Any], threads: int) -> None:
-    helpers = min(threads, available() - len(_occupied - {threading.get_ident()})) - 1
+    helpers = allowed(threads) - 1
     _pool.grow(helpers)
     others = [_pool.submit(work) for _ in range(helpers)]
     try:

@@ -205,7 +205,7 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
     header["baseline"] = _note_scan(file, frame, at, end, tables, header)
 
 
-@numba.njit(cache=True)  # a few microseconds a file, so it keeps the GIL
+@numba.njit(nogil=True, cache=True)
 def _parse_all(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, headers: np.ndarray, tables: np.ndarray) -> None:
     for row in range(len(headers)):
         _parse(data[starts[row] : ends[row]], headers[row], tables)

@@ -100,8 +100,10 @@ def join_columns(columns: Sequence[Column], workspace: Workspace | None) -> Colu
     first = columns[0]
     if len(columns) == 1:
         return first
-    if workspace is None or not any(column.on_device for column in columns):
+    if workspace is None:
         joined = gather.concatenate(columns)
+    elif not any(column.on_device for column in columns):
+        joined = _in_common_buffer(columns) or gather.concatenate(columns)
     elif any((column.dtype, column.rank) != (first.dtype, first.rank) for column in columns):
         joined = gather.concatenate([workspace.to_host(column) for column in columns])
     else:
@@ -115,6 +117,19 @@ def join_columns(columns: Sequence[Column], workspace: Workspace | None) -> Colu
         return replace(joined, headers=np.concatenate(headers))
     # Headers can only be parsed on the host.
     return workspace.to_host(joined) if headers and workspace else joined
+
+
+def _in_common_buffer(columns: Sequence[Column]) -> Column | None:
+    """Files that were staged in one buffer, joined with no copy."""
+    buffer = columns[0].host.base
+    if not isinstance(buffer, np.ndarray) or buffer.dtype != np.uint8 or buffer.strides != (1,):
+        return None
+    if any(
+        each.host.base is not buffer or each.dtype != np.uint8 or each.rank != 1 or each.lasting for each in columns
+    ):
+        return None
+    offsets = [each.offsets + (each.host.ctypes.data - buffer.ctypes.data) for each in columns]
+    return Column(buffer, np.concatenate(offsets), np.concatenate([each.shapes for each in columns]))
 
 
 def join(chunks: Sequence[Chunk], workspace: Workspace | None = None) -> Chunk:

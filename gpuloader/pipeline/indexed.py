@@ -145,7 +145,7 @@ class Repeated(Indexed):
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
         owners, inner = np.divmod(positions, self._pass_size)
-        passes = self._passes(np.unique(owners).tolist())
+        passes = self._passes(sorted(set(owners.tolist())))
         return _from_parts(owners, inner, lambda number, at: passes[number].fetch(at, job), job)
 
     def _passes(self, numbers: list[int]) -> dict[int, Indexed]:

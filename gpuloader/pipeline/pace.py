@@ -9,8 +9,8 @@ from gpuloader.pipeline.run import Job
 from gpuloader.pipeline.stages import Stage, run_stages
 
 # A chunk's usual and greatest size. Each costs about a millisecond of Python: see the cifar and host benchmarks.
-HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = (32 << 20, 32 << 20), (160 << 20, 640 << 20)
-_CHUNK_SECONDS = 0.04
+HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = (32 << 20, 32 << 20), (160 << 20, 1280 << 20)
+_CHUNK_SECONDS = 0.05
 _MOST_ROWS = 16384
 _GROWTH = 8
 _HURRIED_SECONDS, _HURRIED_CHUNKS = 0.025, 8
@@ -19,7 +19,7 @@ _HURRIED_SECONDS, _HURRIED_CHUNKS = 0.025, 8
 class Pace:
     """Starts with one element, for a quick first batch, and grows while chunks stay small and quick.
 
-    Chunks pass their usual size only for a consumer that takes them in a hurry. Any other has better use for the memory.
+    Chunks pass their usual size only for a consumer in a hurry. Any other has better use for the memory.
     """
 
     def __init__(

@@ -17,6 +17,7 @@ import numpy as np
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows
+from gpuloader.core.native_threads import run_together
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
 from gpuloader.sources import libc
@@ -25,7 +26,7 @@ from gpuloader.sources.base import Staging
 _PATH_MAX = 4096
 _SLASH = ord("/")
 
-_FILES_PER_THREAD = 8
+_FILES_PER_THREAD = 16
 _FILES_PER_PROGRESS_STEP = 1 << 14
 _ATTEMPTS = 3
 _FAULTS_OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -57,7 +58,7 @@ def pack_names(names: Iterable[str]) -> np.ndarray:
     return np.frombuffer(bytearray(os.fsencode("\0".join([*names, ""]))), np.uint8)
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _visit(
     cursor: np.ndarray,
     found: np.ndarray,
@@ -109,6 +110,24 @@ def _visit(
         found[row] = done
 
 
+@numba.njit(nogil=True, cache=True)
+def _visit_together(count: int, arguments: tuple[np.ndarray, ...]) -> None:
+    run_together(count, _visit, arguments)
+
+
+@numba.njit(cache=True)
+def _ranges_of(starts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The last start that is at most each value. NumPy's `searchsorted` would give up the GIL."""
+    found = np.empty_like(values)
+    for index in range(len(values)):
+        low, high = 0, len(starts)
+        while high - low > 1:
+            middle = (low + high) >> 1
+            low, high = (middle, high) if starts[middle] <= values[index] else (low, middle)
+        found[index] = low
+    return found
+
+
 class FileList:
     """File `i` is `names[i]` in the folder whose range of `first_files` holds `i`, unless the name is absolute."""
 
@@ -121,10 +140,10 @@ class FileList:
         return len(self._names)
 
     def folder_of(self, indices: np.ndarray) -> np.ndarray:
-        return self._first_files.searchsorted(indices, side="right") - 1
+        return _ranges_of(self._first_files, np.array(indices, np.int64))
 
     def path(self, index: int) -> str:
-        return os.path.join(self._folders[int(self.folder_of(np.asarray(index)))], self._names[index])
+        return os.path.join(self._folders[int(self.folder_of(np.array([index]))[0])], self._names[index])
 
     def paths(self) -> list[str]:
         folders, owners = self._folders.tolist(), self.folder_of(np.arange(len(self))).tolist()
@@ -170,7 +189,8 @@ class FileList:
         found = np.empty(len(indices), np.int64)
         files = (np.array(indices, np.int64), self._names.data, self._names.bounds)
         folders = (self.folder_of(indices), self._folders.data, self._folders.bounds)
-        threads.share(_visit, found, out, offsets, sizes, *files, *folders, threads=len(indices) // _FILES_PER_THREAD)
+        count, cursor = threads.allowed(len(indices) // _FILES_PER_THREAD), np.zeros(1, np.int64)
+        _visit_together(count, (cursor, found, out, offsets, sizes, *files, *folders))
         return found
 
 

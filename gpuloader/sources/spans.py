@@ -16,6 +16,7 @@ import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.core.errors import DamagedSampleError
+from gpuloader.core.native_threads import run_together
 from gpuloader.sources import index_cache, libc, paths
 from gpuloader.sources.base import Staging
 from gpuloader.sources.files import Names, fault, pack_names
@@ -115,7 +116,7 @@ def _plan(files: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.
     return runs[: run + 1], run_of, offsets, total
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _read_runs(
     cursor: np.ndarray,
     failed: np.ndarray,
@@ -145,6 +146,11 @@ def _read_runs(
         failed[run] = done < size or libc.size_and_mtime(descriptor, words) != (versions[file, 0], versions[file, 1])
     if descriptor >= 0:
         libc.close(descriptor)
+
+
+@numba.njit(nogil=True, cache=True)
+def _read_together(count: int, arguments: tuple[np.ndarray, ...]) -> None:
+    run_together(count, _read_runs, arguments)
 
 
 class LocalFiles(Files):
@@ -188,9 +194,9 @@ class LocalFiles(Files):
     def _read(self, out: np.ndarray, runs: np.ndarray, wanted_threads: int = 1) -> np.ndarray:
         failed = np.empty(len(runs), np.bool_)
         arguments = failed, out, runs, self._packed.data, self._packed.bounds, self._versions
-        threads.share(_read_runs, *arguments, threads=wanted_threads)
+        _read_together(threads.allowed(wanted_threads), (np.zeros(1, np.int64), *arguments))
         if failed.any():  # a signal, or a moment without free descriptors, must not cost a sample
-            threads.share(_read_runs, *arguments, threads=1)
+            _read_together(1, (np.zeros(1, np.int64), *arguments))
         return failed
 
     def _fault(self, file: int) -> str:

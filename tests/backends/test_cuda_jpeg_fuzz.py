@@ -51,15 +51,17 @@ def run_with_parts_apart(encoded, windows):
     from gpuloader.backends.cuda.memory import DeviceBlock
     from gpuloader.backends.cuda.queue import Queue
 
-    descriptors, sizes, groups = jpeg._plan(encoded, windows, encoded.offsets)
+    descriptors = np.zeros(len(encoded), jpeg.IMAGE)
+    sizes, groups, totals = jpeg._plan(descriptors, encoded, windows, encoded.offsets)
     lengths = np.diff(descriptors["parts"].ravel(), append=sizes.sum()).reshape(len(sizes), -1)
     leads = np.broadcast_to(np.arange(lengths.shape[1]) >= lengths.shape[1] - 3, lengths.shape) * 8  # before planes
     blocks = [DeviceBlock(size) for size in (lengths + leads).ravel().tolist()]
     addresses = np.reshape([block.address for block in blocks], lengths.shape) + leads
 
-    def plan(encoded, windows, pixels):
+    def plan(images, encoded, windows, pixels):
         descriptors["pixels"], descriptors["parts"] = pixels, addresses - addresses.min()
-        return descriptors, sizes, groups
+        images[:] = descriptors
+        return sizes, groups, totals
 
     with mock.patch.object(jpeg, "_plan", plan), mock.patch.object(Queue, "temporary", return_value=addresses.min()):
         return run_kernels(encoded, windows)

@@ -330,6 +330,14 @@ def test_one_large_image_split_among_threads(monkeypatch, kind):
     check([row], filter=kind, fill=np.uint8([1, 2, 3]))
 
 
+@pytest.mark.parametrize("planar", [False, True])
+def test_outputs_written_past_the_cache_at_any_alignment(monkeypatch, planar):
+    monkeypatch.setattr("gpuloader.backends.cpu.passes._STREAMED_BYTES", 0)
+    rows = [Row(noise((2 * side, 6 * side, 3), seed=side)) for side in (1, 7, 23, 50)]
+    check(rows, table=normalising(3), planar=planar)
+    check(rows, table=normalising(3).astype(np.float16), planar=planar, grid=(2, 2))
+
+
 def test_a_filter_taller_than_the_ring_of_rows():
     check([Row(noise((400, 3000, 3)), resized=(3, 2999))], filter=Filter.CUBIC_ANTIALIASED)
 

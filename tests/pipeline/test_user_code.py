@@ -265,3 +265,24 @@ def test_big_endian_rows_reach_torch():
     pytest.importorskip("torch")
     dataset = ds.GeneratorDataset([np.arange(3, dtype=">i4")] * 2, ["x"]).batch(2)
     assert column(ds.Loader(dataset, framework="torch")) == [[[0, 1, 2]] * 2]
+
+
+def test_rows_that_depart_from_the_first_keep_their_own_type_and_shape():
+    given = [np.float32([1, 2]), np.float32([3]), np.int64([4, 5]), b"12345678", np.float32([[6, 7], [8, 9]]).T[0], "a"]
+    rows = [value for (value,) in ds.GeneratorDataset([(value,) for value in given * 40], ["x"])]
+    assert [(row.dtype, plain(row)) for row in rows] == [
+        (np.asarray(v).dtype, np.asarray(v).tolist()) for v in given * 40
+    ]
+
+
+def test_a_row_that_fails_half_way_leaves_the_columns_aligned():
+    rows = iter(ds.GeneratorDataset([(np.int64([n]), n if n != 20 else None) for n in range(40)], ["a", "b"]))
+    seen = [next(rows) for _ in range(20)]
+    with pytest.raises(ValueError, match="row 20"):
+        next(rows)
+    assert [[plain(a), int(b)] for a, b in [*seen, *rows]] == [[[n], n] for n in range(40) if n != 20]
+
+
+def test_a_masked_array_is_refused():
+    with pytest.raises(ValueError, match="lose its mask"):
+        list(ds.GeneratorDataset([np.ma.masked_equal([1, 2], 2)], ["x"]))

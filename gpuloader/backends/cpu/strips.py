@@ -97,7 +97,9 @@ def _convert(address: int, to: int, start: int, count: int, channel: int, period
     operands, size_bytes = job.operands + channel * job.operands_pitch, count * job.out_item
     streams = job.streams and job.converters > 0 and _LONG_RUN_BYTES <= size_bytes <= 8 * job.strip_bytes
     for step in range(job.converters):
-        target = to if step == job.converters - 1 and not streams else job.strips + (3 + 8 * (step & 1)) * job.strip_bytes
+        target = (
+            to if step == job.converters - 1 and not streams else job.strips + (3 + 8 * (step & 1)) * job.strip_bytes
+        )
         converter = at(address + FIRST_CONVERTER, np.int64)[step]
         call(converter, (target, start, count, operands, period if job.operands_pitch else 1))
         start = target

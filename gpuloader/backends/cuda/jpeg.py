@@ -39,9 +39,13 @@ IMAGE = np.dtype(
 )
 
 
+# Each row's bytes of scratch memory; its thread blocks over tiles, blocks and pixels; and the totals of those.
+Plan = tuple[np.ndarray, np.ndarray, tuple[int, int, int]]
+
+
 def scratch_bytes(encoded: Column, windows: np.ndarray) -> np.ndarray:
     """The device memory that `decode` takes for each row, besides the file and the pixels; 0 unless `baseline`."""
-    return _plan(encoded, windows, encoded.offsets)[1]
+    return _plan(np.empty(1, IMAGE), encoded, windows, encoded.offsets)[0]
 
 
 def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) -> np.ndarray:
@@ -53,11 +57,12 @@ def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) ->
     rows = len(encoded)
     if not rows:
         return np.zeros(0, bool)
-    images, sizes, groups = _plan(encoded, windows, out.offsets)
-    message, (tiles, transforms, colours) = _message(images.view(np.int32), groups)
+    images = queue.staging(rows * IMAGE.itemsize, temporary=True)
+    sizes, groups, (tiles, transforms, colours) = _plan(images.view(IMAGE), encoded, windows, out.offsets)
+    work = queue.staging(4 * (_PROGRESS_WORDS * rows + tiles + transforms + colours), temporary=True)
+    _list_work(work.view(np.int32), groups)
 
-    start = queue.upload(message)
-    progress = start + images.nbytes
+    start, progress = queue.upload(images), queue.upload(work)
     owners = progress + 4 * _PROGRESS_WORDS * rows
     scratch, files = np.uint64(queue.temporary(sizes.sum())), np.uint64(encoded.data.address)
     batch = np.uint64(progress), np.uint64(start)
@@ -75,14 +80,10 @@ def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) ->
     return queue.download(progress, 4 * _PROGRESS_WORDS * rows).view(np.uint32)[::_PROGRESS_WORDS] != 0
 
 
-def _plan(encoded: Column, windows: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's descriptor, its bytes of scratch memory, and its thread blocks over tiles, blocks and pixels."""
-    rows = len(encoded)
-    images, sizes, groups = np.zeros(rows, IMAGE), np.zeros(rows, np.int64), np.zeros((rows, 3), np.int64)
-    images["file"], images["file_bytes"] = encoded.offsets, encoded.shapes[:, 0]
-    images["pixels"], images["window"] = pixels, windows
-    _describe(images, sizes, groups, np.ascontiguousarray(encoded.headers))
-    return images, sizes, groups
+def _plan(images: np.ndarray, encoded: Column, windows: np.ndarray, pixels: np.ndarray) -> Plan:
+    """Fills in each row's descriptor. Rows past the end of `images` share its last."""
+    arrays = encoded.headers, encoded.offsets, encoded.shapes[:, 0], windows, pixels
+    return _describe(images, *map(np.ascontiguousarray, arrays))
 
 
 @numba.njit(cache=True)
@@ -97,16 +98,27 @@ def _chroma_extent(low: int, high: int, size: int, sampling: int, blend: int) ->
 
 
 @numba.njit(cache=True)
-def _describe(images: np.ndarray, sizes: np.ndarray, groups: np.ndarray, headers: np.ndarray) -> None:
+def _describe(
+    images: np.ndarray,
+    headers: np.ndarray,
+    files: np.ndarray,
+    file_bytes: np.ndarray,
+    windows: np.ndarray,
+    pixels: np.ndarray,
+) -> Plan:
+    sizes, groups = np.zeros(len(headers), np.int64), np.zeros((len(headers), 3), np.int64)
     used = tiles = transforms = colours = 0
-    for row in range(len(images)):
-        image, header = images[row], headers[row]
+    for row in range(len(headers)):
+        image, header = images[min(row, len(images) - 1)], headers[row]
         if not header.baseline:
             continue
+        image.file, image.file_bytes, image.pixels = files[row], file_bytes[row], pixels[row]
+        for field in range(4):
+            image.window[field] = windows[row, field]
         components, sampling_x, sampling_y = header.components, header.sampling_x, header.sampling_y
         image.components, image.sampling_x, image.sampling_y = components, sampling_x, sampling_y
         image.scan_start = header.scan_start
-        for component in range(components):
+        for component in range(3):
             image.quant[component] = header.quant_offset[component]
             image.huffman[2 * component] = header.dc_offset[component]
             image.huffman[2 * component + 1] = header.ac_offset[component]
@@ -154,20 +166,16 @@ def _describe(images: np.ndarray, sizes: np.ndarray, groups: np.ndarray, headers
             image.parts[part] = used + sizes[row]
             sizes[row] += _divide_up(size + 16, 128) * 128  # readers load a few words past the stream and the planes
         used += sizes[row]
+    return sizes, groups, (tiles, transforms, colours)
 
 
 @numba.njit(cache=True)
-def _message(descriptors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, tuple[int, int, int]]:
-    """The one upload: descriptors, zeroed progress, then each thread block's image. Also the three grid sizes."""
-    tiles = transforms = colours = 0
-    for row in range(len(groups)):
-        tiles, transforms, colours = tiles + groups[row, 0], transforms + groups[row, 1], colours + groups[row, 2]
-    place = len(descriptors) + _PROGRESS_WORDS * len(groups)
-    message = np.zeros(place + tiles + transforms + colours, np.int32)
-    for word in range(len(descriptors)):
-        message[word] = descriptors[word]
+def _list_work(work: np.ndarray, groups: np.ndarray) -> None:
+    """Zeroed progress for each image, then each thread block's image."""
+    place = _PROGRESS_WORDS * len(groups)
+    work[:place] = 0
     for launch in range(3):
         for row in range(len(groups)):
-            message[place : place + groups[row, launch]] = row
+            for group in range(groups[row, launch]):
+                work[np.uint64(place + group)] = row
             place += groups[row, launch]
-    return message, (tiles, transforms, colours)

@@ -20,6 +20,7 @@ from gpuloader.backends.cuda.source import COMPILE_OPTIONS, kernel_source
 runtime = cupy.cuda.runtime
 
 _BRIDGED_GAP_BYTES = 1 << 18  # sending this much costs about as much as starting another copy
+_SMALL_COPY_BYTES = 1 << 12  # up to here, a second copy costs less than a view
 _QUICK_COPY_BYTES = 1 << 20  # smaller host copies keep the GIL
 
 _compiling = threading.Lock()
@@ -98,7 +99,10 @@ class Queue:
         else:
             block, start = self._pinned.take(size)
             if size < _QUICK_COPY_BYTES:
-                block.array.data[start : start + size] = array.tobytes()
+                quick = array.flags.c_contiguous and size > _SMALL_COPY_BYTES
+                block.array.data[start : start + size] = (
+                    array.reshape(-1).view(np.uint8).data if quick else array.tobytes()
+                )
             else:
                 block.array[start : start + size].view(array.dtype).reshape(array.shape)[...] = array
         if size:

@@ -1,0 +1,44 @@
+"""States that released versions saved. Each must keep resuming at the same rows, with the same draws."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import gpuloader as ds
+from gpuloader.cli import recipes
+from tests import records
+from tests.pipeline.helpers import augmented, image_folder, numbers
+
+STORED = Path(__file__).parents[1] / "fixtures" / "states"
+
+
+def folder(root):
+    image_folder(root, 12, classes=12)
+    return ds.ImageFolderDataset(root).shard().map(recipes.train_ops(), "image").batch(3).project("label")
+
+
+def shards(root):
+    records.write_tar(root / "0.tar", [(f"{n}.cls", b"%d" % n) for n in range(12)])
+    return ds.WebDataset(root / "0.tar", shuffle=True).batch(3)
+
+
+CHAINS = {
+    "folder": folder,
+    "shards": shards,
+    "arrays": lambda root: augmented(20, shuffle=True).split([16, 4])[0].shard(2, 1).batch(3),
+    "stream": lambda root: numbers(20, "stream").shuffle(4).filter(lambda x: x % 3).batch(3),
+}
+
+
+def rest(loader):
+    return [[array.asnumpy().ravel().tolist() for array in batch] for batch in loader]
+
+
+@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.json")), ids=lambda path: path.stem)
+def test_a_stored_state_resumes_as_it_did(path, name, tmp_path):
+    stored = json.loads(path.read_text())[name]
+    loader = ds.Loader(CHAINS[name](tmp_path))
+    loader.load_state_dict(stored["state"])
+    assert rest(loader) == stored["rest"] != []
