@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import api_reference
 from tests.pipeline.helpers import image_folder
 
 ROOT = Path(__file__).parents[1]
@@ -37,3 +38,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], anchor
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text() == api_reference.render(), "Run `python -m tests.api_reference`."

@@ -1,8 +1,9 @@
 """From a finished chunk to the rows that the consumer gets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -77,16 +78,17 @@ class Shipment:
         self._inner.setdefault(kind, []).append(value)
         return _Shipped(kind, len(self._inner[kind]) - 1)
 
-    def rows(self) -> list[Any]:
-        """The delivered elements. Call `parcel.claim` first, and again before handing out each."""
+    def rows(self) -> Iterator[Any]:
+        """The delivered elements. Call `parcel.claim` first, and again before taking each.
+
+        They are made one at a time, because thousands of new lists at once would set off the garbage collector.
+        """
         form = self._form
         arrays = {key: self._arrays(key, column) for key, column in zip(self._keys, self.parcel.columns, strict=True)}
-        for name, rows in self._values.items():
-            arrays[name] = [self._unpack(row, arrays) for row in rows]
-        if not arrays:
-            return []
-        rows = list(zip(*(arrays[name] for name in form.names), strict=True))
-        return [dict(zip(form.names, row, strict=True)) for row in rows] if form.as_dict else list(map(list, rows))
+        inner = {key: list(found) for key, found in arrays.items() if not isinstance(key, str)}
+        arrays |= {name: map(self._unpack, rows, repeat(inner)) for name, rows in self._values.items()}
+        rows = zip(*(arrays[name] for name in form.names if arrays), strict=True)
+        return map(dict, map(zip, repeat(form.names), rows)) if form.as_dict else map(list, rows)
 
     def _unpack(self, value: Any, arrays: dict[Any, list[Any]]) -> Any:
         if isinstance(value, dict):
@@ -97,20 +99,20 @@ class Shipment:
             return value.value
         return value.view(HostArray) if isinstance(value, np.ndarray) else value
 
-    def _arrays(self, key: Any, column: Column) -> list[Any]:
+    def _arrays(self, key: Any, column: Column) -> Iterable[Any]:
         flat, shape = self.parcel.array(column.data, self._form.framework), column.shape
+        arrays: Iterable[Any]
         if shape is None:
             spans = zip(column.offsets.tolist(), column.shapes.tolist(), strict=True)
-            arrays = [flat[start : start + math.prod(sides)].reshape(sides) for start, sides in spans]
+            arrays = (flat[start : start + math.prod(sides)].reshape(sides) for start, sides in spans)
         else:
             start = int(column.offsets[0])
             block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
-            # Iterating is quickest, but makes scalars of NumPy's vectors, and views that torch will not let change.
-            quick = shape and self._form.framework != "torch"
-            arrays = list(block) if quick else [block[row, ...] for row in range(len(column))]
+            rows = range(len(column))
+            arrays = map(block.__getitem__, rows if shape else zip(rows, repeat(...)))  # `...` keeps a scalar an array
         if key in self._form.channels_last and column.rank == 4:
-            arrays = [array.permute(0, 3, 1, 2) for array in arrays]
-        return _for_jax(arrays, column) if self._form.framework == "jax" else arrays
+            arrays = (array.permute(0, 3, 1, 2) for array in arrays)
+        return _for_jax(list(arrays), column) if self._form.framework == "jax" else arrays
 
 
 def _in_native_order(column: Column) -> Column:

@@ -5,7 +5,7 @@ import functools
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from gpuloader.pipeline.state import Position
 # Chunks in the making at once. Each spreads its rows over all cores; the others fill the gaps between its stages.
 _HOST_THREADS, _DEVICE_THREADS = 2, 3
 _ROWS_PER_WORKER = 4
+_NO_ROWS: Iterator[Any] = iter(())
 _CHUNKS_IN_MEMORY_LIMIT = 16
 
 
@@ -100,7 +101,7 @@ class Pass:
         self._run, self._framework, self._progress, self._stats = run, form.framework, progress, run.runtime.stats
         self._count, self._calls_until_counted = count, 1 + progress.may_be_a_peek
         self._fates: deque[Any] = deque()
-        self._rows: deque[Any] = deque()
+        self._rows: Iterator[Any] = _NO_ROWS
         self._claim: Callable[[str | None], None] = _nothing
         self._seen = 0
         self._over = False
@@ -124,16 +125,17 @@ class Pass:
                 self._claim(self._framework)
                 self._progress.done = self._seen
                 self._stats.batches += 1
+                row = next(self._rows)
                 if not self._fates:
-                    self._claim = _nothing  # the parcel's memory is now the user's alone
-                return self._rows.popleft()
+                    self._claim, self._rows = _nothing, _NO_ROWS  # the parcel's memory is now the user's alone
+                return row
             if fate is not False:
                 raise fate
 
     def _receive(self) -> None:
         if self._over:
             raise StopIteration
-        self._claim = _nothing
+        self._claim, self._rows = _nothing, _NO_ROWS
         try:
             with self._stats.timing("waiting"):
                 shipment = self.prefetcher.take()
@@ -155,7 +157,7 @@ class Pass:
             raise StopIteration
         self._claim = shipment.parcel.claim
         self._claim(self._framework)
-        self._rows, self._fates = deque(shipment.rows()), deque(shipment.fates)
+        self._rows, self._fates = shipment.rows(), deque(shipment.fates)
 
     def _end(self) -> None:
         self._over = True

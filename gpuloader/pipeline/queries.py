@@ -105,4 +105,4 @@ class RandomAccess:
         if shipment.fates[0] is not True:
             raise shipment.fates[0]
         shipment.parcel.claim(None)
-        return shipment.rows()[0]
+        return next(shipment.rows())
