@@ -59,7 +59,7 @@ class Dataset(Readable):
         since rows of any size pass between processes.
         """
         listed = arguments.operations(operations)
-        reads = self.known("map", "input_columns", self.step.columns[:1] if input_columns is None else input_columns)
+        reads = self._known("map", "input_columns", self.step.columns[:1] if input_columns is None else input_columns)
         writes = reads if output_columns is None else checks.names("map", "output_columns", output_columns)
         workers = arguments.workers("map", num_parallel_workers, python_multiprocessing)
         if checks.flag("map", "batched", batched) and workers.count > 1:
@@ -85,7 +85,7 @@ class Dataset(Readable):
     ) -> "Dataset":
         """The rows for which `predicate`, given `input_columns` (by default all), is true."""
         checks.function("filter", "predicate", predicate)
-        reads = self.known("filter", "input_columns", input_columns)
+        reads = self._known("filter", "input_columns", input_columns)
         workers = arguments.workers("filter", num_parallel_workers, python_multiprocessing)
         return self._then(steps.Filter, predicate, reads, workers)
 
@@ -113,7 +113,7 @@ class Dataset(Readable):
                 raise UsageError("batch: input_columns and output_columns are for per_batch_map, which is not given.")
             return self._then(steps.Batch, *fields, {})
         checks.function("batch", "per_batch_map", per_batch_map)
-        reads = self.known("batch", "input_columns", input_columns)
+        reads = self._known("batch", "input_columns", input_columns)
         writes = reads if output_columns is None else checks.names("batch", "output_columns", output_columns)
         columns = self._replacing("batch", reads, writes)
         return self._then(steps.Batch, *fields, {}, per_batch_map, reads, writes, workers, columns=columns)
@@ -128,7 +128,7 @@ class Dataset(Readable):
         """`batch`, padding rows at their ends: every column, or those in `pad_info` as {name: (shape, value)}."""
         arguments.workers("padded_batch", num_parallel_workers)
         padding = arguments.padding(pad_info) if pad_info else dict.fromkeys(self.step.columns, (None, None))
-        self.known("padded_batch", "pad_info", list(padding))
+        self._known("padded_batch", "pad_info", list(padding))
         return self._then(steps.Batch, *arguments.batching("padded_batch", batch_size, drop_remainder), padding)
 
     def take(self, count: int = -1) -> "Dataset":
@@ -149,12 +149,12 @@ class Dataset(Readable):
 
     def project(self, columns: Names) -> "Dataset":
         """Only these columns, in this order. Work on the others is not done."""
-        names = self.known("project", "columns", checks.names("project", "columns", columns))
+        names = self._known("project", "columns", checks.names("project", "columns", columns))
         return self._then(steps.Select, names, columns=names)
 
     def rename(self, input_columns: Names, output_columns: Names) -> "Dataset":
         """The same columns, in the same places, under new names."""
-        old = self.known("rename", "input_columns", checks.names("rename", "input_columns", input_columns))
+        old = self._known("rename", "input_columns", checks.names("rename", "input_columns", input_columns))
         new = checks.names("rename", "output_columns", output_columns)
         if len(old) != len(new):
             raise UsageError(f"rename: {list(old)} and {list(new)} must be equally long.")
@@ -193,7 +193,7 @@ class Dataset(Readable):
         With `stratify`, each part has the same mix of that column's classes.
         """
         if stratify is not None:
-            self.known("split", "stratify", [stratify])
+            self._known("split", "stratify", [stratify])
         return tuple(
             map(Dataset, splitting.split(self.step, sizes, checks.flag("split", "randomize", randomize), stratify))
         )

@@ -21,7 +21,7 @@ _CHANNELS = (1, 3, 4)
 
 def draw_dataset(dataset: "Readable", count: int, column: str | None) -> Image.Image:
     names = dataset.get_col_names()
-    shown = dataset.known("show", "column", column or ("image" if "image" in names else names[0]))[0]
+    shown = dataset._known("show", "column", column or ("image" if "image" in names else names[0]))[0]
     if any(isinstance(step, steps.Batch) for step in dataset.step.upstream()):
         batches = dataset.first_rows(-(-count // max(dataset.get_batch_size(), 1)))
         rows = [row for batch in batches for row in zip(*batch, strict=False)][:count]

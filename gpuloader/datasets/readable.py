@@ -70,7 +70,7 @@ class Readable:
 
         Every batch is yours to keep, so `do_copy` changes nothing.
         """
-        names = self.known("create_tuple_iterator", "columns", columns)
+        names = self._known("create_tuple_iterator", "columns", columns)
         chain = self if columns is None else Readable(steps.Select((self.step,), names, names))
         return EpochIterator(Loader(chain, output_numpy=output_numpy), num_epochs)
 
@@ -80,7 +80,7 @@ class Readable:
         """`create_tuple_iterator`, with dicts by column name."""
         return EpochIterator(Loader(self, as_dict=True, output_numpy=output_numpy), num_epochs)
 
-    def known(self, owner: str, argument: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
+    def _known(self, owner: str, argument: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
         """The column names in an argument, checked to exist; None is all."""
         names = self.step.columns if given is None else checks.names(owner, argument, given)
         if unknown := [name for name in names if name not in self.step.columns]:

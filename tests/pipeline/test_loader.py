@@ -50,17 +50,16 @@ def test_a_batch_of_mixed_formats_comes_out_right(backend, tmp_path):
 
 def test_a_jpeg_batch_in_steady_state_is_cheap(emulator, tmp_path):
     image_folder(tmp_path, 48, size=(64, 80))
-    loader = ds.Loader(ds.ImageFolderDataset(tmp_path).map(recipes.train_ops()).batch(8))
-
-    def epoch():
-        return sum(1 for _ in loader)
-
-    for _ in range(6):
-        epoch()
-    with emulator.counting() as counts:
-        batches = epoch() + epoch()
-    assert counts["uploads"] <= 2 * batches and counts["launches"] + counts["memsets"] <= 10 * batches
+    train = ds.ImageFolderDataset(tmp_path).map(recipes.train_ops()).batch(8)
+    loader = ds.Loader(train, memory_limit=128 << 20)  # small enough that each batch is a chunk of its own
+    # How many buffers are in flight depends on the threads' timing, and so does when the last is first needed.
+    for _ in range(20):
+        with emulator.counting() as counts:
+            batches = sum(1 for _ in range(2) for _ in loader)
+        if not counts["device_allocations"] + counts["pinned_allocations"] + counts["device_syncs"]:
+            break
     assert counts["device_allocations"] == counts["pinned_allocations"] == counts["device_syncs"] == 0
+    assert (counts["uploads"], counts["launches"] + counts["memsets"]) == (2 * batches, 9 * batches)
 
 
 def test_a_small_dataset_lives_on_the_device(emulator):
