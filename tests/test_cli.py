@@ -71,11 +71,20 @@ def test_inspect_verify_and_preview(run, files, packed):
     listed = run("verify", path, status=1)
     assert "2 of 8 samples are bad" in listed
     assert listed.count("shard-000000.tar") == 2 if packed else str(files[1]) in listed and str(files[4]) in listed
+    assert "Bad samples passed over: 2." in run("preview", path)
+    assert Image.open("preview.png").size == (496, 364)  # six images, three across
+
+
+def test_a_preview_of_only_bad_samples_fails_and_saves_nothing(run, files, tmp_path):
+    for file in files:
+        file.write_bytes(b"")
+    assert "None of the 8 samples" in run("preview", "data", status=1)
+    assert not (tmp_path / "preview.png").exists()
 
 
 def test_a_whole_dataset_verifies_and_previews(run, files):
     assert "0 of 8" in run("verify", "data")
-    run("preview", "data", "--count", 4)
+    assert "Bad" not in run("preview", "data", "--count", 4)
     assert Image.open("preview.png").size == (332, 364)
 
 

@@ -1,9 +1,15 @@
-"""Save a labelled grid of some random images of a dataset."""
+"""Save a labelled grid of some random images of a dataset, passing over bad samples."""
 
 import argparse
+import sys
 from pathlib import Path
+from typing import Any
 
+import gpuloader as ds
+from gpuloader import vision
 from gpuloader.cli import opening
+from gpuloader.core import checks, values
+from gpuloader.datasets.grid import MOST_IMAGES, draw_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +20,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    count = checks.integer("preview", "--count", options.count, 1, MOST_IMAGES)
     dataset = opening.open_dataset(options, shuffle=True)
-    dataset.show(options.out, options.count, options.column or next(iter(opening.image_columns(dataset)), None))
+    encoded = opening.image_columns(dataset)
+    column = options.column or next(iter(encoded), None)
+    if column in encoded:
+        dataset = dataset.map(vision.Decode(), column)
+    rows, bad = _good_rows(dataset, count)
+    if not rows:
+        raise ValueError(f"None of the {bad:,} samples can be shown. `gpuloader verify` says why.")
+    draw_rows(dataset, rows, column).save(options.out)
+    if bad:
+        print(f"Bad samples passed over: {bad:,}. `gpuloader verify` lists them all.", file=sys.stderr)
     print(f"Saved {options.out}")
     return 0
+
+
+def _good_rows(dataset: ds.Dataset, count: int) -> tuple[list[tuple[Any, ...]], int]:
+    """The first `count` good rows, and how many bad ones were met."""
+    rows: list[tuple[Any, ...]] = []
+    bad = 0
+    for chunk in opening.read_through(dataset, None):
+        good = chunk.without_failures()
+        bad += len(chunk) - len(good)
+        if len(good):
+            rows += zip(*(values.rows_of(good.columns[name]) for name in dataset.get_col_names()), strict=True)
+        if len(rows) >= count:
+            break
+    return rows[:count], bad

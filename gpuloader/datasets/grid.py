@@ -15,13 +15,12 @@ from gpuloader.pipeline import steps
 if TYPE_CHECKING:
     from gpuloader.datasets.readable import Readable
 
+MOST_IMAGES = 4096
 _CELL, _CAPTION, _GAP = 160, 16, 4  # pixels
 _CHANNELS = (1, 3, 4)
 
 
 def draw_dataset(dataset: "Readable", count: int, column: str | None) -> Image.Image:
-    names = dataset.get_col_names()
-    shown = dataset._known("show", "column", column or ("image" if "image" in names else names[0]))[0]
     if any(isinstance(step, steps.Batch) for step in dataset.step.upstream()):
         batches = dataset.first_rows(-(-count // max(dataset.get_batch_size(), 1)))
         rows = [row for batch in batches for row in zip(*batch, strict=False)][:count]
@@ -29,6 +28,12 @@ def draw_dataset(dataset: "Readable", count: int, column: str | None) -> Image.I
         rows = dataset.first_rows(count)
     if not rows:
         raise UsageError("show: the dataset is empty.")
+    return draw_rows(dataset, rows, column)
+
+
+def draw_rows(dataset: "Readable", rows: Sequence[Sequence[Any]], column: str | None) -> Image.Image:
+    names = dataset.get_col_names()
+    shown = dataset._known("show", "column", column or ("image" if "image" in names else names[0]))[0]
     label = next((name for name in ("label", "fine_label", "cls") if name in names and name != shown), None)
     class_names = {number: name for name, number in dataset.get_class_indexing().items()}
     captions = [_caption(row[names.index(label)], class_names) if label else "" for row in rows]

@@ -144,9 +144,9 @@ class Readable:
 
     def show(self, path: str | os.PathLike[str] | None = None, count: int = 16, column: str | None = None) -> Any:
         """A labelled grid of the first images, as a PIL image, which a notebook displays; also saved to `path`."""
-        from gpuloader.datasets.grid import draw_dataset
+        from gpuloader.datasets.grid import MOST_IMAGES, draw_dataset
 
-        picture = draw_dataset(self, checks.integer("show", "count", count, 1, 4096), column)
+        picture = draw_dataset(self, checks.integer("show", "count", count, 1, MOST_IMAGES), column)
         if path is not None:
             picture.save(path)
         return picture
