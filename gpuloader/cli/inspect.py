@@ -9,9 +9,8 @@ import gpuloader as ds
 from gpuloader.cli import opening
 from gpuloader.core import checks, values
 from gpuloader.core.column import Column
+from gpuloader.datasets.grid import LABEL_COLUMNS
 from gpuloader.sources import paths
-
-_LABELS = ("label", "fine_label", "cls")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +52,7 @@ def _kinds(column: Column) -> set[str]:
 
 
 def _print_classes(dataset: ds.Dataset) -> None:
-    label = next((name for name in _LABELS if name in dataset.get_col_names()), None)
+    label = next((name for name in LABEL_COLUMNS if name in dataset.get_col_names()), None)
     counts: Counter[object] = Counter()
     for chunk in opening.read_through(dataset, "Counting classes", [label]) if label else ():
         for column in chunk.without_failures().columns.values():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpuloader.datasets.readable import Readable
 
 MOST_IMAGES = 4096
+LABEL_COLUMNS = ("label", "fine_label", "cls")
 _CELL, _CAPTION, _GAP = 160, 16, 4  # pixels
 _CHANNELS = (1, 3, 4)
 
@@ -34,7 +35,7 @@ def draw_dataset(dataset: "Readable", count: int, column: str | None) -> Image.I
 def draw_rows(dataset: "Readable", rows: Sequence[Sequence[Any]], column: str | None) -> Image.Image:
     names = dataset.get_col_names()
     shown = dataset._known("show", "column", column or ("image" if "image" in names else names[0]))[0]
-    label = next((name for name in ("label", "fine_label", "cls") if name in names and name != shown), None)
+    label = next((name for name in LABEL_COLUMNS if name in names and name != shown), None)
     class_names = {number: name for name, number in dataset.get_class_indexing().items()}
     captions = [_caption(row[names.index(label)], class_names) if label else "" for row in rows]
     return draw_grid([_as_hwc(shown, np.asarray(row[names.index(shown)])) for row in rows], captions)

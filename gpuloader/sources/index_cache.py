@@ -79,7 +79,11 @@ def cached_index(
 
 def file_stamp(paths: Iterable[str]) -> str:
     """A stamp for local files that any later write or replacement changes."""
-    states = [os.stat(path) for path in paths]
+    return stamp_of([os.stat(path) for path in paths])
+
+
+def stamp_of(states: Sequence[os.stat_result]) -> str:
+    """`file_stamp` from states that were just taken. Read the files only after it returns."""
     wait_for_next_tick(states)
     return hashlib.sha256(repr([version(state) for state in states]).encode()).hexdigest()
 

@@ -92,11 +92,15 @@ def file(owner: str, name: str, value: Any) -> str:
     return path
 
 
+def listed(value: Any) -> list[Any]:
+    """An argument that is one path or several."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
 def files(owner: str, name: str, value: Any) -> list[str]:
     """The files that one or several paths or glob patterns name, each once, sorted as in MindSpore."""
-    patterns = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
     found: set[str] = set()
-    for pattern in patterns:
+    for pattern in listed(value):
         path = absolute(owner, name, pattern)
         spelled = os.path.expanduser(os.fsdecode(pattern))
         if os.path.lexists(path) or glob.escape(spelled) == spelled:

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ def find(
 
     A glob's matches are sorted, and a local folder stands for its files that end with one of `suffixes`.
     """
-    patterns = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    patterns = paths.listed(value)
     if not patterns:
         raise ValueError(f"{owner}: {name} is empty. Pass at least one path, pattern or URL.")
     if not isinstance(storage_options, Mapping | None):

@@ -5,7 +5,6 @@ modification time are compared with those at construction, so a changed file is 
 """
 
 import abc
-import hashlib
 import io
 import os
 from collections.abc import Callable
@@ -160,13 +159,12 @@ class LocalFiles(Files):
     def __init__(self, absolute_paths: list[str]) -> None:
         self._paths, self._packed = absolute_paths, Names.of(pack_names(absolute_paths))
         states = [os.stat(path) for path in absolute_paths]
-        index_cache.wait_for_next_tick(states)
+        self.stamp = index_cache.stamp_of(states)
         # Not the inode or ctime: some network file systems renumber files, and a chmod must not end a run.
         self._versions = np.array([(state.st_size, state.st_mtime_ns) for state in states], np.int64)
         self.names = [paths.printable(path) for path in absolute_paths]
         self.sizes = self._versions[:, 0].copy()
         self.location = "\0".join(absolute_paths)
-        self.stamp = hashlib.sha256(repr([index_cache.version(state) for state in states]).encode()).hexdigest()
 
     def read_into(self, file: int, start: int, out: np.ndarray) -> None:
         if self._read(out, np.array([[file, start, len(out), 0]], np.int64))[0]:
