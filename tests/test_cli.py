@@ -82,6 +82,10 @@ def test_a_preview_of_only_bad_samples_fails_and_saves_nothing(run, files, tmp_p
     assert not (tmp_path / "preview.png").exists()
 
 
+def test_a_bad_option_names_the_command_once(run, files):
+    assert run("preview", "data", "--count", 0, status=1).startswith("gpuloader preview: --count must be")
+
+
 def test_a_whole_dataset_verifies_and_previews(run, files):
     assert "0 of 8" in run("verify", "data")
     assert "Bad" not in run("preview", "data", "--count", 4)

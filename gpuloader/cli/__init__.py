@@ -20,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return COMMANDS[options.command].run(options)
     except (ValueError, RuntimeError, OSError, ImportError, MemoryError) as error:
-        print(f"gpuloader {options.command}: {error}", file=sys.stderr)
+        command = f"{options.command}: "  # the checks of its own arguments already start with it
+        print(f"gpuloader {command}{str(error).removeprefix(command)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
