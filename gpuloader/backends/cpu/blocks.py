@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuloader.backends.cpu.simd import Lanes, routine
+from gpuloader.backends.cpu.simd import Lanes, macro
 from gpuloader.backends.cpu.weights import OPENCV_BITS, PILLOW_BITS
 
 BLOCK = 32  # items in the steps that work down columns, and pixels in `split_three`
@@ -22,7 +22,7 @@ HALF = 1 << (PILLOW_BITS - 1)
 
 
 def _specialised(write: Callable[..., None]) -> Any:
-    """A `simd.routine` whose `int` parameters are known while compiling: a constant, or a pointer's item size."""
+    """A `simd.macro` whose `int` parameters are known while compiling: a constant, or a pointer's item size."""
     fixed = [parameter.annotation is int for parameter in inspect.signature(write).parameters.values()]
 
     def declare(_: Any, *kinds: Any) -> Any:
@@ -62,7 +62,7 @@ def reverse(to: Lanes, start: Lanes, size: int) -> None:
     to.store(start.load(8, REVERSE_BLOCK * size).pick(order))
 
 
-@routine
+@macro
 def split_three(to: Lanes, pitch: Lanes, start: Lanes) -> None:
     """Deal three-byte pixels out to three planes."""
     pixels = start.load(8, 3 * BLOCK)
@@ -120,7 +120,7 @@ def linear_across(to: Lanes, line: Lanes, firsts: Lanes, weights: Lanes, channel
     (to + 12).store(packed.pick(range(8, 16)))
 
 
-@routine
+@macro
 def linear_down(to: Lanes, upper: Lanes, lower: Lanes, upper_weight: Lanes, lower_weight: Lanes) -> None:
     above, below = (
         (row.load(16, BLOCK).signed(32) * weight.truncated(16).repeated(BLOCK).signed(32)).unsigned_shift(16)
@@ -155,12 +155,12 @@ def sum_across(
             to.store(ordered)
 
 
-@routine
+@macro
 def add_down(totals: Lanes, row: Lanes, weight: Lanes) -> None:
     totals.store(totals.load(32, BLOCK) + row.load(32, BLOCK) * weight.truncated(32).repeated(BLOCK))
 
 
-@routine
+@macro
 def round_down(to: Lanes, totals: Lanes) -> None:
     """Turn totals into bytes, and start them again at one half."""
     sums = totals.load(32, BLOCK)

@@ -40,7 +40,7 @@ _JOB = np.dtype(
 )
 
 
-@simd.inner
+@simd.internal
 def _lay_out(job: np.void, header: np.void) -> None:
     across, down = header["sampling_x"], header["sampling_y"]
     job["smooth"] = (across == 2 and header["width"] > 4) or (across == 1 and down == 2)  # as libjpeg decides
@@ -52,14 +52,14 @@ def _lay_out(job: np.void, header: np.void) -> None:
     job["stride"] = (job["end_column"] - job["first_column"]) * 8 * across + 3 * VECTOR_BYTES & -VECTOR_BYTES
 
 
-@simd.inner
+@simd.internal
 def _samples(job: np.void, header: np.void, plane: int, y: int) -> int:
     """The address of a component's row `y`."""
     ring = _PLANE_ROWS if header["sampling_y"] == 2 else 8
     return job["samples"] + VECTOR_BYTES + (plane * _PLANE_ROWS + (y & ring - 1)) * job["stride"]
 
 
-@simd.inner
+@simd.internal
 def _load_tables(job: np.void, header: np.void, reader: np.void, file: int, skips: bool) -> None:
     for component in range(header["components"]):
         for index in range(64):
@@ -75,7 +75,7 @@ def _load_tables(job: np.void, header: np.void, reader: np.void, file: int, skip
                 jpeg_tables.prepare(tables[component], file + offsets[component], skips and is_ac == 1)
 
 
-@simd.inner
+@simd.internal
 def _transform_strip(job: np.void, header: np.void, row: int, column: int, count: int) -> bool:
     across, down = header["sampling_x"], header["sampling_y"]
     blocks = across * down + header["components"] - 1
@@ -89,7 +89,7 @@ def _transform_strip(job: np.void, header: np.void, row: int, column: int, count
     return in_range
 
 
-@simd.inner
+@simd.internal
 def _extend_chroma(job: np.void, header: np.void, row: int) -> None:
     """Repeat the first and last samples outwards, which is what smoothing sees at the image's sides."""
     width = min((header["width"] + 1) >> 1, 8 * job["end_column"]) - 8 * job["first_column"]
@@ -99,7 +99,7 @@ def _extend_chroma(job: np.void, header: np.void, row: int) -> None:
         store_u8(samples + width, load_u8(samples + width - 1))
 
 
-@simd.inner
+@simd.internal
 def _write_rows(job: np.void, header: np.void, first: int, end: int) -> None:
     across, down = header["sampling_x"], header["sampling_y"]
     left = job["left"] - job["first_column"] * 8 * across
@@ -121,7 +121,7 @@ def _write_rows(job: np.void, header: np.void, first: int, end: int) -> None:
         write_pixels(out, luma, blue, red, job["width"], lines + 2 * job["stride"])
 
 
-@simd.inner
+@simd.internal
 def _decode(job: np.void, header: np.void, reader: np.void, starts: np.ndarray, file: int, size: int) -> bool:
     across, down = header["sampling_x"], header["sampling_y"]
     columns = (header["width"] - 1) // (8 * across) + 1

@@ -15,7 +15,7 @@ def _words(value: Lanes) -> Lanes:
     return value.truncated(16).repeated(16)
 
 
-@simd.routine
+@simd.macro
 def _double_across(out: Lanes, near: Lanes, far: Lanes, left_bias: Lanes, right_bias: Lanes) -> None:
     centre = _blend(near, far) * 3
     left = (centre + _blend(near - 1, far - 1) + _words(left_bias)).unsigned_shift(4)
@@ -23,13 +23,13 @@ def _double_across(out: Lanes, near: Lanes, far: Lanes, left_bias: Lanes, right_
     out.store(left | right << 8)
 
 
-@simd.routine
+@simd.macro
 def _blend_down(out: Lanes, near: Lanes, far: Lanes, bias: Lanes) -> None:
     first, second = ((_blend(near + x, far + x) + _words(bias)).unsigned_shift(2) for x in (0, 16))
     out.store(first.pick(range(32), second).truncated(8))
 
 
-@simd.inner
+@simd.internal
 def upsample(out: int, near: int, far: int, width: int, across: int, down: int, smooth: bool, y: int) -> None:
     """Make `width` samples of pixel row `y` from its own chroma row and the next nearest, which may be the same."""
     if not smooth:
@@ -58,7 +58,7 @@ def _rgb(luma: Lanes, blue: Lanes, red: Lanes) -> list[Lanes]:
     ]
 
 
-@simd.routine
+@simd.macro
 def _colour_pixels(out: Lanes, luma: Lanes, blue: Lanes, red: Lanes) -> None:
     planes = [row.load(8, VECTOR_BYTES) for row in (luma, blue, red)]
     widened = [[half.view(16) for half in plane.unpack(plane & 0)] for plane in planes]
@@ -66,12 +66,12 @@ def _colour_pixels(out: Lanes, luma: Lanes, blue: Lanes, red: Lanes) -> None:
     out.store(simd.interleave([a.pack(b, 0, 255) for a, b in zip(low, high, strict=True)]))
 
 
-@simd.routine
+@simd.macro
 def _grey_pixels(out: Lanes, luma: Lanes) -> None:
     out.store(simd.interleave([luma.load(8, VECTOR_BYTES)] * 3))
 
 
-@simd.inner
+@simd.internal
 def write_pixels(out: int, luma: int, blue: int, red: int, width: int, spare: int) -> None:
     """Write one row of RGB. `blue` is 0 for a grey image; `spare` has room for a vector of pixels."""
     target = out if width >= VECTOR_BYTES else spare

@@ -117,7 +117,7 @@ def _read_ac(table: int, block: int, index: int, bits: int, count: int, source: 
     return True, bits, count, source
 
 
-@simd.inner
+@simd.internal
 def _read_in_segment(reader: np.void, first: int, end: int, block: int, limit: int) -> bool:
     """Go on to MCU `end`, storing those from `first`. Returns whether they were valid and ended by address `limit`."""
     bits, count, source = _refill(np.int64(0), np.int64(0), reader["stream"] + (reader["position"] >> 3))
@@ -156,7 +156,7 @@ def _read_in_segment(reader: np.void, first: int, end: int, block: int, limit: i
     return True
 
 
-@simd.inner
+@simd.internal
 def read_mcus(reader: np.void, starts: np.ndarray, first: int, end: int, blocks: int) -> bool:
     """Store the coefficients of MCUs `first` to `end`, which lie ahead, in zeroed blocks. False on damage."""
     while first < end:

@@ -51,13 +51,13 @@ def _vectors(block: Lanes) -> list[Lanes]:
     return [(block + offset).load(16, 16) for offset in range(0, BLOCK_BYTES, 32)]
 
 
-@simd.routine
+@simd.macro
 def _has_ac(block: Lanes) -> Lanes:
     first, *others = _vectors(block)
     return functools.reduce(operator.or_, others, first & [0] + [-1] * 15).view(64).where("!=", 0)
 
 
-@simd.routine
+@simd.macro
 def _whole_block(block: Lanes, quant: Lanes, out: Lanes, stride: Lanes) -> Lanes:
     coefficients = [values * steps for values, steps in zip(_vectors(block), _vectors(quant), strict=True)]
     for offset in range(0, BLOCK_BYTES, 32):
@@ -81,7 +81,7 @@ def _whole_block(block: Lanes, quant: Lanes, out: Lanes, stride: Lanes) -> Lanes
     return ((_magnitudes(coefficients) | _magnitudes(rows).unsigned_shift(1)) & -8192).view(64).where("!=", 0)
 
 
-@simd.routine
+@simd.macro
 def _flat_block(block: Lanes, quant: Lanes, out: Lanes, stride: Lanes) -> Lanes:
     dc = (block.load(16) * quant.load(16)).signed(64)
     block.store(dc.truncated(16) & 0)
@@ -91,7 +91,7 @@ def _flat_block(block: Lanes, quant: Lanes, out: Lanes, stride: Lanes) -> Lanes:
     return dc.absolute() >> 12
 
 
-@simd.inner
+@simd.internal
 def transform_blocks(block: int, block_step: int, count: int, quant: int, out: int, out_step: int, stride: int) -> bool:
     """Turn blocks into 8x8 samples, and zero them for their next use.
 

@@ -27,17 +27,17 @@ _SYMBOLS = _COUNTS + 16
 TABLE_BYTES = _SYMBOLS + 256 + 48  # rounded up to a cache line
 
 
-@simd.inner
+@simd.internal
 def advance_of(symbol: int) -> int:
     return (symbol >> 4) + 1 if symbol & 15 or symbol == 0xF0 else END_OF_BLOCK
 
 
-@simd.routine
+@simd.macro
 def _lengths_passed(table: Lanes, next_bits: Lanes) -> Lanes:
     return (table + _LIMITS).load(16, 16).where("<=", next_bits.truncated(16).repeated(16)).ones()
 
 
-@simd.inner
+@simd.internal
 def search(table: int, bits: int) -> tuple[int, int, int]:
     """The symbol at the top of `bits`, its whole length and its value, for any code. The length is 0 if none fits."""
     length = _lengths_passed(table, top_bits(bits, 16)) + 1
@@ -50,7 +50,7 @@ def search(table: int, bits: int) -> tuple[int, int, int]:
     return symbol, length + size, value if 2 * value > mask else value - mask
 
 
-@simd.inner
+@simd.internal
 def _copy_definition(table: int, definition: int) -> bool:
     """Returns whether it differs from the one that the table had."""
     size, differences = 16, 0
@@ -62,12 +62,12 @@ def _copy_definition(table: int, definition: int) -> bool:
     return differences != 0 or size == 16
 
 
-@simd.routine
+@simd.macro
 def _store_u32(address: Lanes, value: Lanes) -> None:
     address.store(value.truncated(32))
 
 
-@simd.inner
+@simd.internal
 def _fill_values(table: int) -> None:
     code = number = filled = 0
     for length in range(1, 17):
@@ -91,7 +91,7 @@ def _fill_values(table: int) -> None:
         _store_u32(table + VALUES + 4 * index, MISS << 8)
 
 
-@simd.inner
+@simd.internal
 def _fill_skips(table: int) -> None:
     """An entry is its first symbol plus the entry, on a lower level, for the bits that this symbol leaves."""
     store_u16(table + _NO_BITS, MISS << 8)
@@ -115,7 +115,7 @@ def _fill_skips(table: int) -> None:
             store_u16(missing, MISS << 8)
 
 
-@simd.inner
+@simd.internal
 def prepare(table: int, definition: int, with_skips: bool) -> None:
     """Make a table, zeroed or used before, fit a definition that the parser has checked."""
     if _copy_definition(table, definition):

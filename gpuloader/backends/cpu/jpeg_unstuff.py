@@ -7,7 +7,7 @@ from gpuloader.backends.cpu.simd import VECTOR_BYTES, Lanes, load_u8, store_u8
 from gpuloader.formats.jpeg import EOI, RST0
 
 
-@simd.routine
+@simd.macro
 def _copy_vector(target: Lanes, source: Lanes) -> Lanes:
     """Returns a bit for each 0xFF copied."""
     data = source.load(8, VECTOR_BYTES)
@@ -15,12 +15,12 @@ def _copy_vector(target: Lanes, source: Lanes) -> Lanes:
     return data.where("==", 0xFF)
 
 
-@simd.routine
+@simd.macro
 def _lowest_bit(bits: Lanes) -> Lanes:
     return bits.trailing_zeros()
 
 
-@simd.inner
+@simd.internal
 def unstuff(source: int, end: int, stream: int, starts: np.ndarray, segments: int) -> bool:
     """Copy a scan to `stream`, and note in `starts` where each restart segment starts and where the last one ends.
 

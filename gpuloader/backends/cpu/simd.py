@@ -1,6 +1,6 @@
 """Raw memory access and explicit vectors for Numba code.
 
-Addresses are plain int64, and nothing here checks bounds. A `routine` is a Python function that runs while Numba
+Addresses are plain int64, and nothing here checks bounds. A `macro` is a Python function that runs while Numba
 compiles its caller: arithmetic on its `Lanes` writes portable LLVM IR, so its loops and tables cost nothing at run
 time. Operations are spelled the way LLVM needs to see them to choose the x86 instructions named below.
 """
@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 # For functions that only compiled code calls. Leaving out the wrappers shortens the first run's compilation.
-inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+internal = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True)
 
 VECTOR_BYTES = 32
@@ -161,7 +161,7 @@ def interleave(vectors: Sequence[Lanes]) -> Lanes:
     return first.pick(range(2 * count), second).pick(places, third.pick(range(2 * count)))
 
 
-def routine(write: Callable[..., Lanes | None]) -> Any:
+def macro(write: Callable[..., Lanes | None]) -> Any:
     """Make a function of `Lanes` callable from Numba with int64 arguments. It returns an int64: 0 for None."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -178,37 +178,37 @@ def routine(write: Callable[..., Lanes | None]) -> Any:
     return intrinsic(declare)
 
 
-@routine
+@macro
 def load_u8(address: Lanes) -> Lanes:
     return address.load(8)
 
 
-@routine
+@macro
 def load_u16(address: Lanes) -> Lanes:
     return address.load(16)
 
 
-@routine
+@macro
 def load_big_endian(address: Lanes) -> Lanes:
     return address.load(64).swapped_bytes()
 
 
-@routine
+@macro
 def store_u8(address: Lanes, value: Lanes) -> None:
     address.store(value.truncated(8))
 
 
-@routine
+@macro
 def store_u16(address: Lanes, value: Lanes) -> None:
     address.store(value.truncated(16))
 
 
-@routine
+@macro
 def top_bits(value: Lanes, count: Lanes) -> Lanes:
     """The highest 1 to 63 bits as a number; all 64 for a count of 0."""
     return value.unsigned_shift((count * -1) & 63)
 
 
-@routine
+@macro
 def shift_down(value: Lanes, count: Lanes) -> Lanes:
     return value.unsigned_shift(count)
