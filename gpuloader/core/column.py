@@ -39,6 +39,21 @@ def packed_offsets(shapes: np.ndarray) -> tuple[np.ndarray, int]:
     return sizes.cumsum() - sizes, int(sizes.sum())
 
 
+def runs(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
+    """`counts[i]` numbers from `starts[i]`, for each `i` in turn."""
+    if not len(counts):
+        return np.zeros(0, np.int64)
+    ends = counts.cumsum()
+    if step == 1 and (starts - starts[0]).tobytes() == (ends - counts).tobytes():  # the usual case: one long run
+        return np.arange(starts[0], starts[0] + ends[-1])
+    return np.repeat(starts - (ends - counts) * step, counts) + np.arange(0, ends[-1] * step, step)
+
+
+def split_offsets(offsets: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Where the pieces start, if row `i` is cut into `counts[i]` pieces of `sizes[i]` elements."""
+    return np.repeat(offsets, counts) + runs(np.zeros_like(counts), counts) * np.repeat(sizes, counts)
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceData:
     """A flat array in GPU memory. Only the CUDA back end looks inside."""

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from gpuloader.core import threads
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, runs
 
 _BYTES_PER_THREAD = 1 << 21
 _ROWS_PER_CLAIM = 16
@@ -30,8 +30,7 @@ def copy_rows(column: Column, out: Column) -> None:
     """Copy each row to the same row of `out`, which has the same dtype and sizes."""
     sizes = column.sizes
     if column.dtype.hasobject:
-        within = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
-        out.host[np.repeat(out.offsets, sizes) + within] = column.host[np.repeat(column.offsets, sizes) + within]
+        out.host[runs(out.offsets, sizes)] = column.host[runs(column.offsets, sizes)]
         return
     item = column.dtype.itemsize
     source = column.host.view(np.uint8, np.ndarray)
@@ -45,6 +44,14 @@ def packed_copy(column: Column) -> Column:
     out = Column.packed(np.empty(column.total_size, column.dtype), column.shapes)
     copy_rows(column, out)
     return out
+
+
+def in_native_order(column: Column) -> Column:
+    """Torch and JAX refuse the other byte order, and CuPy ignores it."""
+    if column.dtype.isnative:
+        return column
+    packed = packed_copy(column)
+    return Column(packed.host.astype(column.dtype.newbyteorder("=")), packed.offsets, packed.shapes)
 
 
 def concatenate(columns: Sequence[Column]) -> Column:

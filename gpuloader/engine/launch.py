@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuloader.backends.base import Workspace
-from gpuloader.core.column import BFLOAT16, Column, DeviceData
+from gpuloader.core.column import BFLOAT16, Column, DeviceData, split_offsets
 from gpuloader.core.errors import BadRows
 from gpuloader.core.passes import Filter, Pass
 from gpuloader.engine import geometry
@@ -67,9 +67,9 @@ def on_pixels(workspace: Workspace, plan: Pass, source: Column, out: Column, fra
 
 def split_rows(column: Column, counts: np.ndarray) -> Column:
     """Each row as `counts[row]` flat rows of equal size."""
-    sizes = np.repeat(column.sizes // np.maximum(counts, 1), counts)
-    within = np.arange(len(sizes)) - np.repeat(counts.cumsum() - counts, counts)
-    return Column(column.data, np.repeat(column.offsets, counts) + within * sizes, sizes[:, None], column.lasting)
+    sizes = column.sizes // np.maximum(counts, 1)
+    offsets = split_offsets(column.offsets, counts, sizes)
+    return Column(column.data, offsets, np.repeat(sizes, counts)[:, None], column.lasting)
 
 
 def _as_bits(column: Column) -> Column:

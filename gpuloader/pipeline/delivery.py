@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
@@ -61,7 +61,7 @@ class Shipment:
                 self._values[name] = [self._ship(row) for row in values.rows_of(column)]
         columns = numeric | {kind: Column.from_rows(arrays) for kind, arrays in self._inner.items()}
         if form.framework:
-            columns = {key: _in_native_order(column) for key, column in columns.items()}
+            columns = {key: gather.in_native_order(column) for key, column in columns.items()}
         if form.framework == "jax":
             _check_fit_for_jax(columns, job)
         self._keys = list(columns)
@@ -113,14 +113,6 @@ class Shipment:
         if key in self._form.channels_last and column.rank == 4:
             arrays = (array.permute(0, 3, 1, 2) for array in arrays)
         return _for_jax(list(arrays), column) if self._form.framework == "jax" else arrays
-
-
-def _in_native_order(column: Column) -> Column:
-    """Torch and JAX take no other byte order."""
-    if column.dtype.isnative:
-        return column
-    packed = gather.packed_copy(column)
-    return replace(packed, data=packed.host.astype(column.dtype.newbyteorder("=")))
 
 
 def _for_jax(arrays: Sequence[Any], column: Column) -> list[Any]:

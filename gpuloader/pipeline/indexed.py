@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuloader.core import random
+from gpuloader.core.column import runs
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.order.cuts import Share
 from gpuloader.order.samplers import Order
-from gpuloader.pipeline.chunk import Chunk, join, runs
+from gpuloader.pipeline.chunk import Chunk, join
 from gpuloader.pipeline.reading import Reader
 from gpuloader.pipeline.run import Job
 from gpuloader.pipeline.stages import Stage, run_stages

@@ -8,9 +8,8 @@ import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core import values
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, sizes_of, split_offsets
 from gpuloader.core.errors import BadRows, DataError
-from gpuloader.pipeline.chunk import runs
 
 
 def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
@@ -137,5 +136,5 @@ def batch_sizes(columns: Sequence[Column]) -> np.ndarray | None:
 def unstack(column: Column) -> Column:
     """A row for each sample of each batch."""
     sizes, shapes = column.shapes[:, 0], column.shapes[:, 1:]
-    within = runs(np.zeros_like(sizes), sizes) * np.repeat(shapes.prod(axis=1), sizes)
-    return replace(column, offsets=np.repeat(column.offsets, sizes) + within, shapes=np.repeat(shapes, sizes, axis=0))
+    offsets = split_offsets(column.offsets, sizes, sizes_of(shapes))
+    return replace(column, offsets=offsets, shapes=np.repeat(shapes, sizes, axis=0))

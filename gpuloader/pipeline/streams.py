@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import random
+from gpuloader.core.column import runs
 from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.order import cuts
 from gpuloader.order.permutation import slide
 from gpuloader.pipeline import steps
 from gpuloader.pipeline.batching import batch_size_at
-from gpuloader.pipeline.chunk import Chunk, detached, join, runs
+from gpuloader.pipeline.chunk import Chunk, detached, join
 from gpuloader.pipeline.indexed import Indexed, SameTypes, side_by_side
 from gpuloader.pipeline.pace import Pace
 from gpuloader.pipeline.reading import as_wanted

@@ -197,9 +197,7 @@ class CudaWorkspace(Workspace):
 
     def _output(self, column: Column, reuse: bool = False) -> Column:
         """The rows, packed into a lease that nothing else uses."""
-        if not column.dtype.isnative:  # CuPy would take the dtype and ignore its byte order
-            column = gather.packed_copy(column)
-            column.data = column.host.astype(column.dtype.newbyteorder("="))
+        column = gather.in_native_order(column)
         if not (reuse and self._is_whole_output(column)):
             source, column = column, self.empty(column.shapes, column.dtype)
             self.copy(source, column)
