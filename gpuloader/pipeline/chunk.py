@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core import gather
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, runs
 
 ROW_BITS = 48  # of an origin; the rest is the source's number
 
@@ -85,14 +85,6 @@ class Chunk:
         shown = np.zeros(len(self.keys), np.int64)
         shown[good] = np.arange(len(good))
         return replace(self, columns={name: column.take(shown) for name, column in columns.items() if len(good)})
-
-
-def runs(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
-    """`counts[i]` numbers from `starts[i]`, for each `i` in turn."""
-    ends = counts.cumsum()
-    if step == 1 and (starts - starts[0]).tobytes() == (ends - counts).tobytes():  # the usual case: one long run
-        return np.arange(starts[0], starts[0] + ends[-1])
-    return np.repeat(starts - (ends - counts) * step, counts) + np.arange(0, ends[-1] * step, step)
 
 
 def join_columns(columns: Sequence[Column], workspace: Workspace | None) -> Column:

@@ -176,7 +176,7 @@ def _nothing(framework: str | None) -> None:
 def _start(step: steps.Step, flow: Flow, run: Run, form: Form, tuning: Tuning, first: int) -> Prefetcher:
     on_device = run.runtime.backend.device != "cpu"
     workers = [count for before in step.upstream() for count in before.user_workers()]
-    room_bytes = run.runtime.backend.memory_limit // _CHUNKS_IN_MEMORY_LIMIT
+    room_bytes = run.runtime.backend.memory_limit // max(_CHUNKS_IN_MEMORY_LIMIT, 2 * tuning.prefetch)
     chunk_bytes = [min(size, room_bytes) for size in (DEVICE_CHUNK_BYTES if on_device else HOST_CHUNK_BYTES)]
     # A user's code may sleep, so it is paced by the wall clock; ours would be misjudged by waits for the GIL.
     clock = time.perf_counter if workers else time.thread_time

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from gpuloader.backends.base import Workspace
 from gpuloader.core import random, values
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, runs
 from gpuloader.core.errors import BadRows, DataError, UsageError
 from gpuloader.ops.base import Op
 from gpuloader.ops.run import apply_ops, explain_ops
 from gpuloader.pipeline import stacking
-from gpuloader.pipeline.chunk import Chunk, join_columns, runs
+from gpuloader.pipeline.chunk import Chunk, join_columns
+from gpuloader.pipeline.parts import run_in_parts
 from gpuloader.pipeline.run import Job, Outcome
 from gpuloader.pipeline.user_code import Arguments, RowCall, Workers, as_columns, name_of, not_an_end, transposed
+
+_TEMPORARY_SHARE = 8  # of the memory limit, for the images between two passes
 
 
 class Stage(abc.ABC):
@@ -118,10 +122,17 @@ class Ops(MapPart):
 
     def _apply(self, columns: list[Column], keys: np.ndarray, sizes: np.ndarray | None, job: Job) -> list[Column]:
         outputs = len(self.writes) if self.writes else None
-        workspace = job.timed_workspace()
-        return apply_ops(
-            self.ops, columns, random.Draws(keys), workspace, outputs=outputs, masks=self.masks, batch_sizes=sizes
-        )
+        batches = sizes if any(op.mixes_rows for _, op in self.ops) else None
+        bounds = range(len(keys) + 1) if batches is None else [0, *batches.cumsum().tolist()]
+
+        def work(rows: slice, workspace: Workspace) -> list[Column]:
+            taken = columns if rows.stop - rows.start == len(keys) else [column.take(rows) for column in columns]
+            inside = None if batches is None else batches[bounds.index(rows.start) : bounds.index(rows.stop)]
+            draws = random.Draws(keys[rows])
+            return apply_ops(self.ops, taken, draws, workspace, outputs=outputs, masks=self.masks, batch_sizes=inside)
+
+        limit_bytes = max(job.run.runtime.backend.memory_limit // _TEMPORARY_SHARE, 1)
+        return run_in_parts(work, bounds, job.timed_workspace(), limit_bytes)
 
     def _apply_to_samples(self, columns: list[Column], batches: Chunk, sizes: np.ndarray, job: Job) -> list[Column]:
         inner = batches.inner_keys

@@ -30,7 +30,7 @@ class Alias(Transform):
     _op: Op
 
     def stand_for(self, op: Op) -> None:
-        self.settle(_op=op, slots=op.slots, is_random=op.is_random, skips_rows=op.skips_rows)
+        self.settle(_op=op, slots=op.slots, is_random=op.is_random, skips_rows=op.skips_rows, mixes_rows=op.mixes_rows)
 
     def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
         return self._op.apply(columns, draws, context)
