@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import gpuloader as ds
 from gpuloader import transforms, vision
@@ -83,3 +84,13 @@ def test_damage_in_several_parts_loses_only_those_rows(backend, tmp_path):
     dataset = recoloured(ds.ImageFolderDataset(tmp_path, shuffle=False)).batch(COUNT)
     loader = ds.Loader(dataset, on_error="skip", memory_limit=LIMIT_BYTES)
     assert column(loader, 1) == [[0, 1, 2, 4, 5, 7]]
+
+
+def test_files_staged_by_two_sources_outlast_the_parts(temporaries, tmp_path):
+    paths = image_folder(tmp_path / "a", 5, size=SIZE) + image_folder(tmp_path / "b", 3, size=(40, 72))
+    first, second = (ds.ImageFolderDataset(tmp_path / name, shuffle=False) for name in "ab")
+    ops = [vision.Decode(), transforms.Views([vision.Invert(), vision.Crop((0, 0), 4)])]
+    [(crops, _)] = everything((first + second).map(ops, "image").batch(COUNT), memory_limit=LIMIT_BYTES)
+    expected = [ImageOps.invert(Image.open(path)) for path in paths]
+    assert crops == [np.array(image)[:4, :4].tolist() for image in expected]
+    assert max(temporaries) <= 2 * IMAGE_BYTES
