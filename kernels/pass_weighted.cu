@@ -58,6 +58,11 @@ extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 3) pass_weighted_1(Pa
     pass_bytes<1, Weighted>(pass);
 }
 
-extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, 3) pass_weighted_3(Pass pass) {
+#if __CUDA_ARCH__ >= 1000
+#define COLOUR_BLOCKS 2  // Blackwell's code needs more than the 80 registers that three blocks leave
+#else
+#define COLOUR_BLOCKS 3
+#endif
+extern "C" __global__ void __launch_bounds__(TILE_COLUMNS, COLOUR_BLOCKS) pass_weighted_3(Pass pass) {
     pass_bytes<3, Weighted>(pass);
 }
