@@ -92,6 +92,7 @@ def unequal_rows(one: int, other: int) -> DataError:
 
 
 def _from_bytes(kept: list[Any], dtype: np.dtype, shape: tuple[int, ...]) -> Column:
-    if tuple not in set(map(type, kept)):
-        return Column.from_array(np.frombuffer(bytearray().join(kept), dtype).reshape(len(kept), *shape))
-    return values.column_of([row[0] if type(row) is tuple else np.ndarray(shape, dtype, row) for row in kept])
+    try:
+        return Column.from_array(np.frombuffer(b"".join(kept), dtype).reshape(len(kept), *shape))
+    except TypeError:  # there is a tuple among them
+        return values.column_of([row[0] if type(row) is tuple else np.ndarray(shape, dtype, row) for row in kept])

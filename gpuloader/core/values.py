@@ -104,7 +104,7 @@ def column_of(values: Sequence[Any]) -> Column:
 
 def _integers(values: Sequence[int]) -> np.ndarray:
     try:
-        return np.array(values, np.int64)
+        return np.fromiter(values, np.int64, len(values))
     except OverflowError:
         raise DataError(f"{max(values, key=abs)} does not fit int64. Give it as np.uint64 or a string.") from None
 
