@@ -100,7 +100,10 @@ class Shipment:
         return value.view(HostArray) if isinstance(value, np.ndarray) else value
 
     def _arrays(self, key: Any, column: Column) -> Iterable[Any]:
-        flat, shape = self.parcel.array(column.data, self._form.framework), column.shape
+        # NumPy cuts host rows: torch gives up the GIL to index, and would save the whole chunk with each tensor.
+        host_tensors = self._form.framework == "torch" and not column.on_device
+        flat = column.host if host_tensors else self.parcel.array(column.data, self._form.framework)
+        shape = column.shape
         arrays: Iterable[Any]
         if shape is None:
             spans = zip(column.offsets.tolist(), column.shapes.tolist(), strict=True)
@@ -110,6 +113,8 @@ class Shipment:
             block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
             rows = range(len(column))
             arrays = map(block.__getitem__, rows if shape else zip(rows, repeat(...)))  # `...` keeps a scalar an array
+        if host_tensors:
+            arrays = map(self.parcel.array, arrays, repeat("torch"))
         if key in self._form.channels_last and column.rank == 4:
             arrays = (array.permute(0, 3, 1, 2) for array in arrays)
         return _for_jax(list(arrays), column) if self._form.framework == "jax" else arrays
