@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpuloader.backends.base import Backend
 from gpuloader.core import threads
 from gpuloader.pipeline import steps, streams
 from gpuloader.pipeline.delivery import Form, Shipment
@@ -173,16 +174,20 @@ def _nothing(framework: str | None) -> None:
     pass
 
 
-def _start(step: steps.Step, flow: Flow, run: Run, form: Form, tuning: Tuning, first: int) -> Prefetcher:
-    on_device = run.runtime.backend.device != "cpu"
-    workers = [count for before in step.upstream() for count in before.user_workers()]
-    room_bytes = run.runtime.backend.memory_limit // max(_CHUNKS_IN_MEMORY_LIMIT, 2 * tuning.prefetch)
-    chunk_bytes = [min(size, room_bytes) for size in (DEVICE_CHUNK_BYTES if on_device else HOST_CHUNK_BYTES)]
+def _new_pace(backend: Backend, workers: list[int], prefetch: int) -> Pace:
+    room_bytes = backend.memory_limit // max(_CHUNKS_IN_MEMORY_LIMIT, 2 * prefetch)
+    sizes = HOST_CHUNK_BYTES if backend.device == "cpu" else DEVICE_CHUNK_BYTES
     # A user's code may sleep, so it is paced by the wall clock; ours would be misjudged by waits for the GIL.
     clock = time.perf_counter if workers else time.thread_time
     most = max(workers, default=1)
-    pace = Pace(clock, chunk_bytes, _ROWS_PER_WORKER * most if most > 1 else 1)
-    pace = run.runtime.paces.setdefault(step, pace)  # a later epoch starts at the size that the last one found
+    return Pace(clock, [min(size, room_bytes) for size in sizes], _ROWS_PER_WORKER * most if most > 1 else 1)
+
+
+def _start(step: steps.Step, flow: Flow, run: Run, form: Form, tuning: Tuning, first: int) -> Prefetcher:
+    runtime = run.runtime
+    on_device = runtime.backend.device != "cpu"
+    workers = [count for before in step.upstream() for count in before.user_workers()]
+    pace = runtime.pace = runtime.pace or _new_pace(runtime.backend, workers, tuning.prefetch)
 
     def make(task: streams.Task) -> Shipment:
         with threads.occupying(), run.job() as job:

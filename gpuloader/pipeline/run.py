@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from gpuloader.pipeline.user_code import Arguments, Results, RowCall, Stopped, W
 from gpuloader.pipeline.workers import WorkerPool
 from gpuloader.sources.base import Source
 
+if TYPE_CHECKING:
+    from gpuloader.pipeline.pace import Pace
+
 
 @dataclass
 class Runtime:
@@ -27,7 +30,7 @@ class Runtime:
     backend: Backend
     stats: Stats = field(default_factory=Stats)
     pools: dict[Any, WorkerPool] = field(default_factory=dict)
-    paces: dict[Any, Any] = field(default_factory=dict)
+    pace: "Pace | None" = None  # kept, so that an epoch starts at the chunk size that the last one found
     pid: int = field(default_factory=os.getpid)
 
     def stop_workers(self) -> None:
