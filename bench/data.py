@@ -18,7 +18,7 @@ from bench import check, inputs
 from bench.workloads import DEIT_CLASSES, FORMATS, SIDE
 from gpuloader.cli import photos
 from gpuloader.core import threads
-from gpuloader.sources.index_cache import cache_folder, exclusive, file_stamp
+from gpuloader.storage.index_cache import cache_folder, exclusive, file_stamp
 from tests import records
 
 _VERSION = 1  # raise it when what is written changes

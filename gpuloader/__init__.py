@@ -35,8 +35,8 @@ from gpuloader.order.samplers import (
     SubsetSampler,
     WeightedRandomSampler,
 )
-from gpuloader.pipeline.batching import BatchInfo
-from gpuloader.pipeline.loader import Loader
+from gpuloader.pipeline.loading.loader import Loader
+from gpuloader.pipeline.running.batching import BatchInfo
 
 __all__ = [
     "BatchInfo",

@@ -3,7 +3,7 @@
 //   measures  Measure [gridDim.x] from edit_measure; read only for the kinds that are measured
 //   dtype     the pixels' Dtype; the kinds that compute are given only uint8, uint16, float16 and float32
 // Launch: blockIdx.x is the record, so a block takes one branch; blocks along y share its pixels. THREADS threads.
-// Reference: backends/cpu/edits.py, matched exactly but for the last bit of a float image's mean.
+// Reference: backends/cpu/edits/launch.py, matched exactly but for the last bit of a float image's mean.
 #include "edit_colours.cuh"
 #include "edit_places.cuh"
 

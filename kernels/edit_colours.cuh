@@ -1,4 +1,4 @@
-// The edits that change each pixel where it is. Reference: backends/cpu/edit_colours.py, operation for operation.
+// The edits that change each pixel where it is. Reference: backends/cpu/edits/colours.py, operation for operation.
 #pragma once
 #include "edit.cuh"
 

@@ -3,7 +3,7 @@
 //   records   Edit [gridDim.x], all of those kinds
 //   dtype     UINT8, or FLOAT32 for CONTRAST
 // Launch: one block of MEASURE_THREADS for each record. Sums have a fixed order, so results repeat.
-// Reference: backends/cpu/edit_colours.py.
+// Reference: backends/cpu/edits/colours.py.
 #include "edit.cuh"
 
 namespace edits {

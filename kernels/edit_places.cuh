@@ -1,4 +1,4 @@
-// The edits that depend on where a pixel is. Reference: backends/cpu/edit_places.py, operation for operation.
+// The edits that depend on where a pixel is. Reference: backends/cpu/edits/places.py, operation for operation.
 #pragma once
 #include "edit.cuh"
 

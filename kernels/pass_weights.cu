@@ -1,7 +1,7 @@
 // pass_weights: the source pixels and weights of every output line and column, for filters with many taps.
 //   pass.weights  per row and axis, as pass.cuh lays them out; the host leaves room for the most taps
 // Launch: blockIdx.x is the row; the threads of the grid's y blocks share its lines and columns. No shared memory.
-// Reference: gpuloader/backends/cpu/weights.py, matched step by step.
+// Reference: gpuloader/backends/cpu/passes/weights.py, matched step by step.
 #include "resample.cuh"
 
 constexpr double PI = 3.141592653589793;

@@ -1,4 +1,4 @@
-// Summing source pixels under their weights, with the roundings listed in gpuloader/backends/cpu/weights.py.
+// Summing source pixels under their weights, with the roundings listed in gpuloader/backends/cpu/passes/weights.py.
 #pragma once
 #include "pass.cuh"
 

@@ -137,10 +137,10 @@ def slow_consumer_sees(batches, stream):
         copies = []
         for value in range(batches):
             with backend.workspace() as workspace:
-                parcel = workspace.finish([Column.from_array(np.full(8, value, np.uint8))])
-            parcel.claim(None)
-            copies.append(parcel.array(parcel.columns[0].data, None).copy())
-            del parcel
+                output = workspace.finish([Column.from_array(np.full(8, value, np.uint8))])
+            output.claim(None)
+            copies.append(output.array(output.columns[0].data, None).copy())
+            del output
         return [int(copy[0]) for copy in copies]
 
 

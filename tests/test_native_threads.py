@@ -2,7 +2,7 @@ import numba
 import numpy as np
 
 from gpuloader.core import threads
-from gpuloader.core.native_threads import run_together
+from gpuloader.native.threads import run_together
 
 pthread_self = numba.types.ExternalFunction("pthread_self", numba.int64())
 

@@ -13,7 +13,7 @@ from gpuloader.core.edits import Edits
 from gpuloader.core.passes import Pass
 
 
-class Parcel(abc.ABC):
+class Output(abc.ABC):
     """The finished columns of a chunk. Their memory is the user's until the last array on it is dropped.
 
     `columns` are packed, on the back end's device unless they are not numeric. Methods run in the consumer's thread.
@@ -92,7 +92,7 @@ class Workspace(abc.ABC):
         """A column from a (rows, ...) array that a user's function returned, on the host or the device."""
 
     @abc.abstractmethod
-    def finish(self, columns: Sequence[Column], on_host: bool = False) -> Parcel:
+    def finish(self, columns: Sequence[Column], on_host: bool = False) -> Output:
         """The chunk's result; the last call on a workspace. `on_host` gives NumPy arrays on every back end."""
 
 

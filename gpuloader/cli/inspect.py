@@ -10,7 +10,7 @@ from gpuloader.cli import opening
 from gpuloader.core import checks, values
 from gpuloader.core.column import Column
 from gpuloader.datasets.grid import LABEL_COLUMNS
-from gpuloader.sources import paths
+from gpuloader.storage import paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,10 +15,11 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
 from gpuloader.formats.image import read_headers
-from gpuloader.pipeline import queries
-from gpuloader.pipeline.chunk import Chunk
-from gpuloader.pipeline.planner import Request
-from gpuloader.sources import paths, recordio, tfrecord, webdataset
+from gpuloader.pipeline.loading import queries
+from gpuloader.pipeline.planning.planner import Request
+from gpuloader.pipeline.running.chunk import Chunk
+from gpuloader.sources.records import recordio, tfrecord, webdataset
+from gpuloader.storage import paths
 
 _ROWS_TO_RECOGNISE_IMAGES = 8
 

@@ -14,9 +14,9 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.progress import progress
 from gpuloader.order.permutation import shuffled
-from gpuloader.sources import paths
-from gpuloader.sources.atomic import new_file
 from gpuloader.sources.folder import FolderSource
+from gpuloader.storage import paths
+from gpuloader.storage.atomic import new_file
 
 FORMAT_VERSION = 1
 _JPEG_SPELLINGS = ("jpeg", "jpe", "jfif")

@@ -4,7 +4,7 @@ Rows may lie anywhere in the buffer, in any order and more than once, so choosin
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ import numpy as np
 
 # NumPy has no bfloat16, so columns carry its bits under this type until torch or JAX takes them.
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])
+
+Staging = Callable[[int], np.ndarray]  # gives that many bytes of the memory that the device reads fastest
 
 
 # These avoid NumPy's reductions and comparisons, which are slow on short rows and give up the GIL on long columns.

@@ -28,10 +28,10 @@ import enum
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from gpuloader.core.column import Column
+from gpuloader.native import jit
 
 
 class Kind(enum.IntEnum):
@@ -94,7 +94,7 @@ def locate(records: np.ndarray, buffers: tuple[Column, Column], addresses: tuple
     return _locate(records, first, second, sizes, *addresses, data, buffers[0].dtype.itemsize)
 
 
-@numba.njit(cache=True)
+@jit()
 def _locate(
     records: np.ndarray,
     first_offsets: np.ndarray,

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.core.column import Column, runs
+from gpuloader.native import jit
 
 _BYTES_PER_THREAD = 1 << 21
 _ROWS_PER_CLAIM = 16
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _copy_spans(
     cursor: np.ndarray, out: np.ndarray, to: np.ndarray, data: np.ndarray, start: np.ndarray, sizes: np.ndarray
 ) -> None:

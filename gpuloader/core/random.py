@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from gpuloader.core.settings import settings
+from gpuloader.native import jit
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _direct_calls = itertools.count()
 _local = threading.local()
 
 
-@numba.njit(nogil=True, cache=True, inline="always")
+@jit(nogil=True, inline="always")
 def _scramble(value: np.uint64) -> np.uint64:
     """The SplitMix64 finaliser."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -25,25 +25,25 @@ def _scramble(value: np.uint64) -> np.uint64:
     return value ^ (value >> np.uint64(31))
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def mix(key: np.uint64, counter: int) -> np.uint64:
     """The `counter`-th value of the sequence named `key`."""
     return _scramble(_scramble(np.uint64(key) + _STEP) + np.uint64(counter) * _STEP)
 
 
-@numba.njit(nogil=True, cache=True, inline="always")
+@jit(nogil=True, inline="always")
 def unit(key: np.uint64, counter: int) -> float:
     """`mix` as a float in [0, 1), for compiled code."""
     return float(mix(key, counter) >> np.uint64(11)) * 2.0**-53
 
 
 # These keep the GIL: they take microseconds, and getting it back can take milliseconds.
-@numba.njit(cache=True)
+@jit()
 def _mix_one(key: np.uint64, counter: int) -> int:
     return mix(key, counter)
 
 
-@numba.njit(cache=True)
+@jit()
 def _mix_all(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
     out = np.empty((len(keys), len(counters)), np.uint64)
     for row in range(len(keys)):
@@ -52,7 +52,7 @@ def _mix_all(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
     return out
 
 
-@numba.njit(cache=True)
+@jit()
 def _units(keys: np.ndarray, first: int, count: int) -> np.ndarray:
     out = np.empty((len(keys), count))
     for row in range(len(keys)):

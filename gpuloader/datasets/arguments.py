@@ -10,9 +10,9 @@ from gpuloader.core.threads import MAX_THREADS
 from gpuloader.ops.base import Op
 from gpuloader.order.cuts import Share
 from gpuloader.order.samplers import DistributedSampler, RandomSampler, SequentialSampler, as_sampler, wants_shuffle
-from gpuloader.pipeline import steps
-from gpuloader.pipeline.cache import Cache
-from gpuloader.pipeline.user_code import Workers
+from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.running.cache import Cache
+from gpuloader.pipeline.workers.user_code import Workers
 from gpuloader.sources.base import Source, StreamSource
 
 _STREAM_SHUFFLE_ROWS = 4096

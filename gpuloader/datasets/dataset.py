@@ -9,9 +9,9 @@ from gpuloader.datasets import arguments, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
 from gpuloader.order.cuts import Share
-from gpuloader.pipeline import steps
-from gpuloader.pipeline.batching import BatchInfo
-from gpuloader.pipeline.queries import never_ends
+from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.loading.queries import never_ends
+from gpuloader.pipeline.running.batching import BatchInfo
 
 Names = str | Sequence[str]
 

@@ -10,7 +10,7 @@ from gpuloader.core import checks
 from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.ops.decode import Decode
-from gpuloader.pipeline import steps
+from gpuloader.pipeline.chain import steps
 from gpuloader.sources.base import Source
 from gpuloader.sources.cifar import CifarSource
 from gpuloader.sources.csv import CsvSource

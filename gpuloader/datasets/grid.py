@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.errors import UsageError
 from gpuloader.ops.decode import Decode
-from gpuloader.pipeline import steps
+from gpuloader.pipeline.chain import steps
 
 if TYPE_CHECKING:
     from gpuloader.datasets.readable import Readable

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.pipeline.loader import Loader
+from gpuloader.pipeline.loading.loader import Loader
 
 
 class EpochIterator:

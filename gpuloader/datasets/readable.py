@@ -13,9 +13,10 @@ from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.datasets.iterators import EpochIterator
-from gpuloader.pipeline import queries, steps
-from gpuloader.pipeline.loader import Loader
-from gpuloader.pipeline.planner import Request
+from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.loading import queries
+from gpuloader.pipeline.loading.loader import Loader
+from gpuloader.pipeline.planning.planner import Request
 
 _ROWS_TO_ESTIMATE_SHAPES = 64
 

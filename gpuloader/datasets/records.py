@@ -14,10 +14,11 @@ from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.files import read_images
 from gpuloader.datasets.schema import Schema
 from gpuloader.order.samplers import DistributedSampler, wants_shuffle
-from gpuloader.sources import recordio, shards, tfrecord, webdataset
 from gpuloader.sources.base import Source
-from gpuloader.sources.paths import Path
-from gpuloader.sources.spans import Files
+from gpuloader.sources.records import recordio, tfrecord, webdataset
+from gpuloader.storage import shards
+from gpuloader.storage.paths import Path
+from gpuloader.storage.spans import Files
 
 Paths = Path | Sequence[Path]
 
@@ -190,7 +191,7 @@ class ParquetDataset(Dataset):
         disk_cache: bool | Path | None = None,
         shuffle_window_mb: float | None = None,
     ) -> None:
-        from gpuloader.sources import parquet
+        from gpuloader.sources.records import parquet
 
         owner = "ParquetDataset"
         sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)

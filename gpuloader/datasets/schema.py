@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.sources import paths
-from gpuloader.sources.features import STRING, Field
+from gpuloader.sources.records.features import STRING, Field
+from gpuloader.storage import paths
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _TYPES = ("bool", *_INTEGERS, "float16", "float32", "float64", STRING)

@@ -12,9 +12,10 @@ from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.order.permutation import shuffled
 from gpuloader.order.samplers import grouped_by_class
-from gpuloader.pipeline import queries, steps
-from gpuloader.pipeline.planner import Request
-from gpuloader.pipeline.reading import one_class_each
+from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.loading import queries
+from gpuloader.pipeline.planning.planner import Request
+from gpuloader.pipeline.running.reading import one_class_each
 
 
 def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: str | None) -> list[steps.Part]:

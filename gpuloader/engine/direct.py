@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.backends import Backend, open_backend
-from gpuloader.backends.base import Parcel, Workspace
+from gpuloader.backends.base import Output, Workspace
 from gpuloader.core import random
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
@@ -45,11 +45,11 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
             rows = [_column(value, workspace) if size is None else workspace.adopt(value) for value in sample]
             lazy = [LazyColumn(column, workspace, flag) for column, flag in zip(rows, flags, strict=True)]
             columns = [column.column() for column in run_chain(list(enumerate(links)), lazy, draws, context)]
-            parcel = workspace.finish(columns)
+            output = workspace.finish(columns)
     except BadRows as error:
         raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None
-    parcel.claim(None)
-    results = [_result(parcel, column, size) for column in parcel.columns]
+    output.claim(None)
+    results = [_result(output, column, size) for column in output.columns]
     if context.stacked_patches:
         results = [list(result) for result in results]
     return results[0] if len(results) == 1 else tuple(results)
@@ -62,10 +62,10 @@ def _batch_size(name: str, sample: Sequence[Any]) -> int:
     return sizes.pop()
 
 
-def _result(parcel: Parcel, column: Column, batch_size: int | None) -> Any:
+def _result(output: Output, column: Column, batch_size: int | None) -> Any:
     if batch_size is None and not column.on_device:
         return column.row(0)
-    flat = parcel.array(column.data, None) if column.on_device else column.host
+    flat = output.array(column.data, None) if column.on_device else column.host
     return flat.reshape((() if batch_size is None else (batch_size,)) + tuple(column.shapes[0].tolist()))
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core.column import Column
 from gpuloader.core.edits import LAST_IN_PLACE, Edits, Kind
 from gpuloader.engine.primitives import Kernel
+from gpuloader.native import jit
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ def run_in_place(workspace: Workspace, pending: Sequence[Edits], images: Column)
             workspace.edit(Edits(scheduled, data), images, spare)
 
 
-@numba.njit(cache=True)
+@jit()
 def _schedule(records: np.ndarray, rows: int) -> tuple[np.ndarray, bool]:
     """The records that do something, by row, and whether any moves. Rows end in the buffer where they began."""
     counts, buffers, starts = np.zeros(rows, np.int64), np.zeros(rows, np.int64), np.zeros(rows + 1, np.int64)

@@ -6,7 +6,6 @@ These loops keep the GIL: they take microseconds, and NumPy would release it man
 
 import math
 
-import numba
 import numpy as np
 
 from gpuloader.core.passes import (
@@ -24,6 +23,7 @@ from gpuloader.core.passes import (
     STRIDE_Y,
     WINDOW_H,
 )
+from gpuloader.native import jit
 
 # By EXIF orientation: whether the upright image is the stored one transposed, then upside down, then mirrored.
 TURNS = np.array(
@@ -35,14 +35,14 @@ _PITCH = 1 << 32
 UNPADDED, PADDED, ALL_PADDING = range(3)
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def _show_all(row: np.ndarray, axis: int, size: int) -> None:
     row[RESIZED_H + axis] = row[HIGH_Y + axis] = row[OUT_H + axis] = size
     row[ORIGIN_Y + axis] = row[LOW_Y + axis] = 0
     row[STEP_Y + axis] = 1
 
 
-@numba.njit(cache=True)
+@jit()
 def of_pixels(dimensions: np.ndarray, planar: bool) -> np.ndarray:
     """Whole images, from each row's height, width and channels."""
     geometry = np.empty((len(dimensions), GEOMETRY_FIELDS), np.int64)
@@ -58,7 +58,7 @@ def of_pixels(dimensions: np.ndarray, planar: bool) -> np.ndarray:
     return geometry
 
 
-@numba.njit(cache=True)
+@jit()
 def of_files(stored: np.ndarray) -> np.ndarray:
     """Whole upright images, from each file's stored height, width and orientation; see `narrow_to_windows`."""
     geometry = np.empty((len(stored), GEOMETRY_FIELDS), np.int64)
@@ -76,7 +76,7 @@ def of_files(stored: np.ndarray) -> np.ndarray:
     return geometry
 
 
-@numba.njit(cache=True)
+@jit()
 def reaches_outside(geometry: np.ndarray, boxes: np.ndarray) -> bool:
     for index in range(len(geometry)):
         for axis in range(2):
@@ -86,7 +86,7 @@ def reaches_outside(geometry: np.ndarray, boxes: np.ndarray) -> bool:
     return False
 
 
-@numba.njit(cache=True)
+@jit()
 def frame(geometry: np.ndarray, boxes: np.ndarray, constant_border: bool) -> int:
     """Show each row's box. Returns the most that any row is now padded."""
     padding = UNPADDED
@@ -107,7 +107,7 @@ def frame(geometry: np.ndarray, boxes: np.ndarray, constant_border: bool) -> int
     return padding
 
 
-@numba.njit(cache=True)
+@jit()
 def flip(geometry: np.ndarray, axis: int, chosen: np.ndarray) -> None:
     for index in range(len(geometry)):
         if chosen[index]:
@@ -116,7 +116,7 @@ def flip(geometry: np.ndarray, axis: int, chosen: np.ndarray) -> None:
             row[STEP_Y + axis] = -row[STEP_Y + axis]
 
 
-@numba.njit(cache=True)
+@jit()
 def resample(geometry: np.ndarray, sizes: np.ndarray) -> bool:
     """Make the unpadded output the window of a resample. Returns whether any row changes size."""
     changed = False
@@ -131,7 +131,7 @@ def resample(geometry: np.ndarray, sizes: np.ndarray) -> bool:
     return changed
 
 
-@numba.njit(cache=True)
+@jit()
 def is_uniform(geometry: np.ndarray) -> bool:
     """Whether all rows have one output size."""
     for index in range(1, len(geometry)):
@@ -140,7 +140,7 @@ def is_uniform(geometry: np.ndarray) -> bool:
     return True
 
 
-@numba.njit(cache=True)
+@jit()
 def narrow_to_windows(geometry: np.ndarray, reach: int, antialiased: bool) -> np.ndarray:
     """The box of each file that its pass reads; `geometry` then addresses the RGB pixels of that box alone.
 

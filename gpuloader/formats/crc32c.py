@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from gpuloader.native import jit
 
 _POLYNOMIAL = 0x82F63B78
 
@@ -56,7 +57,7 @@ def _add_eight_bytes(_: Any, crc: Any, data: Any, at: Any) -> Any:
     return types.int64(types.int64, data, types.int64), generate
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def crc32c(data: np.ndarray) -> int:
     """The checksum of contiguous bytes."""
     crc, at = 0xFFFFFFFF, 0

@@ -1,10 +1,10 @@
 """What the parsers of record files share. Each walks a window of a file and stops before the first partial record."""
 
-import numba
 import numpy as np
 
 from gpuloader.core.errors import DataError
 from gpuloader.core.settings import settings
+from gpuloader.native import jit
 
 
 class Malformed(DataError):
@@ -23,7 +23,7 @@ def over_limit() -> str:
     )
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def uint32_at(data: np.ndarray, at: int) -> int:
     """The little-endian word that starts at any byte."""
     low, high = np.int64(data[at]) | np.int64(data[at + 1]) << 8, np.int64(data[at + 2]) | np.int64(data[at + 3]) << 8

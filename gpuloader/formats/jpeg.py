@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuloader.core.column import Column
 from gpuloader.formats.headers import IMAGE_HEADER
+from gpuloader.native import jit
 
 SOF0, SOF1, SOF2, DHT, JPG, SOF9, DAC, SOF15 = 0xC0, 0xC1, 0xC2, 0xC4, 0xC8, 0xC9, 0xCC, 0xCF
 RST0, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
@@ -36,7 +37,7 @@ def _number(data: np.ndarray, at: int, size: int, little_endian: bool) -> int:
     return value
 
 
-@numba.njit(cache=True)
+@jit()
 def exif_orientation(tiff: np.ndarray) -> int:
     """The orientation, 1 to 8, in an EXIF block's bytes from "II" or "MM" on; 1 if it has no valid one."""
     if len(tiff) < 8 or tiff[0] != tiff[1] or (tiff[0] != 0x49 and tiff[0] != 0x4D):
@@ -205,7 +206,7 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
     header["baseline"] = _note_scan(file, frame, at, end, tables, header)
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _parse_all(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, headers: np.ndarray, tables: np.ndarray) -> None:
     for row in range(len(headers)):
         _parse(data[starts[row] : ends[row]], headers[row], tables)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import Malformed, over_limit, uint32_at
+from gpuloader.native import jit
 
 MAGIC = 0xCED7230A
 PART_HEADER_BYTES = 8
@@ -25,7 +26,7 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _PARTIAL, _NO_MAGIC, _BAD_KIND, _TOO_LARGE = range(-1, -5, -1)
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _measure(data: np.ndarray, start: int, end: int, limit: int) -> tuple[int, int]:
     """Where the record at `start` ends, or a negative status, and its length once joined."""
     at, length = start, 0
@@ -44,7 +45,7 @@ def _measure(data: np.ndarray, start: int, end: int, limit: int) -> tuple[int, i
     return _PARTIAL, 0
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _join(data: np.ndarray, at: int, out: np.ndarray) -> None:
     """Fill `out` with the first bytes of a measured record. `out` may be the record's own first part and on."""
     filled = 0
@@ -62,7 +63,7 @@ def _join(data: np.ndarray, at: int, out: np.ndarray) -> None:
         filled += 4
 
 
-@numba.njit(nogil=True, cache=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
+@jit(nogil=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
 def _scan(data: np.ndarray, limit: int, records: np.ndarray) -> tuple[int, int, int]:
     head = np.empty(IMAGE_HEADER_BYTES + 4, np.uint8)
     at = count = 0
@@ -93,7 +94,7 @@ def scan(window: np.ndarray, at_end: bool) -> tuple[np.ndarray, int]:
     return records[:count].copy(), used
 
 
-@numba.njit(cache=True)
+@jit()
 def unpack(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Join each record's parts in place, just after its first part's header.
 

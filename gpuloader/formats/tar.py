@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import Malformed, over_limit
+from gpuloader.native import jit
 
 BLOCK_BYTES = 512
 MAX_NAME_BYTES = 4096
@@ -34,7 +35,7 @@ _USTAR, _PATH, _SIZE, _SPARSE = (
 )
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def digits(data: np.ndarray, at: int, end: int, base: int) -> int:
     """The number in these bytes, with white space around it or NULs after it; -1 if none, or over 18 digits."""
     while at < end and 0 < data[at] <= _SPACE:
@@ -47,7 +48,7 @@ def digits(data: np.ndarray, at: int, end: int, base: int) -> int:
     return value
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def member_size(data: np.ndarray, at: int) -> int:
     """The size in the header at `at`, or -1 if that is no valid header."""
     total = high_bytes = 0
@@ -68,7 +69,7 @@ def member_size(data: np.ndarray, at: int) -> int:
     return size if data[at + _SIZE_AT] or not size else -1  # a volume label leaves the field empty
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _starts_with(data: np.ndarray, at: int, end: int, text: np.ndarray) -> bool:
     index = 0
     while index < min(len(text), end - at) and data[at + index] == text[index]:
@@ -76,7 +77,7 @@ def _starts_with(data: np.ndarray, at: int, end: int, text: np.ndarray) -> bool:
     return index == len(text)
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _copy_text(data: np.ndarray, at: int, end: int, out: np.ndarray, to: int) -> int:
     """Copy up to the first NUL, and return where the copy ends."""
     while at < end and data[at]:
@@ -85,7 +86,7 @@ def _copy_text(data: np.ndarray, at: int, end: int, out: np.ndarray, to: int) ->
     return to
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _read_pax(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, bool, bool]:
     """From lines of "LENGTH KEY=VALUE": the name's span and the size (or -1), whether sparse, and whether valid."""
     name = name_end = size = -1
@@ -109,7 +110,7 @@ def _read_pax(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, bool,
 
 
 # Without these types, callees are also compiled for the literal 0.
-@numba.njit(nogil=True, cache=True, locals={"at": numba.int64, "names_end": numba.int64})
+@jit(nogil=True, locals={"at": numba.int64, "names_end": numba.int64})
 def _scan(data: np.ndarray, limit: int, members: np.ndarray, names: np.ndarray) -> tuple[int, int, int, int, bool]:
     """Returns a status, the members found, where the last whole entry starts and ends, and whether it is zeros."""
     at = entry = last_entry = count = names_end = 0

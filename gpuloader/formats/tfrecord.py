@@ -13,6 +13,7 @@ from gpuloader.core import threads
 from gpuloader.core.settings import settings
 from gpuloader.formats.crc32c import crc32c
 from gpuloader.formats.framing import Malformed, over_limit, uint32_at
+from gpuloader.native import jit
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 ABSENT, UNTYPED, BYTES, FLOATS, INTEGERS = range(-1, 4)  # from 1 on, the field numbers in a Feature
@@ -28,13 +29,13 @@ _PROBLEMS = {
 _BYTES_PER_THREAD = 1 << 20
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _passes_checksum(data: np.ndarray, start: int, end: int) -> bool:
     crc = crc32c(data[start:end])
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF == uint32_at(data, end)
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _length(data: np.ndarray, at: int) -> int:
     """The length of the data of the record at `at`, capped so that sums cannot overflow; -1 if it is damaged."""
     if not _passes_checksum(data, at, at + 8):
@@ -42,7 +43,7 @@ def _length(data: np.ndarray, at: int) -> int:
     return uint32_at(data, at) | min(uint32_at(data, at + 4), 1 << 30) << 32
 
 
-@numba.njit(nogil=True, cache=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
+@jit(nogil=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
 def _scan(data: np.ndarray, limit: int, bounds: np.ndarray) -> tuple[int, int]:
     at = count = 0
     while True:
@@ -67,7 +68,7 @@ def scan(window: np.ndarray, at_end: bool) -> tuple[np.ndarray, int]:
     return bounds[: count + 1].copy(), int(bounds[count])
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """A number and where it ends, or -1 for that if it is malformed."""
     value = 0
@@ -78,7 +79,7 @@ def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return 0, -1
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, int]:
     """A field's number (0 if it is malformed), wire type, and where its value starts and ends."""
     tag, start = _varint(data, at, end)
@@ -94,7 +95,7 @@ def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, int]:
     return (tag >> 3, wire, start, stop) if 0 <= stop <= end else (0, 0, end, end)
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _walk_values(data: np.ndarray, at: int, end: int, out: np.ndarray) -> tuple[int, int]:
     """The kind of the Feature from `at` to `end` (ABSENT if it is malformed) and how many words its values take.
 
@@ -127,7 +128,7 @@ def _walk_values(data: np.ndarray, at: int, end: int, out: np.ndarray) -> tuple[
     return kind, words
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _next_feature(data: np.ndarray, at: int, map_end: int, end: int) -> tuple[int, int, int, int, int, int]:
     """The next entry of the Example that ends at `end`, from `at` in the map that ends at `map_end`.
 
@@ -153,7 +154,7 @@ def _next_feature(data: np.ndarray, at: int, map_end: int, end: int) -> tuple[in
     return name if good else -1, name_end, feature, feature_end, at, map_end
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _find_name(data: np.ndarray, start: int, end: int, names: np.ndarray, name_bounds: np.ndarray) -> int:
     """Binary search among names that are sorted by length, then by bytes."""
     low, high = 0, len(name_bounds) - 1
@@ -169,7 +170,7 @@ def _find_name(data: np.ndarray, start: int, end: int, names: np.ndarray, name_b
     return -1
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def _locate(
     cursor: np.ndarray,
     data: np.ndarray,
@@ -206,7 +207,7 @@ def _locate(
                     statuses[row] = _NO_EXAMPLE
 
 
-@numba.njit(cache=True)
+@jit()
 def _fill(data: np.ndarray, found: np.ndarray, out: np.ndarray) -> None:
     at = 0
     for column in range(found.shape[1]):

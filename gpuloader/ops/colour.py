@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
 from gpuloader.engine.lazy import LazyColumn
+from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.editing import MEASURABLE, RGB, EditOp, copies
 
@@ -55,7 +55,7 @@ class RandomColorAdjust(_ColourOp):
         return [Edits(records)]
 
 
-@numba.njit(cache=True)
+@jit()
 def _draw_adjustments(records: np.ndarray, uniforms: np.ndarray, ranges: np.ndarray) -> None:
     """`records` holds every row's first step, then every row's second, and so on."""
     rows, steps = len(uniforms), len(_ADJUSTMENTS)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
 from gpuloader.core.edits import EDIT, MOST_MEASURED_CHANNELS, Edits, Kind
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context
 from gpuloader.engine.lazy import LazyColumn
+from gpuloader.native import jit
 from gpuloader.ops.base import Op
 
 RGB, MEASURABLE = (3,), range(1, MOST_MEASURED_CHANNELS + 1)  # counts of channels
@@ -94,7 +94,7 @@ class EditOp(Op):
 
 
 # np.zeros and np.arange would each give up the GIL.
-@numba.njit(cache=True)
+@jit()
 def _describe_images(
     records: np.ndarray, heights: np.ndarray, widths: np.ndarray, channels: np.ndarray, planar: bool
 ) -> None:

@@ -6,7 +6,6 @@ import statistics
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
 from gpuloader.core import checks
@@ -14,6 +13,7 @@ from gpuloader.core.edits import NOISE_BITS, Edits, Kind
 from gpuloader.core.random import Draws, unit
 from gpuloader.engine import values
 from gpuloader.engine.lazy import LazyColumn
+from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.editing import EditOp
 
@@ -129,7 +129,7 @@ def _noise(dtype: np.dtype) -> bytes:
     return values.cast(np.array([statistics.NormalDist().inv_cdf(share) for share in shares]), dtype).tobytes()
 
 
-@numba.njit(cache=True)
+@jit()
 def _draw_boxes(
     records: np.ndarray, keys: np.ndarray, used: int, scale: tuple[float, float], ratio: tuple[float, float], tries: int
 ) -> None:

@@ -4,7 +4,6 @@ import enum
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from gpuloader.core import checks
@@ -16,6 +15,7 @@ from gpuloader.engine.chain import Context
 from gpuloader.engine.editing import Rewrite
 from gpuloader.engine.lazy import LazyColumn
 from gpuloader.engine.primitives import Values
+from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.editing import BLENDABLE, EditOp
 from gpuloader.ops.erase import draw_clipped_boxes
@@ -150,7 +150,7 @@ class CutMixBatch(_Mixing):
         return records, 1 - records["box"][:, 2] * records["box"][:, 3] / (heights * widths)
 
 
-@numba.njit(cache=True)
+@jit()
 def _shuffled_within(firsts: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     order = np.arange(len(firsts))
     for row in range(len(order)):
@@ -159,7 +159,7 @@ def _shuffled_within(firsts: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return order
 
 
-@numba.njit(cache=True)
+@jit()
 def _mix_labels(
     labels: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, partners: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -176,7 +176,7 @@ def _mix_labels(
     return mixed, bad
 
 
-@numba.njit(cache=True)
+@jit()
 def _betas(keys: np.ndarray, alpha: float) -> np.ndarray:
     """Beta(alpha, alpha) for each key, as the ratio of two gamma variates; in logarithms, since they can be tiny."""
     shares = np.empty(len(keys))
@@ -185,7 +185,7 @@ def _betas(keys: np.ndarray, alpha: float) -> np.ndarray:
     return shares
 
 
-@numba.njit(cache=True)
+@jit()
 def _log_gamma(key: np.uint64, shape: float) -> float:
     """Marsaglia and Tsang's method for `shape` + 1, which one more draw brings down to `shape`."""
     scale, counter = shape + 2 / 3, 1

@@ -6,13 +6,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
 from gpuloader.engine.lazy import LazyColumn
+from gpuloader.native import jit
 from gpuloader.ops import arguments, learned_policies
 from gpuloader.ops.editing import RGB, copies
 from gpuloader.ops.resize import Inter
@@ -162,7 +162,7 @@ def _steps(policy: AutoAugmentPolicy) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return changes.reshape(-1, 2), chances.reshape(-1, 2), levels.reshape(-1, 2) / 9
 
 
-@numba.njit(cache=True)
+@jit()
 def _describe(
     records: np.ndarray, changes: np.ndarray, magnitudes: np.ndarray, coins: np.ndarray, limits: Limits, warp: int
 ) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
 from gpuloader.core import checks
@@ -15,6 +14,7 @@ from gpuloader.core.random import Draws, unit
 from gpuloader.engine.chain import Context
 from gpuloader.engine.lazy import LazyColumn
 from gpuloader.engine.primitives import Frame, Primitive, Resample, Slot, per_row
+from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 from gpuloader.ops.decode import Decode
@@ -112,7 +112,7 @@ class Resize(Resampling):
         return self.resample(images, heights, tall / short * self.size, wide / short * self.size)
 
 
-@numba.njit(cache=True)
+@jit()
 def _random_boxes(
     keys: np.ndarray,
     heights: np.ndarray,

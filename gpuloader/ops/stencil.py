@@ -4,12 +4,12 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
 from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
 from gpuloader.engine.lazy import LazyColumn
+from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.colour import MOST_FACTOR
 from gpuloader.ops.editing import BLENDABLE, EditOp
@@ -66,7 +66,7 @@ class GaussianBlur(EditOp):
         return steps
 
 
-@numba.njit(cache=True)
+@jit()
 def _half_kernels(sigmas: np.ndarray, most_radius: int) -> tuple[np.ndarray, np.ndarray]:
     weights, radii = np.zeros((len(sigmas), most_radius + 1), np.float32), np.empty(len(sigmas), np.int64)
     for row in range(len(sigmas)):

@@ -1,22 +1,22 @@
 """Shuffles as functions of a key."""
 
-import numba
 import numpy as np
 
 from gpuloader.core import random
+from gpuloader.native import jit
 
 _ROUNDS = 8
 _FEWEST_LOW_BITS = 4  # a smaller network reaches its permutations unevenly
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def _noise(half: np.uint64, key: np.uint64) -> np.uint64:
     """32 random bits."""
     mixed = (half + key) * np.uint64(0xBF58476D1CE4E5B9)
     return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x94D049BB133111EB) >> np.uint64(32)
 
 
-@numba.njit(cache=True)
+@jit()
 def _encipher(values: np.ndarray, low_bits: int, highs: int, keys: np.ndarray) -> None:
     """A round at a time over all values, which lets the processor overlap them."""
     bits, count = np.uint64(low_bits), np.uint64(highs)
@@ -30,7 +30,7 @@ def _encipher(values: np.ndarray, low_bits: int, highs: int, keys: np.ndarray) -
             values[index] = (high << bits) | ((low + _noise(high, low_key)) & mask)
 
 
-@numba.njit(cache=True)
+@jit()
 def _permute(positions: np.ndarray, size: int, low_bits: int, highs: int, keys: np.ndarray) -> np.ndarray:
     out = positions.copy()
     values = out.view(np.uint64)
@@ -64,7 +64,7 @@ def shuffled(size: int, key: int) -> np.ndarray:
     return Permutation(size, key)[np.arange(size)]
 
 
-@numba.njit(nogil=True, cache=True)
+@jit(nogil=True)
 def slide(window: np.ndarray, incoming: int, end: int, drain: bool, key: np.uint64, drawn: int) -> np.ndarray:
     """Rows leaving a shuffle window at random while rows `incoming` to `end` enter it, then all if `drain`.
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.column import BFLOAT16, Column, same_shapes
+from gpuloader.core.column import BFLOAT16, Column, Staging, same_shapes
 from gpuloader.core.errors import DataError
 from gpuloader.core.values import column_of, snapshot
-from gpuloader.sources import paths
-from gpuloader.sources.base import IndexedSource, Staging
+from gpuloader.sources.base import IndexedSource
+from gpuloader.storage import paths
 
 _OWNER = "NumpySlicesDataset"
 _FINGERPRINT_ROWS, _FINGERPRINT_ITEMS = 64, 4096

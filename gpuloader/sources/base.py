@@ -1,13 +1,11 @@
 """What the pipeline asks of a source. A source knows its format, and nothing of order, decoding or devices."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from gpuloader.core.column import Column
-
-Staging = Callable[[int], np.ndarray]  # gives that many bytes of the memory that the device reads fastest
+from gpuloader.core.column import Column, Staging
 
 
 class Source(abc.ABC):

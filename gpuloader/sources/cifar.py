@@ -9,8 +9,9 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
-from gpuloader.sources import classic, lines, paths
-from gpuloader.sources.download import Published, fetch_archive, turn
+from gpuloader.sources import classic, lines
+from gpuloader.storage import paths
+from gpuloader.storage.download import Published, fetch_archive, turn
 
 _IMAGE_BYTES = 3 * 32 * 32
 _FULL_BATCH_ROWS, _FULL_BATCHES = 10_000, 5

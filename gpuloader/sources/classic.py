@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.sources import paths
 from gpuloader.sources.arrays import ArraySource
+from gpuloader.storage import paths
 
 
 def splits(owner: str, usage: str | None, both: tuple[str, str]) -> tuple[str, ...]:

@@ -15,7 +15,8 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
 from gpuloader.core.settings import settings
-from gpuloader.sources import lines, paths
+from gpuloader.sources import lines
+from gpuloader.storage import paths
 
 Default = int | float | str
 Record = tuple[int, list[str]]  # the line that it starts on, and its fields

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DataError
-from gpuloader.sources import labels, paths
-from gpuloader.sources.base import IndexedSource, Staging
-from gpuloader.sources.files import fault
+from gpuloader.sources import labels
+from gpuloader.sources.base import IndexedSource
 from gpuloader.sources.listing import Listing, list_folder
+from gpuloader.storage import paths
+from gpuloader.storage.files import fault
 
 _OWNER = "ImageFolderDataset"
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "dev", "test", "testing"}

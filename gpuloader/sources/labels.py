@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.sources import paths
+from gpuloader.storage import paths
 
 
 def checked(owner: str, class_indexing: Any) -> dict[str, int] | None:

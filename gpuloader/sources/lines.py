@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
-from gpuloader.sources import paths
-from gpuloader.sources.base import IndexedSource, Staging
+from gpuloader.sources.base import IndexedSource
+from gpuloader.storage import paths
 
 T = TypeVar("T")
 

@@ -16,9 +16,9 @@ import numpy as np
 
 from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
-from gpuloader.sources import index_cache, paths
-from gpuloader.sources.files import FileList, Names, pack_names
-from gpuloader.sources.index_cache import Index
+from gpuloader.storage import index_cache, paths
+from gpuloader.storage.files import FileList, Names, pack_names
+from gpuloader.storage.index_cache import Index
 
 _FUSE_MAGIC = 0x65735546
 _EXAMPLES = 5

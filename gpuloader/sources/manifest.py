@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.column import Column
+from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
-from gpuloader.sources import index_cache, labels, lines, paths
-from gpuloader.sources.base import IndexedSource, Staging
-from gpuloader.sources.files import FileList, Names, pack_names
-from gpuloader.sources.index_cache import Index
+from gpuloader.sources import labels, lines
+from gpuloader.sources.base import IndexedSource
+from gpuloader.storage import index_cache, paths
+from gpuloader.storage.files import FileList, Names, pack_names
+from gpuloader.storage.index_cache import Index
 
 _OWNER = "ManifestDataset"
 _USAGES = ("train", "eval", "inference")

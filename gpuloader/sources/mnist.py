@@ -7,8 +7,9 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
 from gpuloader.formats.idx import read_idx
-from gpuloader.sources import classic, paths
-from gpuloader.sources.download import Published, fetch_file, turn
+from gpuloader.sources import classic
+from gpuloader.storage import paths
+from gpuloader.storage.download import Published, fetch_file, turn
 
 _STEMS = {
     "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),

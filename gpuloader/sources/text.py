@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from gpuloader.core.errors import DataError
-from gpuloader.sources import lines, paths
+from gpuloader.sources import lines
+from gpuloader.storage import paths
 
 _OWNER = "TextFileDataset"
 

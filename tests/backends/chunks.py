@@ -31,7 +31,7 @@ def staged_files(workspace, files):
 
 
 def training_batch(backend, files, side=16):
-    """A parcel of resized float32 CHW images, and of their row numbers as labels."""
+    """An output of resized float32 CHW images, and of their row numbers as labels."""
     with backend.workspace() as workspace:
         encoded, windows = staged_files(workspace, files)
         out = workspace.empty(np.tile([3, side, side], (len(files), 1)), np.float32)
@@ -46,10 +46,10 @@ def parcel_of(backend, *arrays):
         return workspace.finish([Column.from_array(array) for array in arrays])
 
 
-def received(parcel, framework=None):
+def received(output, framework=None):
     """Each column's flat array, as the consumer gets it."""
-    parcel.claim(framework)
-    return [parcel.array(column.data, framework) for column in parcel.columns]
+    output.claim(framework)
+    return [output.array(column.data, framework) for column in output.columns]
 
 
 def decoded_rows(backend, files, windows=None):

@@ -12,13 +12,13 @@ from collections import Counter
 
 import numpy as np
 
-from gpuloader.backends.cpu import simd
-from gpuloader.backends.cpu.jpeg import decode_baseline
+from gpuloader.backends.cpu.jpeg.decoder import decode_baseline
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
 from gpuloader.core.settings import settings
 from gpuloader.formats.image import decode_file, read_headers
 from gpuloader.formats.jpeg import APP13, DHT, DQT
+from gpuloader.native import simd
 from tests import images
 
 REGION_BYTES = 1 << 23

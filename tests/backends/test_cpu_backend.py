@@ -20,9 +20,9 @@ def batch(backend, value, size_bytes=MB, framework=None):
     with backend.workspace() as workspace:
         out = workspace.empty(np.array([[size_bytes]]), np.dtype(np.uint8))
         out.host[:] = value
-        parcel = workspace.finish([out])
-    assert parcel.columns[0].data is out.data
-    return parcel.array(out.data, framework)
+        output = workspace.finish([out])
+    assert output.columns[0].data is out.data
+    return output.array(out.data, framework)
 
 
 @pytest.mark.parametrize("framework", [None, "torch"])
@@ -96,11 +96,11 @@ def test_a_users_function_may_change_what_it_gets_and_what_it_returned():
 def test_bfloat16_reaches_torch_as_itself_and_numpy_as_bits():
     torch = pytest.importorskip("torch")
     with open_backend("cpu").workspace() as workspace:
-        parcel = workspace.finish([workspace.adopt(torch.tensor([1.0, -2.0], dtype=torch.bfloat16))])
-    data = parcel.columns[0].data
+        output = workspace.finish([workspace.adopt(torch.tensor([1.0, -2.0], dtype=torch.bfloat16))])
+    data = output.columns[0].data
     assert data.dtype == BFLOAT16
-    assert parcel.array(data, "torch").tolist() == [1, -2]
-    assert parcel.array(data, "jax").tolist() == [0x3F80, 0xC000]
+    assert output.array(data, "torch").tolist() == [1, -2]
+    assert output.array(data, "jax").tolist() == [0x3F80, 0xC000]
 
 
 def test_arrays_behave_as_numpys():

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from gpuloader.backends.cpu.decode import decode_windows
-from gpuloader.backends.cpu.jpeg import decode_baseline
+from gpuloader.backends.cpu.jpeg.decoder import decode_baseline
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows
 from gpuloader.core.settings import settings

@@ -115,8 +115,8 @@ def test_a_small_lasting_source_stays_on_the_device(arenas, lasting, limit, resi
         with arenas.counting() as cost, backend.workspace() as workspace:
             out = workspace.empty(np.tile([32, 32, 3], (16, 1)), np.float32)
             workspace.run_pass(plan, Column.from_array(pictures, bool(lasting)).take(rows), out)
-            parcel = workspace.finish([out, Column.from_array(np.arange(1000), lasting=True).take(rows)])
-        batch, labels = received(parcel)
+            output = workspace.finish([out, Column.from_array(np.arange(1000), lasting=True).take(rows)])
+        batch, labels = received(output)
         assert np.array_equal(batch.asnumpy(), chunks.TABLE[0][pictures[rows]].ravel())
         assert np.array_equal(labels.asnumpy(), rows)
     assert cost["uploads"] == 1 and cost["launches"] == 2
@@ -129,8 +129,8 @@ def test_a_resident_copy_goes_with_its_source(cuda):
     for value in range(4):  # the allocator tends to give each array the address of the last
         source = np.full((2000, 1000), value, np.uint8)
         with backend.workspace() as workspace:
-            parcel = workspace.finish([Column.from_array(source, lasting=True).take(np.array([7, 3]))])
-        assert (received(parcel)[0].asnumpy() == value).all()
+            output = workspace.finish([Column.from_array(source, lasting=True).take(np.array([7, 3]))])
+        assert (received(output)[0].asnumpy() == value).all()
         del source
     parcel_of(backend, np.zeros(1))
     assert backend.held_bytes()["device"] < MB
@@ -182,8 +182,8 @@ def test_threads_run_workspaces_at_once(cuda, photos):
         return training_batch(backend, photos[step : step + 2])
 
     with ThreadPoolExecutor(3) as pool:
-        for step, parcel in enumerate(pool.map(make, range(9))):
-            assert_shows(received(parcel)[0], photos[step : step + 2])
+        for step, output in enumerate(pool.map(make, range(9))):
+            assert_shows(received(output)[0], photos[step : step + 2])
 
 
 def test_memory_is_flat_and_close_gives_it_all_back(arenas, photos):
@@ -258,9 +258,9 @@ def test_running_out_of_memory_gives_advice_and_can_be_survived(arenas, control,
 
 def test_a_fault_reaches_worker_and_consumer_with_advice(emulator, photos):
     backend = open_backend()
-    parcel = training_batch(backend, photos[:1])
+    output = training_batch(backend, photos[:1])
     emulator.inject_fault()
-    for step in (lambda: training_batch(backend, photos[:1]), lambda: parcel.claim(None)):
+    for step in (lambda: training_batch(backend, photos[:1]), lambda: output.claim(None)):
         with pytest.raises(RuntimeError, match="CUDA failed on cuda:0.*CUDA_LAUNCH_BLOCKING"):
             step()
     backend.close()
@@ -301,8 +301,8 @@ def test_another_gpu_is_used_without_changing_the_callers(emulator):
         return parcel_of(backend, np.arange(3)), cupy.cuda.runtime.getDevice()
 
     with ThreadPoolExecutor(1) as pool:
-        parcel, workers_device = pool.submit(work).result()
-    [array] = received(parcel)
+        output, workers_device = pool.submit(work).result()
+    [array] = received(output)
     assert (array.device.id, array.asnumpy().tolist()) == (1, [0, 1, 2])
     assert (cupy.cuda.runtime.getDevice(), workers_device) == (0, 1)  # a worker makes no context on GPU 0
     with pytest.raises(ValueError, match="on cuda:0 was given to a loader on cuda:1"):

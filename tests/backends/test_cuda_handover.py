@@ -108,10 +108,10 @@ def test_every_stream_that_claimed_a_parcel_is_protected(emulator):
     emulator.schedule = "late"
     backend, streams, copies = open_backend(), [cupy.cuda.Stream(non_blocking=True) for _ in range(2)], []
     for step in range(STEPS):
-        parcel = parcel_of(backend, numbered(step))
+        output = parcel_of(backend, numbered(step))
         for stream in streams:
             with stream:
-                copies.append(received(parcel)[0].copy())
+                copies.append(received(output)[0].copy())
     emulator.drain()
     assert [np.unique(copy.get()).tolist() for copy in copies] == [each for each in EXPECTED for _ in streams]
 
@@ -182,10 +182,10 @@ def test_real_torch_gets_the_same_memory_and_bfloat16(request, cuda, monkeypatch
         monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=0))
     values = torch.arange(12).bfloat16()
     backend = open_backend()
-    parcel = parcel_of(backend, values.view(torch.uint16).numpy().view(BFLOAT16), np.arange(12) > 4)
-    halves, flags = received(parcel, "torch")
-    assert halves.data_ptr() == parcel.columns[0].data.address
-    del parcel
+    output = parcel_of(backend, values.view(torch.uint16).numpy().view(BFLOAT16), np.arange(12) > 4)
+    halves, flags = received(output, "torch")
+    assert halves.data_ptr() == output.columns[0].data.address
+    del output
     for _ in range(3):
         received(parcel_of(backend, np.zeros(12, np.uint16), np.zeros(12, bool)), "torch")
     assert torch.equal(halves.cpu(), values) and flags.tolist() == [False] * 5 + [True] * 7
@@ -196,10 +196,10 @@ def test_text_stays_on_the_host_and_outlives_the_staging(cuda):
     with backend.workspace() as workspace:
         text = workspace.staging(6).view("S3")
         text[:] = [b"cat", b"dog"]
-        parcel = workspace.finish([Column.from_array(text), Column.from_array(np.empty((2, 0), np.float32))])
+        output = workspace.finish([Column.from_array(text), Column.from_array(np.empty((2, 0), np.float32))])
     received(parcel_of(backend, numbered(0)))
-    assert parcel.columns[0].host.tolist() == [b"cat", b"dog"]
-    assert parcel.array(parcel.columns[1].data, None).shape == (0,)
+    assert output.columns[0].host.tolist() == [b"cat", b"dog"]
+    assert output.array(output.columns[1].data, None).shape == (0,)
 
 
 def test_big_endian_numbers_keep_their_values(cuda):
@@ -212,8 +212,8 @@ def test_on_host_gives_numpy_and_moves_only_what_is_on_the_device(emulator):
     with backend.workspace() as workspace:
         there = workspace.empty(np.array([[3], [3]]), np.int64)
         workspace.copy(Column.from_array(np.arange(6).reshape(2, 3)), there)
-        parcel = workspace.finish([there.take(np.array([1, 0])), Column.from_array(np.float32([8, 9]))], on_host=True)
-    assert [array.asnumpy().tolist() for array in received(parcel)] == [[3, 4, 5, 0, 1, 2], [8, 9]]
+        output = workspace.finish([there.take(np.array([1, 0])), Column.from_array(np.float32([8, 9]))], on_host=True)
+    assert [array.asnumpy().tolist() for array in received(output)] == [[3, 4, 5, 0, 1, 2], [8, 9]]
     assert emulator.counters["downloads"] == 1
 
 
@@ -221,8 +221,8 @@ def test_two_columns_on_the_same_data_get_memory_of_their_own(cuda):
     with open_backend().workspace() as workspace:
         out = workspace.empty(np.array([[3]]), np.int64)
         workspace.copy(Column.from_array(np.array([[1, 2, 3]])), out)
-        parcel = workspace.finish([out, out])
-    first, second = received(parcel)
+        output = workspace.finish([out, out])
+    first, second = received(output)
     assert first.data.ptr == out.data.address != second.data.ptr
     assert first.asnumpy().tolist() == second.asnumpy().tolist() == [1, 2, 3]
 
@@ -237,8 +237,8 @@ def test_a_users_function_may_change_keep_and_reuse_arrays(cuda):
             array += 100
             total = array.copy() if total is None else total.__iadd__(array)
             columns = [workspace.adopt(total), workspace.adopt(array.T[:4]), source]
-            parcel = workspace.finish(columns)
-        results.append(received(parcel))
+            output = workspace.finish(columns)
+        results.append(received(output))
     for step, (running, turned, unchanged) in enumerate(results):
         assert (running.asnumpy() == sum(range(100, 101 + step))).all()
         assert turned.asnumpy().tolist() == [100 + step] * 16
@@ -260,5 +260,5 @@ def test_an_adopted_host_array_may_be_changed_afterwards(cuda):
     with open_backend().workspace() as workspace:
         column = workspace.adopt(array)
         array[:] = 0
-        parcel = workspace.finish([column])
-    assert received(parcel)[0].asnumpy().tolist() == list(range(6))
+        output = workspace.finish([column])
+    assert received(output)[0].asnumpy().tolist() == list(range(6))

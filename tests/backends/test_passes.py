@@ -332,7 +332,7 @@ def test_one_large_image_split_among_threads(monkeypatch, kind):
 
 @pytest.mark.parametrize("planar", [False, True])
 def test_outputs_written_past_the_cache_at_any_alignment(monkeypatch, planar):
-    monkeypatch.setattr("gpuloader.backends.cpu.passes._STREAMED_BYTES", 0)
+    monkeypatch.setattr("gpuloader.backends.cpu.passes.launch._STREAMED_BYTES", 0)
     rows = [Row(noise((2 * side, 6 * side, 3), seed=side)) for side in (1, 7, 23, 50)]
     check(rows, table=normalising(3), planar=planar)
     check(rows, table=normalising(3).astype(np.float16), planar=planar, grid=(2, 2))

@@ -22,12 +22,12 @@ from unittest import mock
 import numpy as np
 
 from gpuloader.core.errors import BadRows, DataError
-from gpuloader.sources import index_cache, scanning
-from gpuloader.sources.features import Field
-from gpuloader.sources.recordio import ImageRecordSource, RecordFileSource
-from gpuloader.sources.spans import LocalFiles
-from gpuloader.sources.tfrecord import TFRecordSource, TFRecordStream
-from gpuloader.sources.webdataset import WebDatasetSource, WebDatasetStream
+from gpuloader.sources.records.features import Field
+from gpuloader.sources.records.recordio import ImageRecordSource, RecordFileSource
+from gpuloader.sources.records.tfrecord import TFRecordSource, TFRecordStream
+from gpuloader.sources.records.webdataset import WebDatasetSource, WebDatasetStream
+from gpuloader.storage import index_cache, scanning
+from gpuloader.storage.spans import LocalFiles
 from tests import records
 from tests.records import RECORDIO_MAGIC, as_bytes, image_record
 

@@ -16,8 +16,8 @@ import pytest
 
 import gpuloader as ds
 from gpuloader import vision
-from gpuloader.pipeline.user_code import RowCall, Stopped, Workers, as_columns
-from gpuloader.pipeline.workers import WorkerPool
+from gpuloader.pipeline.workers.pool import WorkerPool
+from gpuloader.pipeline.workers.user_code import RowCall, Stopped, Workers, as_columns
 from tests.pipeline.helpers import augmented, column, draws, image_folder, numbers
 
 ROOT = Path(__file__).parents[2]

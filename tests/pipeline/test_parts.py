@@ -65,14 +65,16 @@ def test_a_batch_of_large_images_runs_in_parts(temporaries, tmp_path, mapped):
 
 
 def test_rows_that_are_mixed_stay_together(temporaries, monkeypatch):
-    monkeypatch.setattr("gpuloader.pipeline.pace._CHUNK_SECONDS", 1e9)  # so that chunks grow to several batches
+    monkeypatch.setattr(
+        "gpuloader.pipeline.running.chunk_size._CHUNK_SECONDS", 1e9
+    )  # so that chunks grow to several batches
     pixels = np.random.default_rng(0).integers(0, 256, (46, 8, 8, 3), np.uint8)
     source = ds.NumpySlicesDataset((pixels, np.eye(46, 4, dtype=np.float32)), ["image", "label"], shuffle=False)
     dataset = source.batch(4).map([vision.MixUpBatch(1.0), vision.MixUpBatch(0.5)], ["image", "label"])
     expected, batch_bytes = everything(dataset), pixels[:4].nbytes
     assert max(temporaries) > batch_bytes
     temporaries.clear()
-    monkeypatch.setattr("gpuloader.pipeline.stages._TEMPORARY_SHARE", 1 << 60)
+    monkeypatch.setattr("gpuloader.pipeline.running.stages._TEMPORARY_SHARE", 1 << 60)
     assert everything(dataset) == expected
     assert max(temporaries) == batch_bytes
 

@@ -15,9 +15,10 @@ import pytest
 
 from gpuloader.core.errors import DataError
 from gpuloader.formats.idx import read_idx
-from gpuloader.sources import cifar, download, mnist
+from gpuloader.sources import cifar, mnist
 from gpuloader.sources.cifar import CifarSource
 from gpuloader.sources.mnist import MnistSource
+from gpuloader.storage import download
 from tests.sources.reading import read
 
 RNG = np.random.default_rng(0)

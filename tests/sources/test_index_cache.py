@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gpuloader.core import progress
-from gpuloader.sources import index_cache
-from gpuloader.sources.atomic import new_file
-from gpuloader.sources.index_cache import cache_folder, cached_index, file_stamp
+from gpuloader.storage import index_cache
+from gpuloader.storage.atomic import new_file
+from gpuloader.storage.index_cache import cache_folder, cached_index, file_stamp
 
 INDEX = {
     "odd": np.arange(3, dtype=np.uint8),

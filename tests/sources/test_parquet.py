@@ -10,7 +10,7 @@ import pytest
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.settings import settings
 from gpuloader.order.permutation import BlockShuffle
-from gpuloader.sources.spans import LocalFiles
+from gpuloader.storage.spans import LocalFiles
 from tests.records import as_bytes, read
 
 pa = pytest.importorskip("pyarrow")
@@ -18,7 +18,7 @@ pq = pytest.importorskip("pyarrow.parquet")
 
 
 def source_of(*paths, **options):
-    from gpuloader.sources.parquet import ParquetSource
+    from gpuloader.sources.records.parquet import ParquetSource
 
     return ParquetSource(LocalFiles(list(map(str, paths))), **options)
 

@@ -8,8 +8,8 @@ import pytest
 
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.settings import settings
-from gpuloader.sources.recordio import ImageRecordSource, RecordFileSource
-from gpuloader.sources.spans import LocalFiles
+from gpuloader.sources.records.recordio import ImageRecordSource, RecordFileSource
+from gpuloader.storage.spans import LocalFiles
 from tests.records import RECORDIO_MAGIC, as_bytes, image_record, read, write_recordio
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "recordio"

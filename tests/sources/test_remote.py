@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuloader as ds
-from gpuloader.sources import remote
+from gpuloader.storage import remote
 from tests.records import (
     image_record,
     labelled_members,

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gpuloader.core.settings import settings
-from gpuloader.sources import shards
-from gpuloader.sources.blocks import BlockCache
-from gpuloader.sources.spans import LocalFiles
+from gpuloader.storage import shards
+from gpuloader.storage.blocks import BlockCache
+from gpuloader.storage.spans import LocalFiles
 from tests.records import staging
 
 

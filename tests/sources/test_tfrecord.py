@@ -8,10 +8,10 @@ import pytest
 
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.formats.crc32c import crc32c
-from gpuloader.sources import scanning
-from gpuloader.sources.features import Field
-from gpuloader.sources.spans import LocalFiles
-from gpuloader.sources.tfrecord import TFRecordSource, TFRecordStream
+from gpuloader.sources.records.features import Field
+from gpuloader.sources.records.tfrecord import TFRecordSource, TFRecordStream
+from gpuloader.storage import scanning
+from gpuloader.storage.spans import LocalFiles
 from tests import records
 from tests.records import as_bytes, example, read, read_stream, tfrecord_bytes, tfrecord_record, write_tfrecord
 

@@ -9,9 +9,9 @@ import pytest
 
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.settings import settings
-from gpuloader.sources import scanning
-from gpuloader.sources.spans import LocalFiles
-from gpuloader.sources.webdataset import WebDatasetSource, WebDatasetStream, is_compressed
+from gpuloader.sources.records.webdataset import WebDatasetSource, WebDatasetStream, is_compressed
+from gpuloader.storage import scanning
+from gpuloader.storage.spans import LocalFiles
 from tests.records import as_bytes, labelled_members, read, read_stream, tar_bytes, write_tar
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.base import Parcel
+from gpuloader.backends.base import Output
 from gpuloader.core.column import BFLOAT16, Column, DeviceData
 
 
@@ -55,14 +55,14 @@ def host_column(array: Any) -> Column:
     return Column.from_array(array.view(BFLOAT16) if array.dtype.name == "bfloat16" else array)
 
 
-class HostParcel(Parcel):
+class HostOutput(Output):
     """Finished columns in host memory, which nothing else refers to."""
 
     def __init__(self, columns: list[Column]) -> None:
         self.columns = columns
 
     def claim(self, framework: str | None) -> None:
-        """Host writes are complete before a parcel exists, so there is nothing to order."""
+        """Host writes are complete before an output exists, so there is nothing to order."""
 
     def array(self, data: np.ndarray | DeviceData, framework: str | None) -> Any:
         assert isinstance(data, np.ndarray)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.base import Backend, Parcel, Workspace
-from gpuloader.backends.cpu.arrays import HostParcel, hand_over, host_column
+from gpuloader.backends.base import Backend, Output, Workspace
+from gpuloader.backends.cpu.arrays import HostOutput, hand_over, host_column
 from gpuloader.backends.cpu.decode import decode_windows
-from gpuloader.backends.cpu.edits import run_edits
-from gpuloader.backends.cpu.passes import run_pass
+from gpuloader.backends.cpu.edits.launch import run_edits
+from gpuloader.backends.cpu.passes.launch import run_pass
 from gpuloader.backends.cpu.pool import SMALL_BYTES, Pool
 from gpuloader.core import threads
 from gpuloader.core.column import Column, packed_offsets
@@ -151,8 +151,8 @@ class CpuWorkspace(Workspace):
     def adopt(self, array: Any) -> Column:
         return self._packed_copy(host_column(array))  # the function may write to its array again
 
-    def finish(self, columns: Sequence[Column], on_host: bool = False) -> Parcel:
-        return HostParcel([self._finished(column) for column in columns])
+    def finish(self, columns: Sequence[Column], on_host: bool = False) -> Output:
+        return HostOutput([self._finished(column) for column in columns])
 
     def _finished(self, column: Column) -> Column:
         # Popping gives a second column on the same data a copy of its own.

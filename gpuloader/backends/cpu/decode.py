@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuloader.backends.cpu.jpeg import decode_baseline
+from gpuloader.backends.cpu.jpeg.decoder import decode_baseline
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError

@@ -1,12 +1,12 @@
 """Launching edits: one launch for each round, whatever kinds it holds, and one more if any of them is measured."""
 
-import numba
 import numpy as np
 
 from gpuloader.backends.cuda.passes import DTYPES, address
 from gpuloader.backends.cuda.queue import Queue
 from gpuloader.core.column import Column
 from gpuloader.core.edits import EDIT, LAST_MEASURED, MOST_MEASURED_CHANNELS, Edits, locate
+from gpuloader.native import jit
 
 # These mirror kernels/edit.cuh and kernels/edit_measure.cu.
 _THREADS, _MEASURE_THREADS, _MEASURE_BYTES = 256, 768, MOST_MEASURED_CHANNELS * 256
@@ -26,7 +26,7 @@ def run_edits(queue: Queue, edits: Edits, first: Column, second: Column) -> None
         start += (measured + others) * EDIT.itemsize
 
 
-@numba.njit(cache=True)
+@jit()
 def _by_round(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The records by round, measured ones first; and each round's count of those, of the others, and largest size."""
     count = 0

@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuloader.backends.base import Parcel
+from gpuloader.backends.base import Output
 from gpuloader.backends.cpu import arrays as host_arrays
 from gpuloader.backends.cuda.device import beside_graph_capture, entered
 from gpuloader.backends.cuda.leases import LeasePool
@@ -60,7 +60,7 @@ def handle_of(stream: Any) -> int:
     return handle
 
 
-class DeviceParcel(Parcel):
+class DeviceOutput(Output):
     """`ready` is the event after the last write. The columns' data hold the leases."""
 
     def __init__(self, columns: list[Column], ready: Any, pool: LeasePool, index: int) -> None:

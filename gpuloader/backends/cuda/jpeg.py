@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import numba
 import numpy as np
 
 from gpuloader.core.column import Column, DeviceData
+from gpuloader.native import jit
 
 if TYPE_CHECKING:
     from gpuloader.backends.cuda.queue import Queue
@@ -86,18 +86,18 @@ def _plan(images: np.ndarray, encoded: Column, windows: np.ndarray, pixels: np.n
     return _describe(images, *map(np.ascontiguousarray, arrays))
 
 
-@numba.njit(cache=True)
+@jit()
 def _divide_up(size: int, part: int) -> int:
     return (size + part - 1) // part
 
 
-@numba.njit(cache=True)
+@jit()
 def _chroma_extent(low: int, high: int, size: int, sampling: int, blend: int) -> tuple[int, int]:
     """The first and last chroma sample that pixels `low` to `high` of an axis need."""
     return max(low - blend, 0) // sampling, min(high + blend, size - 1) // sampling
 
 
-@numba.njit(cache=True)
+@jit()
 def _describe(
     images: np.ndarray,
     headers: np.ndarray,
@@ -169,7 +169,7 @@ def _describe(
     return sizes, groups, (tiles, transforms, colours)
 
 
-@numba.njit(cache=True)
+@jit()
 def _list_work(work: np.ndarray, groups: np.ndarray) -> None:
     """Zeroed progress for each image, then each thread block's image."""
     place = _PROGRESS_WORDS * len(groups)

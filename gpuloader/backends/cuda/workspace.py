@@ -9,8 +9,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuloader.backends.base import Backend, Parcel, Workspace
-from gpuloader.backends.cpu.arrays import HostParcel
+from gpuloader.backends.base import Backend, Output, Workspace
+from gpuloader.backends.cpu.arrays import HostOutput
 from gpuloader.backends.cuda import handover, jpeg, passes
 from gpuloader.backends.cuda.edits import run_edits
 from gpuloader.backends.cuda.leases import Lease, LeasePool
@@ -169,7 +169,7 @@ class CudaWorkspace(Workspace):
         self.queue.keep((array, packed))
         return out
 
-    def finish(self, columns: Sequence[Column], on_host: bool = False) -> Parcel:
+    def finish(self, columns: Sequence[Column], on_host: bool = False) -> Output:
         self._user_stream.close()
         finished = []
         for column in columns:
@@ -181,9 +181,9 @@ class CudaWorkspace(Workspace):
                 with self._shared.host.workspace() as host:
                     finished += host.finish([column]).columns
         if on_host:
-            return HostParcel(finished)
+            return HostOutput(finished)
         self._order_all()
-        return handover.DeviceParcel(finished, self.queue.record(), self._shared.pool, self._shared.index)
+        return handover.DeviceOutput(finished, self.queue.record(), self._shared.pool, self._shared.index)
 
     def leave(self) -> None:
         """Send what is left, so that whatever this workspace touched is free after one event."""

@@ -16,10 +16,10 @@ from gpuloader.gluon.data.dataset import Dataset, recipe_of
 from gpuloader.gluon.data.lowering import Lowered, lower
 from gpuloader.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from gpuloader.order import samplers
-from gpuloader.pipeline.batching import BatchInfo
-from gpuloader.pipeline.loader import Loader
-from gpuloader.pipeline.steps import Step
-from gpuloader.pipeline.user_code import Workers
+from gpuloader.pipeline.chain.steps import Step
+from gpuloader.pipeline.loading.loader import Loader
+from gpuloader.pipeline.running.batching import BatchInfo
+from gpuloader.pipeline.workers.user_code import Workers
 
 
 class DataLoader:

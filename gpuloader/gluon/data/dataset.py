@@ -12,9 +12,10 @@ from gpuloader.gluon.data.sampler import FilterSampler
 from gpuloader.gluon.data.tables import ArrayTable, FileTable
 from gpuloader.ops.base import Op
 from gpuloader.order.samplers import IterableSampler, SubsetSampler
-from gpuloader.pipeline.loader import Loader
-from gpuloader.sources import recordio, shards
-from gpuloader.sources.paths import Path
+from gpuloader.pipeline.loading.loader import Loader
+from gpuloader.sources.records import recordio
+from gpuloader.storage import shards
+from gpuloader.storage.paths import Path
 
 
 class Dataset:

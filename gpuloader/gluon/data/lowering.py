@@ -14,8 +14,8 @@ from gpuloader.datasets.dataset import Dataset as Chain
 from gpuloader.gluon.data.recipe import Function, Recipe
 from gpuloader.gluon.data.tables import ArrayTable, read
 from gpuloader.order.samplers import BuiltinSampler
-from gpuloader.pipeline.processes import pickled
-from gpuloader.pipeline.user_code import RowCall, Workers, name_of
+from gpuloader.pipeline.workers.processes import pickled
+from gpuloader.pipeline.workers.user_code import RowCall, Workers, name_of
 from gpuloader.sources.generator import RandomAccessSource, RowFormat
 
 Nesting = tuple[Any, ...] | None  # an item with None in place of each value

@@ -12,7 +12,7 @@ import numpy as np
 from gpuloader.engine.direct import run_on_sample
 from gpuloader.gluon.data.tables import ArrayTable, FileTable, Table, position, with_asnumpy
 from gpuloader.ops.base import Op
-from gpuloader.pipeline.user_code import name_of
+from gpuloader.pipeline.workers.user_code import name_of
 
 Function = Callable[..., Any]
 

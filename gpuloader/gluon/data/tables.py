@@ -16,7 +16,7 @@ from gpuloader.datasets.dataset import Dataset as Chain
 from gpuloader.engine.direct import run_on_sample
 from gpuloader.ops.base import Op
 from gpuloader.order.samplers import BuiltinSampler
-from gpuloader.pipeline.queries import RandomAccess
+from gpuloader.pipeline.loading.queries import RandomAccess
 from gpuloader.sources.arrays import ArraySource
 from gpuloader.sources.base import IndexedSource, Source
 

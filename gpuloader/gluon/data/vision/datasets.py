@@ -17,12 +17,13 @@ from gpuloader.gluon.data.recipe import Recipe
 from gpuloader.gluon.data.tables import ArrayTable, FileTable, with_asnumpy
 from gpuloader.ops.decode import Decode
 from gpuloader.ops.values import TypeCast
-from gpuloader.sources import recordio, shards
 from gpuloader.sources.cifar import CifarSource
 from gpuloader.sources.classic import ClassicSource
 from gpuloader.sources.folder import FolderSource
 from gpuloader.sources.mnist import MnistSource
-from gpuloader.sources.paths import Path
+from gpuloader.sources.records import recordio
+from gpuloader.storage import shards
+from gpuloader.storage.paths import Path
 
 Transform = Callable[..., Any] | None
 

@@ -1,0 +1,207 @@
+"""The edits that change each pixel where it is, as core/edits.py defines them.
+
+Routines take (target, source, record, scratch). These use `target` alone: LLVM will not vectorise a loop over two
+pointers that overlap. Arithmetic stays in float32, which Numba does not widen as it does integers.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+from numba.extending import intrinsic, overload
+
+from gpuloader.core.edits import EDIT, GREY, MOST_MEASURED_CHANNELS
+from gpuloader.native.routines import at, inner
+
+SCRATCH_BYTES = MOST_MEASURED_CHANNELS * 256 * (8 + 1)  # counts, then tables
+_RED, _GREEN, _BLUE = GREY
+_SUMMED_AT_ONCE = 48  # a whole number of pixels and of vectors
+f32 = np.float32
+
+
+@intrinsic
+def edit_at(_: Any, address: Any) -> Any:
+    record = from_dtype(EDIT)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(record))
+
+    return record(types.int64), generate
+
+
+def top_level(pixels: Any) -> float:
+    """The largest value of an integer type, and 0 for floats: a constant, for compiled code."""
+    raise NotImplementedError
+
+
+@overload(top_level, strict=False, jit_options={"_nrt": False})
+def _top_level(pixels: Any) -> Any:
+    top = pixels.dtype.maxval if isinstance(pixels.dtype, types.Integer) else 0
+    return lambda pixels: np.float32(top)
+
+
+@inner
+def store(pixels: Any, index: int, value: Any) -> None:
+    top = top_level(pixels)
+    if top:
+        value = value if value > f32(0) else f32(0)
+        pixels[index] = np.int32((value if value < top else top) + f32(0.5))
+    else:
+        pixels[index] = value
+
+
+@inner
+def _blend(pixels: Any, edit: Any, shift: Any) -> None:
+    own, other = edit.values[0], edit.values[1]
+    to_red, to_green, to_blue = edit.values[3] + shift, edit.values[4] + shift, edit.values[5] + shift
+    for pixel in range(edit.height * edit.width):
+        red, green, blue = f32(pixels[3 * pixel]), f32(pixels[3 * pixel + 1]), f32(pixels[3 * pixel + 2])
+        grey = other * (f32(_RED) * red + f32(_GREEN) * green + f32(_BLUE) * blue)
+        store(pixels, 3 * pixel, own * red + (grey + to_red))
+        store(pixels, 3 * pixel + 1, own * green + (grey + to_green))
+        store(pixels, 3 * pixel + 2, own * blue + (grey + to_blue))
+
+
+def blend(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    _blend(pixels, edit_at(record), f32(0))
+
+
+def contrast(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    edit, sums = edit_at(record), at(scratch, np.float64)
+    size = 3 * edit.height * edit.width
+    for lane in range(_SUMMED_AT_ONCE):
+        sums[lane] = 0
+    whole = size - size % _SUMMED_AT_ONCE
+    for start in range(0, whole, _SUMMED_AT_ONCE):
+        for lane in range(_SUMMED_AT_ONCE):
+            sums[lane] += pixels[start + lane]
+    for lane in range(size - whole):
+        sums[lane] += pixels[whole + lane]
+    for lane in range(3, _SUMMED_AT_ONCE):
+        sums[lane % 3] += sums[lane]
+    mean = (_RED * sums[0] + _GREEN * sums[1] + _BLUE * sums[2]) / (edit.height * edit.width)
+    _blend(pixels, edit, edit.values[2] * f32(mean))
+
+
+def scale(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    edit = edit_at(record)
+    factor, shift = edit.values[0], edit.values[3]
+    for index in range(edit.height * edit.width * edit.channels):
+        store(pixels, index, factor * f32(pixels[index]) + shift)
+
+
+@inner
+def _larger(first: Any, second: Any) -> Any:
+    return first if first > second else second
+
+
+@inner
+def _smaller(first: Any, second: Any) -> Any:
+    return first if first < second else second
+
+
+@inner
+def _rounded(value: Any) -> Any:
+    return np.floor(value + f32(0.5))
+
+
+@inner
+def _channel(sixths: Any, top: Any, spread: Any) -> Any:
+    sixths = sixths - f32(6) if sixths >= f32(6) else sixths
+    return top - spread * _smaller(_larger(_smaller(sixths, f32(4) - sixths), f32(0)), f32(1))
+
+
+def hue(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    edit = edit_at(record)
+    turn, steps = edit.values[0], edit.values[1]
+    for pixel in range(edit.height * edit.width):
+        red, green, blue = f32(pixels[3 * pixel]), f32(pixels[3 * pixel + 1]), f32(pixels[3 * pixel + 2])
+        top = _larger(_larger(red, green), blue)
+        spread = top - _smaller(_smaller(red, green), blue)
+        angle = blue - red + f32(2) * spread if top == green else red - green + f32(4) * spread
+        angle = green - blue if top == red else angle
+        divisor = f32(6) * (spread if spread > f32(0) else f32(1))
+        if top_level(pixels):
+            # OpenCV divides through tables of 12-bit reciprocals, and has 256 hues going in but 255 coming out.
+            turns = (_rounded(angle * _rounded(f32(256 << 12) / divisor) * f32(2**-12)) + steps) * f32(1 / 256)
+            sixths = (turns - np.floor(turns)) * f32(6 * 256 / 255)
+            saturation = _rounded(spread * _rounded(f32(255 << 12) / _larger(top, f32(1))) * f32(2**-12))
+            spread = top * saturation * f32(1 / 255)
+        else:
+            turns = angle / divisor + turn
+            sixths = (turns - np.floor(turns)) * f32(6)
+        store(pixels, 3 * pixel, _channel(sixths + f32(5), top, spread))
+        store(pixels, 3 * pixel + 1, _channel(sixths + f32(3), top, spread))
+        store(pixels, 3 * pixel + 2, _channel(sixths + f32(1), top, spread))
+
+
+def levels(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    edit = edit_at(record)
+    low, high, bits = np.uint8(edit.values[0]), np.uint8(edit.values[1]), np.uint8(edit.values[2])
+    for index in range(edit.height * edit.width * edit.channels):
+        level = np.uint8(pixels[index] & bits)
+        pixels[index] = np.uint8(~level) if (level >= low) & (level <= high) else level
+
+
+@inner
+def _count(pixels: Any, edit: Any, counts: Any) -> None:
+    channels, size = edit.channels, edit.height * edit.width
+    for index in range(256 * channels):
+        counts[index] = 0
+    if channels == 3:
+        for pixel in range(size):
+            counts[pixels[3 * pixel]] += 1
+            counts[256 + pixels[3 * pixel + 1]] += 1
+            counts[512 + pixels[3 * pixel + 2]] += 1
+    else:
+        for channel in range(channels):
+            for pixel in range(size):
+                counts[256 * channel + pixels[channels * pixel + channel]] += 1
+
+
+@inner
+def _look_up(pixels: Any, edit: Any, tables: Any) -> None:
+    channels, size = edit.channels, edit.height * edit.width
+    if channels == 3:
+        for pixel in range(size):
+            pixels[3 * pixel] = tables[pixels[3 * pixel]]
+            pixels[3 * pixel + 1] = tables[256 + pixels[3 * pixel + 1]]
+            pixels[3 * pixel + 2] = tables[512 + pixels[3 * pixel + 2]]
+    else:
+        for channel in range(channels):
+            for index in range(channel, size * channels, channels):
+                pixels[index] = tables[256 * channel + pixels[index]]
+
+
+def equalize(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    edit, counts = edit_at(record), at(scratch, np.int64)
+    tables = at(scratch + MOST_MEASURED_CHANNELS * 256 * 8, np.uint8)
+    _count(pixels, edit, counts)
+    for start in range(0, 256 * edit.channels, 256):
+        darkest = total = 0
+        for level in range(256):
+            total += counts[start + level]
+            darkest = darkest if darkest else total
+            others = edit.height * edit.width - darkest
+            tables[start + level] = (
+                np.int32(np.rint(f32(total - darkest) * (f32(255) / f32(others)))) if others else level
+            )
+    _look_up(pixels, edit, tables)
+
+
+def stretch(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    edit, counts = edit_at(record), at(scratch, np.int64)
+    tables, counted = at(scratch + MOST_MEASURED_CHANNELS * 256 * 8, np.uint8), at(edit.data, np.uint8)
+    _count(pixels, edit, counts)
+    for start in range(0, 256 * edit.channels, 256):
+        total = 0
+        for level in range(256):
+            total += counts[start + level] * counted[level]
+            counts[start + level] = total
+        cut, low, high = np.int64(f32(total) * edit.values[0]), 0, 0
+        for level in range(256):
+            low += counts[start + level] <= cut
+            high += counts[start + level] < total - cut
+        for level in range(256):
+            tables[start + level] = min(max(level - low, 0) * 255 // (high - low), 255) if high > low else level
+    _look_up(pixels, edit, tables)

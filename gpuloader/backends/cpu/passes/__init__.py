@@ -1,0 +1,1 @@
+"""A pass on the CPU, built from small compiled routines."""

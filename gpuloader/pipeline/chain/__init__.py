@@ -1,0 +1,1 @@
+"""A dataset's chain as plain data."""

@@ -1,0 +1,1 @@
+"""Running plans for a consumer: epochs, prefetching, delivery and saved states."""

@@ -1,0 +1,156 @@
+"""From a finished chunk to the rows that the consumer gets."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import Output
+from gpuloader.backends.cpu.arrays import HostArray
+from gpuloader.core import gather, values
+from gpuloader.core.column import BFLOAT16, Column
+from gpuloader.core.errors import DataError
+from gpuloader.pipeline.running.batching import NoGoodRow
+from gpuloader.pipeline.running.chunk import Chunk
+from gpuloader.pipeline.running.run import Job
+
+_XLA_ALIGNMENT_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Form:
+    """How rows are handed out."""
+
+    names: tuple[str, ...]
+    framework: str | None = None
+    as_dict: bool = False
+    on_host: bool = False
+    channels_last: frozenset[str] = frozenset()  # columns whose CHW images are stored as HWC
+
+
+@dataclass(frozen=True)
+class _Shipped:
+    """A numeric array from inside a Python value: row `row` of the output's column for `kind`."""
+
+    kind: tuple[np.dtype, int]
+    row: int
+
+
+class Delivery:
+    """A chunk on its way from the thread that made it to the consumer."""
+
+    def __init__(self, chunk: Chunk, form: Form, sharded: bool, job: Job) -> None:
+        self._form = form
+        # For each element: True if it is delivered, False if it is passed over, or the error raised in its place.
+        self.fates: list[Any] = [True] * len(chunk)
+        for row in np.flatnonzero(chunk.failed).tolist() if chunk.errors is not None else ():
+            error = chunk.errors[row]  # type: ignore[index]
+            passed_over = not sharded if isinstance(error, NoGoodRow) else job.run.skips(chunk, row)
+            self.fates[row] = False if passed_over else error
+        good = chunk.without_failures()
+        self._inner: dict[tuple[np.dtype, int], list[np.ndarray]] = {}
+        self._values: dict[str, list[Any]] = {}
+        numeric = {}
+        for name in form.names if len(good) else ():
+            if (column := good.columns[name]).is_numeric:
+                numeric[name] = column
+            else:
+                self._values[name] = [self._ship(row) for row in values.rows_of(column)]
+        columns = numeric | {kind: Column.from_rows(arrays) for kind, arrays in self._inner.items()}
+        if form.framework:
+            columns = {key: gather.in_native_order(column) for key, column in columns.items()}
+        if form.framework == "jax":
+            _check_fit_for_jax(columns, job)
+        self._keys = list(columns)
+        self.output: Output = job.workspace.finish(list(columns.values()), form.on_host)
+        self._inner.clear()
+
+    def _ship(self, value: Any) -> Any:
+        """Numeric arrays inside dicts, or in a column of mixed types, go to the device like any other."""
+        if isinstance(value, dict):
+            return {key: self._ship(item) for key, item in value.items()}
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+            return value
+        kind = value.dtype, value.ndim
+        self._inner.setdefault(kind, []).append(value)
+        return _Shipped(kind, len(self._inner[kind]) - 1)
+
+    def rows(self) -> Iterator[Any]:
+        """The delivered elements. Call `output.claim` first, and again before taking each.
+
+        They are made one at a time, because thousands of new lists at once would set off the garbage collector.
+        """
+        form = self._form
+        arrays = {key: self._arrays(key, column) for key, column in zip(self._keys, self.output.columns, strict=True)}
+        inner = {key: list(found) for key, found in arrays.items() if not isinstance(key, str)}
+        arrays |= {name: map(self._unpack, rows, repeat(inner)) for name, rows in self._values.items()}
+        rows = zip(*(arrays[name] for name in form.names if arrays), strict=True)
+        return map(dict, map(zip, repeat(form.names), rows)) if form.as_dict else map(list, rows)
+
+    def _unpack(self, value: Any, arrays: dict[Any, list[Any]]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._unpack(item, arrays) for key, item in value.items()}
+        if isinstance(value, _Shipped):
+            return arrays[value.kind][value.row]
+        if isinstance(value, values.Opaque):
+            return value.value
+        return value.view(HostArray) if isinstance(value, np.ndarray) else value
+
+    def _arrays(self, key: Any, column: Column) -> Iterable[Any]:
+        # NumPy cuts host rows: torch gives up the GIL to index, and would save the whole chunk with each tensor.
+        host_tensors = self._form.framework == "torch" and not column.on_device
+        flat = column.host if host_tensors else self.output.array(column.data, self._form.framework)
+        shape = column.shape
+        arrays: Iterable[Any]
+        if shape is None:
+            spans = zip(column.offsets.tolist(), column.shapes.tolist(), strict=True)
+            arrays = (flat[start : start + math.prod(sides)].reshape(sides) for start, sides in spans)
+        else:
+            start = int(column.offsets[0])
+            block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
+            rows = range(len(column))
+            arrays = map(block.__getitem__, rows if shape else zip(rows, repeat(...)))  # `...` keeps a scalar an array
+        if host_tensors:
+            arrays = map(self.output.array, arrays, repeat("torch"))
+        if key in self._form.channels_last and column.rank == 4:
+            arrays = (array.permute(0, 3, 1, 2) for array in arrays)
+        return _for_jax(list(arrays), column) if self._form.framework == "jax" else arrays
+
+
+def _for_jax(arrays: Sequence[Any], column: Column) -> list[Any]:
+    """Copies, because nothing says when JAX is done with memory that it borrows."""
+    import jax
+    import jax.numpy as jnp
+
+    if column.on_device:
+        arrays = [_aligned_for_jax(array) for array in arrays]
+    copies = [
+        jnp.array(jax.dlpack.from_dlpack(array) if column.on_device else np.asarray(array), copy=True)
+        for array in arrays
+    ]
+    return jax.block_until_ready([copy.view(jnp.bfloat16) for copy in copies] if column.dtype == BFLOAT16 else copies)
+
+
+def _aligned_for_jax(array: Any) -> Any:
+    """XLA borrows GPU memory at any address, and then refuses to run on it. Rows are packed, so most need moving."""
+    if array.data.ptr % _XLA_ALIGNMENT_BYTES == 0:
+        return array
+    with array.device:
+        return array.copy()
+
+
+def _check_fit_for_jax(columns: dict[Any, Column], job: Job) -> None:
+    """JAX cuts 64-bit integers to 32 bits without a word."""
+    import jax
+
+    for name, column in columns.items():
+        if column.dtype.kind in "iu" and (narrow := jax.dtypes.canonicalize_dtype(column.dtype)) != column.dtype:
+            found = np.concatenate(job.workspace.to_host(column).rows(), axis=None)
+            if len(wide := found[found.astype(narrow) != found]):
+                raise DataError(
+                    f"Column {name!r} holds {wide[0]}, which does not fit JAX's {narrow}. Call "
+                    "jax.config.update('jax_enable_x64', True), or leave the column out with project()."
+                )

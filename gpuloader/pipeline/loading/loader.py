@@ -1,0 +1,264 @@
+"""The object that runs a dataset."""
+
+import functools
+import os
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Protocol, Self
+
+from gpuloader.backends import DECODERS, open_backend, resolve_device
+from gpuloader.core import checks
+from gpuloader.core.errors import UsageError
+from gpuloader.core.settings import settings
+from gpuloader.ops.delivery import ForDelivery
+from gpuloader.order import ranks
+from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.loading import queries, state
+from gpuloader.pipeline.loading.delivery import Form
+from gpuloader.pipeline.loading.epoch import Epoch, Pass, Progress, Tuning
+from gpuloader.pipeline.loading.prefetch import Prefetcher
+from gpuloader.pipeline.loading.state import Position
+from gpuloader.pipeline.planning.flow import Flow
+from gpuloader.pipeline.planning.planner import Request, plan
+from gpuloader.pipeline.running.indexed import Indexed
+from gpuloader.pipeline.running.run import Run, Runtime
+from gpuloader.pipeline.running.stages import Ops
+from gpuloader.pipeline.running.stats import Stats
+
+
+class Chain(Protocol):
+    step: steps.Step
+
+
+class Loader:
+    """Runs a dataset, one epoch for each loop over it.
+
+    Args:
+        device: "auto", "cpu", "cuda" or "cuda:N". The default is `config.get_device()`.
+        framework: None for CuPy or NumPy arrays, "torch" or "jax".
+        as_dict: yield dicts by column name in place of lists.
+        seed: the root of all shuffles and random ops. The default is `config.get_seed()`.
+        decoder: "auto", "kernels", "dali" or "host".
+        on_error: "raise", or "skip" to pass over damaged samples and list them in `skipped`.
+        dtype: the type, such as "bfloat16", of every floating-point image column.
+        channels_last: with torch, give (N, C, H, W) images in `torch.channels_last` memory order.
+        output_numpy: give NumPy arrays, whichever device does the work.
+        memory_limit: bytes of device memory, and of pinned memory, that the loader may keep for itself.
+        threads: host threads for reading and decoding. The default is every core that the process may use.
+        prefetch: chunks, of one batch or more, that are made ahead.
+
+    >>> import gpuloader as ds
+    >>> with ds.Loader(ds.NumpySlicesDataset([1, 2, 3]).batch(2)) as loader:
+    ...     [batch.asnumpy().tolist() for (batch,) in loader]
+    [[1, 2], [3]]
+    """
+
+    def __init__(
+        self,
+        dataset: Chain,
+        *,
+        device: str | None = None,
+        framework: str | None = None,
+        as_dict: bool = False,
+        seed: int | None = None,
+        decoder: str = "auto",
+        on_error: str = "raise",
+        dtype: Any = None,
+        channels_last: bool = False,
+        output_numpy: bool = False,
+        memory_limit: int | None = None,
+        threads: int | None = None,
+        prefetch: int | None = None,
+    ) -> None:
+        if not isinstance(getattr(dataset, "step", None), steps.Step):
+            raise TypeError(
+                f"Loader: {type(dataset).__name__} is not a gpuloader dataset. Wrap it in GeneratorDataset."
+            )
+        checks.one_of("Loader", "framework", framework, (None, "torch", "jax"))
+        checks.one_of("Loader", "decoder", decoder, DECODERS)
+        checks.one_of("Loader", "on_error", on_error, ("raise", "skip"))
+        for name, flag in {"as_dict": as_dict, "channels_last": channels_last, "output_numpy": output_numpy}.items():
+            checks.flag("Loader", name, flag)
+        for name, count in {"memory_limit": memory_limit, "threads": threads, "prefetch": prefetch}.items():
+            if count is not None:
+                checks.integer("Loader", name, count, 1)
+        if (channels_last and framework != "torch") or (output_numpy and framework):
+            raise UsageError("Loader: channels_last needs framework='torch', and output_numpy needs framework=None.")
+        self._step, self._decoder = dataset.step, decoder
+        self._device = str(device) if device is not None else settings.device
+        resolve_device(self._device, ranks.local_rank())  # fails now; chosen on first use, when ranks are set up
+        self._seed = checks.integer("Loader", "seed", settings.seed if seed is None else seed, 0, 2**64 - 1)
+        self._finish = ForDelivery(dtype, channels_last) if dtype is not None or channels_last else None
+        names = self._step.columns
+        self._form = Form(names, framework, as_dict, output_numpy, frozenset(names if channels_last else ()))
+        self._tuning = Tuning(threads, prefetch or settings.prefetch, memory_limit)
+        self._skipped: dict[str, str] | None = {} if on_error == "skip" else None
+        self._next = Position(self._step.passes)
+        self._epoch_was_set = False
+        self._progress: Progress | None = None
+        self._stats: Stats | None = None
+        self._session: _Session | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return Epoch(self._begin)
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, on this rank."""
+        if queries.reads_a_stream(self._step) and not self._step.counted:
+            raise TypeError("A loader over a stream has no length until the dataset's get_dataset_size() counts it.")
+        return queries.length(self._step, self._seed, self.epoch, self._device)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_progress": None, "_stats": None, "_session": None}
+
+    @property
+    def device(self) -> str:
+        """ "cpu" or "cuda:N"."""
+        return (
+            self._session.runtime.backend.device if self._session else resolve_device(self._device, ranks.local_rank())
+        )
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next loop runs."""
+        return self._next.epoch + self._next.finished
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself, since Lightning and DDP scripts name the epoch through `loader.sampler.set_epoch`."""
+        return self
+
+    @property
+    def skipped(self) -> list[str]:
+        """Each damaged sample that was passed over, once: its name and what is wrong with it."""
+        return list(dict(self._skipped or {}).values())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next loop's epoch. Naming the epoch of a state just loaded keeps the position in it."""
+        if checks.integer("set_epoch", "epoch", epoch, 0) != self._next.epoch:
+            self._next = Position(int(epoch))
+        elif self._next.finished:  # the caller's loop has this epoch still to end, so it must find it empty
+            self._next = replace(self._next, finished=False)
+        self._epoch_was_set = True
+        # Lightning names the epoch after it has begun to read a stream, and that loop's position must stand.
+        if self._progress and not (self._progress.running and self._progress.start.epoch == epoch):
+            self._progress = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last delivered batch. It is the same on every rank, and fits JSON."""
+        return state.save(self._step, self._seed, self._progress.position() if self._progress else self._next)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next loop continue from a saved position, with the saved seed."""
+        self._seed, self._next = state.load(self._step, state_dict)
+        self._progress, self._epoch_was_set = None, False
+
+    def explain(self) -> str:
+        """The device, the chain, and the passes that it runs as."""
+        flow = self._plan(Position(self.epoch))
+        lines = [f"device: {self._open().runtime.backend.description}", "chain:"]
+        lines += [f"  {step.label()}" for step in self._step.upstream()]
+        reading = "by index; order and shards touch no bytes" if isinstance(flow.base, Indexed) else "as a stream"
+        lines += ["plan:", f"  read {reading}"]
+        return "\n".join(lines + [f"  {line}" for stage in flow.earlier + flow.stages for line in stage.explain()])
+
+    def stats(self) -> dict[str, Any]:
+        """Counts, seconds by stage, held memory, and whether the "loader" or the "model" is the bottleneck."""
+        held = self._session.runtime.backend.held_bytes() if self._session else {"device": 0, "pinned": 0, "host": 0}
+        return {
+            "device": self.device,
+            **(self._stats or Stats()).report(),
+            "skipped": len(self.skipped),
+            "memory": held,
+        }
+
+    def record_stream(self, batch: Any, stream: Any) -> None:
+        """Keep a batch's memory from reuse until `stream` has done the work queued on it when the batch is dropped."""
+        if isinstance(batch, Mapping | list | tuple):
+            for item in batch.values() if isinstance(batch, Mapping) else batch:
+                self.record_stream(item, stream)
+        else:
+            self._open().runtime.backend.record_stream(batch, stream)
+
+    def close(self) -> None:
+        """Stop all threads and workers and give back all memory but the batches you hold. A new loop starts afresh."""
+        if self._session:
+            self._session.close()
+            self._session = None
+
+    def _open(self) -> "_Session":
+        if self._session is None or self._session.runtime.pid != os.getpid():
+            backend = open_backend(
+                self._device,
+                decoder=self._decoder,
+                memory_limit=self._tuning.memory_limit,
+                local_rank=ranks.local_rank(),
+            )
+            self._stats = Stats() if self._stats is None or self._session else self._stats
+            self._session = _Session(Runtime(backend, self._stats))
+        return self._session
+
+    def _plan(self, position: Position) -> Flow:
+        request = Request.of(self._step, self._seed, position.epoch)
+        if position.row:
+            request = replace(request, start=position.row, first_batch=position.step)
+        flow = plan(self._step, request)
+        for name in self._form.names if self._finish else ():
+            flow = flow.then(Ops((name,), (name,), ((0, self._finish),), None, flow.batched))  # type: ignore[arg-type]
+        return flow
+
+    def _begin(self) -> Pass:
+        start = Position(self.epoch) if self._next.finished else self._next
+        flow = self._plan(start)
+        if start.step and (start.row is None) != (flow.reached is None):
+            raise UsageError(
+                "load_state_dict: the state was saved with the shard at another place in the chain, or with a number "
+                "of ranks that counts positions differently. Resume as it was saved, or start the next epoch with "
+                f"set_epoch({start.epoch + 1})."
+            )
+        if isinstance(flow.base, Indexed) and not flow.base.size and not start.step:
+            warnings.warn("This epoch is empty. Are there fewer rows than one batch with drop_remainder?", stacklevel=3)
+        session = self._open()
+        self._progress = Progress(start, flow)
+        run = Run(session.runtime, start.epoch, self._form.framework, self._skipped)
+        count = functools.partial(self._count_pass, start.epoch)
+        begun = Pass(self._step, flow, run, self._form, self._tuning, self._progress, count)
+        begun.may_be_over = bool(start.step) and not self._epoch_was_set and not isinstance(flow.base, Indexed)
+        session.prefetchers.add(begun.prefetcher)
+        return begun
+
+    def _count_pass(self, epoch: int) -> None:
+        self._next = Position(epoch + 1)
+        self._step.count_pass(epoch)
+
+
+class _Session:
+    """What `close` gives back. The garbage collector and the program's end do the same."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.prefetchers: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
+        self.close = weakref.finalize(self, _release, runtime, self.prefetchers)
+
+
+def _release(runtime: Runtime, prefetchers: "weakref.WeakSet[Prefetcher]") -> None:
+    if runtime.pid != os.getpid():
+        return
+    running = list(prefetchers)
+    for prefetcher in running:
+        prefetcher.signal_stop()
+    runtime.stop_workers()
+    # A thread that is stuck in a user's code still has its workspace, so that memory is left to the collector.
+    if all([prefetcher.stop() for prefetcher in running]):  # noqa: C419
+        runtime.backend.close()

@@ -1,0 +1,176 @@
+"""The parts of a plan that can be read at any position.
+
+Shuffling, sharding, skipping and batching are arithmetic on the positions asked for, so they touch no bytes.
+"""
+
+import abc
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuloader.core import random
+from gpuloader.core.column import runs
+from gpuloader.core.errors import DataError, UsageError
+from gpuloader.order.cuts import Share
+from gpuloader.order.samplers import Order
+from gpuloader.pipeline.running.chunk import Chunk, join
+from gpuloader.pipeline.running.reading import Reader
+from gpuloader.pipeline.running.run import Job
+from gpuloader.pipeline.running.stages import Stage, run_stages
+from gpuloader.sources.base import Source
+
+ENDLESS = 1 << 60  # the size of an endless repeat; anything near it is endless too
+_CHUNKS_AT_ONCE = 4  # more than are ever in the making
+
+
+def is_endless(size: int) -> bool:
+    return size > ENDLESS >> 20
+
+
+class Indexed(abc.ABC):
+    size: int
+
+    @abc.abstractmethod
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        """The elements at these positions, at least one. Any number of threads may call it."""
+
+
+@dataclass
+class Rows(Indexed):
+    """A source in its sampler's order. A row's key comes from its position here, before any shard."""
+
+    source: Source
+    read: Reader
+    order: Order
+    size: int
+    key: int
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        origins = job.run.origins(self.source, self.order[positions])
+        return self.read(Chunk({}, random.row_keys(self.key ^ job.run.direct_key, positions), origins), job)
+
+
+class Reordered(Indexed):
+    def __init__(self, inner: Indexed, order: Order) -> None:
+        self._inner, self._order, self.size = inner, order, len(order)
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        return self._inner.fetch(self._order[positions], job)
+
+
+class Grouped(Indexed):
+    """This rank's rows between each pair of neighbouring `bounds`."""
+
+    def __init__(self, inner: Indexed, bounds: Order, share: Share, first_number: int) -> None:
+        self._inner, self._bounds, self._share, self._first_number = inner, bounds, share, first_number
+        self.size = len(bounds) - 1
+        # At batch size 1, a last step may hold no row for this rank.
+        if self.size and not share.count(*bounds[np.array([self.size - 1, self.size])]):
+            self.size -= 1
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        starts = self._bounds[positions]
+        sizes = np.asarray(self._share.count(starts, self._bounds[positions + 1]))
+        rows = self._inner.fetch(runs(np.asarray(self._share.first(starts)), sizes, self._share.world), job)
+        return replace(rows, sizes=sizes, numbers=positions + self._first_number)
+
+
+class Staged(Indexed):
+    def __init__(self, inner: Indexed, stages: Sequence[Stage]) -> None:
+        self._inner, self._stages, self.size = inner, stages, inner.size
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        return run_stages(self._stages, self._inner.fetch(positions, job), job)
+
+
+class Zipped(Indexed):
+    def __init__(self, parts: Sequence[Indexed]) -> None:
+        self._parts, self.size = parts, min(part.size for part in parts)
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        return side_by_side([part.fetch(positions, job) for part in self._parts])
+
+
+def side_by_side(chunks: Sequence[Chunk]) -> Chunk:
+    whole = replace(chunks[0], columns={name: column for chunk in chunks for name, column in chunk.columns.items()})
+    for chunk in chunks[1:]:
+        if chunk.errors is not None:
+            first_to_fail = chunk.failed & ~whole.failed
+            whole.errors = np.where(first_to_fail, chunk.errors, np.array(whole.errors))
+            whole.origins = np.where(first_to_fail, chunk.origins, whole.origins)
+    return whole if len(whole.good_rows) else replace(whole, columns={})
+
+
+@dataclass
+class SameTypes:
+    """Checks that the parts of a concat agree on each column's type and rank."""
+
+    seen: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+    def __call__(self, part: int, chunk: Chunk) -> Chunk:
+        for name, column in chunk.columns.items():
+            if column.is_numeric and column.sizes.any():
+                found = f"{column.dtype} of rank {column.rank}"
+                other_part, other = self.seen.setdefault(name, (part, found))
+                if other != found and other_part != part:
+                    raise DataError(
+                        f"concat: column {name!r} is {other} in dataset {other_part} but {found} in dataset {part}. "
+                        "Map one of them to match, with TypeCast for example."
+                    )
+        return chunk
+
+
+class Concatenated(Indexed):
+    def __init__(self, parts: Sequence[Indexed]) -> None:
+        self._parts, self._check = parts, SameTypes()
+        self._starts = np.cumsum([0, *(part.size for part in parts)])
+        self.size = int(self._starts[-1])
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        owners = np.searchsorted(self._starts, positions, "right") - 1
+        inner = positions - self._starts[owners]
+        return _from_parts(owners, inner, lambda part, at: self._check(part, self._parts[part].fetch(at, job)), job)
+
+
+class Repeated(Indexed):
+    """Keeps the latest chunks' passes open, since a user's sampler may give another order if asked twice."""
+
+    def __init__(self, open_pass: Callable[[int], Indexed], pass_size: int, count: int | None) -> None:
+        self._open_pass, self._pass_size = open_pass, pass_size
+        self._lock = threading.Lock()
+        self._open: dict[int, Indexed] = {}  # the last used last
+        self._most_open = 0
+        self.size = min(pass_size * (count or ENDLESS), ENDLESS)
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        owners, inner = np.divmod(positions, self._pass_size)
+        passes = self._passes(sorted(set(owners.tolist())))
+        return _from_parts(owners, inner, lambda number, at: passes[number].fetch(at, job), job)
+
+    def _passes(self, numbers: list[int]) -> dict[int, Indexed]:
+        with self._lock:
+            for number in numbers:
+                found = self._open.pop(number) if number in self._open else self._open_pass(number)
+                self._open[number] = found
+                if found.size != self._pass_size:
+                    raise UsageError(
+                        f"repeat: the first pass has {self._pass_size} elements but a later one {found.size}. "
+                        "Make the sampler or batch size function give the same number each time, or loop over epochs."
+                    )
+            self._most_open = max(self._most_open, _CHUNKS_AT_ONCE * len(numbers))
+            while len(self._open) > self._most_open:
+                del self._open[next(iter(self._open))]
+            return {number: self._open[number] for number in numbers}
+
+
+def _from_parts(
+    owners: np.ndarray, positions: np.ndarray, fetch: Callable[[int, np.ndarray], Chunk], job: Job
+) -> Chunk:
+    if (owners == owners[0]).all():
+        return fetch(int(owners[0]), positions)
+    order = owners.argsort(kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+    chunks = [fetch(int(owners[group[0]]), positions[group]) for group in groups]
+    return join(chunks, job.workspace).take(order.argsort())

@@ -1,0 +1,104 @@
+"""Filling a chunk from an indexed source."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any, cast
+
+import numpy as np
+
+from gpuloader.core import gather, random, values
+from gpuloader.core.column import Column
+from gpuloader.core.errors import UsageError
+from gpuloader.order import permutation
+from gpuloader.order.samplers import Order, Population
+from gpuloader.pipeline.running.chunk import Chunk
+from gpuloader.pipeline.running.run import Job, Outcome, Run
+from gpuloader.pipeline.workers.user_code import RowCall, Workers
+from gpuloader.sources.base import IndexedSource, Source
+from gpuloader.sources.generator import RandomAccessSource
+
+_ROWS_PER_READ = 256
+
+Reader = Callable[[Chunk, Job], Chunk]  # gives a chunk the columns of its `source_rows`
+
+
+def as_wanted(source: Source, columns: Mapping[str, Column], names: Sequence[str], run: Run) -> dict[str, Column]:
+    """The named columns, with class labels as torch's losses want them."""
+    wanted = {name: columns[name] for name in names}
+    for name in source.label_columns if run.framework == "torch" else ():
+        if name in wanted and wanted[name].rank == 0 and wanted[name].is_numeric:
+            wanted[name] = Column.from_array(wanted[name].host[wanted[name].offsets].astype(np.int64))
+        elif name in wanted:
+            wanted[name] = Column.from_rows([row.astype(np.int64) for row in wanted[name].rows()])
+    return wanted
+
+
+def reader(source: Source, names: Sequence[str]) -> Reader:
+    """Reads no samples where only labels, or no columns at all, are needed."""
+    if not names:
+        return lambda chunk, job: chunk
+    if isinstance(source, RandomAccessSource):
+        return functools.partial(_read_user_rows, source, names)
+    assert isinstance(source, IndexedSource)
+    whole = source.read_column(names[0]) if len(names) == 1 < len(source.columns) else None
+    return functools.partial(_read, source, names, whole)
+
+
+def _read(source: IndexedSource, names: Sequence[str], whole: Column | None, chunk: Chunk, job: Job) -> Chunk:
+    def work(good: Chunk) -> Outcome:
+        rows = good.source_rows
+        columns = source.read(rows, job.staging) if whole is None else {names[0]: whole.take(rows)}
+        return Outcome(as_wanted(source, columns, names, job.run))
+
+    job.run.runtime.stats.count([("source", len(chunk))])
+    with job.run.stage("read"):
+        return job.run.attempt(chunk, work)
+
+
+def _read_user_rows(source: RandomAccessSource, names: Sequence[str], chunk: Chunk, job: Job) -> Chunk:
+    call = RowCall(source.source.__getitem__, source.row_format.split, f"{type(source.source).__name__}.__getitem__")
+    workers, keys = Workers(source.workers, source.processes), random.Draws(chunk.keys).fork(-2).keys
+    results = job.run.call(source, call, workers, [chunk.source_rows.tolist()], chunk, keys)
+    job.run.runtime.stats.count([("source", len(chunk))])
+    with job.run.stage("read"):
+        columns = zip(source.columns, results.columns, strict=False)
+        return chunk.failing(results.errors).holding({name: column for name, column in columns if name in names})
+
+
+def population(source: Source) -> Population:
+    """An indexed source as its sampler sees it."""
+    size = len(cast(Sized, source))
+
+    def shuffled(key: int) -> Order:
+        if isinstance(source, IndexedSource) and source.block_bounds is not None:
+            return permutation.BlockShuffle(source.block_bounds, source.shuffle_window_rows, key)
+        return permutation.Permutation(size, key)
+
+    def classes(name: str) -> np.ndarray:
+        if name not in source.columns:
+            raise UsageError(f"PKSampler: class_column is {name!r}, but {source!r} has {list(source.columns)}.")
+        return one_class_each("PKSampler", name, _whole_column(source, name, size))
+
+    return Population(size, shuffled, classes)
+
+
+def one_class_each(owner: str, name: str, column: Column) -> np.ndarray:
+    """A column's values as a vector that can be sorted."""
+    if (column.sizes != 1).any() or (column.dtype == object and any(np.size(row) != 1 for row in column.rows())):
+        raise UsageError(f"{owner}: column {name!r} must hold one class for each row, but holds several or none.")
+    found = column.host[column.offsets]
+    return np.array([np.ravel(row)[0] for row in found]) if found.dtype == object else found
+
+
+def _whole_column(source: Any, name: str, size: int) -> Column:
+    if isinstance(source, RandomAccessSource):
+        place, split = source.columns.index(name), source.row_format.split
+        return values.column_of([values.snapshot(split(source.source[row])[place]) for row in range(size)])
+    if (column := source.read_column(name)) is not None:
+        return column
+    pieces = np.array_split(np.arange(size), -(-size // _ROWS_PER_READ))
+    return gather.concatenate([gather.packed_copy(source.read(rows, _host_bytes)[name]) for rows in pieces])
+
+
+def _host_bytes(size_bytes: int) -> np.ndarray:
+    return np.empty(size_bytes, np.uint8)

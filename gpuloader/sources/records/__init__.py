@@ -1,0 +1,1 @@
+"""Sources over files that hold many records."""

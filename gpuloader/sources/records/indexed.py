@@ -1,0 +1,188 @@
+"""What the sources of record files share: a saved index of where each row lies, and reading by it."""
+
+import abc
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpuloader.core import random
+from gpuloader.core.column import Column, Staging
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.settings import settings
+from gpuloader.formats.framing import over_limit
+from gpuloader.sources.base import IndexedSource, StreamSource
+from gpuloader.storage import blocks, index_cache, paths
+from gpuloader.storage.index_cache import Index
+from gpuloader.storage.remote import PAGE_BYTES, RemoteFiles
+from gpuloader.storage.spans import Files, LocalFiles
+
+_FINGERPRINT_ROWS = 4096
+
+
+def saved_index(kind: str, files: Files, build: Callable[[], Index], *others: Files) -> Index:
+    """The index of `files`, which also depends on the `others`."""
+    stamps = [each.stamp for each in (files, *others)]
+    if None in stamps:
+        return build()
+    return index_cache.cached_index(kind, files.location, hashlib.sha256(repr(stamps).encode()).hexdigest(), build)
+
+
+def digest(*parts: object) -> str:
+    """A fingerprint of values and arrays, from a few thousand rows of each array."""
+    samples = [
+        (len(part), part[:: len(part) // _FINGERPRINT_ROWS + 1].tobytes()) if isinstance(part, np.ndarray) else part
+        for part in parts
+    ]
+    return hashlib.sha256(repr(samples).encode()).hexdigest()[:32]
+
+
+def bounds_of(counts: list[int] | np.ndarray) -> np.ndarray:
+    """Where each run of these lengths starts, then their sum."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def refuse(reasons: dict[int, str]) -> None:
+    if reasons:
+        raise BadRows(reasons, damaged=True)
+
+
+def each_row(mask: np.ndarray, reason: str) -> dict[int, str]:
+    return dict.fromkeys(np.flatnonzero(mask).tolist(), reason) if mask.any() else {}
+
+
+class _RemoteSpans:
+    """Reads spans from blocks in memory. A block holds the records that start in one page of a file."""
+
+    def __init__(self, files: RemoteFiles, index: Index, window_mb: float | None) -> None:
+        self._files = files
+        self._bases = bounds_of(-(-files.sizes // PAGE_BYTES) * PAGE_BYTES)  # lays the files end to end
+        starts = np.repeat(self._bases[:-1], np.diff(index["first_rows"])) + index["starts"]
+        pages, block_of = np.unique(starts // PAGE_BYTES, return_inverse=True)
+        self._starts, self._stops = (pages + 1) * PAGE_BYTES, pages * PAGE_BYTES
+        np.minimum.at(self._starts, block_of, starts)
+        np.maximum.at(self._stops, block_of, starts + index["sizes"])
+        self.row_bounds = np.concatenate([[0], np.flatnonzero(np.diff(block_of)) + 1, [len(starts)]])
+        self.window_rows, self._cache = blocks.plan(len(starts), self._stops - self._starts, window_mb)
+
+    def read_spans(
+        self, files: np.ndarray, starts: np.ndarray, sizes: np.ndarray, staging: Staging
+    ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+        places = self._bases[files] + starts
+        block_of = self._starts.searchsorted(places, "right") - 1
+        keys, key_of = np.unique(block_of, return_inverse=True)
+        buffers = self._cache.get(keys.tolist(), self._fetch)
+        out = staging(int(sizes.sum()))[: sizes.sum()]
+        blocks.copy_spans(out, buffers, key_of, places - self._starts[block_of], sizes)
+        return out, sizes.cumsum() - sizes, {}
+
+    def _fetch(self, keys: list[int]) -> list[tuple[np.ndarray, int]]:
+        files = self._bases.searchsorted(self._starts[keys], "right") - 1
+        ranges = np.stack([files, self._starts[keys] - self._bases[files], self._stops[keys] - self._bases[files]], 1)
+        return [(data, len(data)) for data in self._files.fetch(list(map(tuple, ranges.tolist())))]
+
+
+class RecordSource(IndexedSource):
+    """Rows that are spans of files.
+
+    The index has `starts` and `sizes` for each row, and `first_rows`: each file's first row, then the row count.
+    """
+
+    format_name: str
+    _spans: LocalFiles | _RemoteSpans
+
+    def __init__(self, files: Files, index: Index, shuffle_window_mb: float | None) -> None:
+        self.files, self._index = files, index
+        if not len(self):
+            raise DataError(
+                f"There is no sample in {files!r}. Check that these are the right {self.format_name} files."
+            )
+        if empty := [files.names[file] for file in np.flatnonzero(np.diff(index["first_rows"]) == 0).tolist()]:
+            warnings.warn(f"There is no sample in {paths.some(empty)}. Check for a failed copy.", stacklevel=1)
+        if isinstance(files, RemoteFiles):
+            self._spans = _RemoteSpans(files, index, shuffle_window_mb)
+            self.block_bounds, self.shuffle_window_rows = self._spans.row_bounds, self._spans.window_rows
+        else:
+            assert isinstance(files, LocalFiles)
+            self._spans = files
+
+    def __len__(self) -> int:
+        return len(self._index["starts"])
+
+    def __repr__(self) -> str:
+        return f"{self.format_name} {self.files!r}"
+
+    def fingerprint(self) -> str:
+        return digest(self.columns, self.files.sizes, self.shuffle_window_rows, *self._index.values())
+
+    def describe(self, index: int) -> str:
+        file = int(self._file_of(np.asarray(index)))
+        return f"record {index - self._index['first_rows'][file]} of {self.files.names[file]}"
+
+    def _file_of(self, indices: np.ndarray) -> np.ndarray:
+        return self._index["first_rows"].searchsorted(indices, "right") - 1
+
+    def _read_spans(
+        self, indices: np.ndarray, starts: np.ndarray, sizes: np.ndarray, staging: Staging
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One buffer with each row's spans, and their offsets in it. `starts` has one or several for each row."""
+        refuse(each_row(sizes.reshape(len(indices), -1).sum(axis=1) > settings.max_record_bytes, over_limit() + "."))
+        per_row = starts.size // len(indices)
+        files = self._file_of(indices).repeat(per_row)
+        data, offsets, failures = self._spans.read_spans(files, starts.ravel(), sizes.ravel(), staging)
+        refuse({span // per_row: reason for span, reason in failures.items()})
+        return data, offsets.reshape(starts.shape)
+
+
+class RecordStream(StreamSource):
+    """Compressed files, which can only be read from their start: one after another, in a shuffled order if asked."""
+
+    format_name: str
+
+    def __init__(self, files: Files, shuffle_files: bool) -> None:
+        self.files, self._shuffle_files = files, shuffle_files
+
+    def __repr__(self) -> str:
+        return f"compressed {self.format_name} {self.files!r}"
+
+    def fingerprint(self) -> str:
+        return digest(self.columns, self.files.sizes, self._shuffle_files)
+
+    def chunks(self, key: int) -> Iterator[dict[str, Column]]:
+        """The iterator raises `DamagedSampleError` in the place of a bad sample, and can go on after it."""
+        order = np.arange(len(self.files))
+        if self._shuffle_files:
+            order = random.row_keys(key, order).argsort()
+        return map(_or_raise, (item for file in order.tolist() for item in self._read_file(file)))
+
+    @abc.abstractmethod
+    def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:
+        """A file's chunks, with an error in the place of each bad sample."""
+
+    @staticmethod
+    def _around_bad_rows(
+        rows: int, read: Callable[[np.ndarray], dict[str, Column]], describe: Callable[[int], str]
+    ) -> Iterator[dict[str, Column] | DataError]:
+        """What `read` gives for `range(rows)`, cut at the rows that it refuses."""
+        good, errors, columns = np.arange(rows), dict[int, DataError](), None
+        while len(good) and columns is None:
+            try:
+                columns = read(good)
+            except BadRows as bad:
+                kind = DamagedSampleError if bad.damaged else DataError
+                errors |= {int(good[at]): kind(f"{describe(int(good[at]))}: {why}") for at, why in bad.reasons.items()}
+                good = np.delete(good, list(bad.reasons))
+        done = 0
+        for earlier_errors, row in enumerate([*sorted(errors), rows]):
+            if columns is not None and done < row - earlier_errors:
+                yield {name: column.take(slice(done, row - earlier_errors)) for name, column in columns.items()}
+                done = row - earlier_errors
+            if row in errors:
+                yield errors[row]
+
+
+def _or_raise(item: dict[str, Column] | DataError) -> dict[str, Column]:
+    if isinstance(item, DataError):
+        raise item
+    return item

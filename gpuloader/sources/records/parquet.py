@@ -1,0 +1,256 @@
+"""Parquet files, through PyArrow. A row group is decoded whole, so shuffles mix a few groups at a time.
+
+Importing this module imports PyArrow.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import gather
+from gpuloader.core.column import Column, Staging
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.progress import progress
+from gpuloader.core.settings import settings
+from gpuloader.formats.framing import over_limit
+from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.records import arrow
+from gpuloader.sources.records.arrow import Decoded, Leaf, pa
+from gpuloader.sources.records.indexed import bounds_of, digest, each_row, refuse, saved_index
+from gpuloader.storage import blocks, paths
+from gpuloader.storage.index_cache import Index
+from gpuloader.storage.spans import Files, FileView
+
+SUFFIXES = (".parquet", ".pq")
+_FOOTER_CACHE_BYTES = 1 << 26
+_ROW_OVERHEAD_BYTES = 16  # a decoded row's offset and size
+_PROBLEMS = {
+    arrow.NULL: "its {0!r} is null or holds a null. Pass fill_nulls={{{0!r}: value}}, or leave it out of columns_list.",
+    arrow.UNEVEN: "its {0!r} holds lists of unequal lengths, which make no array. Leave it out of columns_list.",
+}
+
+Group = list[Decoded] | str  # a row group's columns, or why it cannot be read
+
+
+class ParquetSource(IndexedSource):
+    """Binary values and Hugging Face's images are given as bytes, strings as text, and lists as arrays."""
+
+    def __init__(
+        self,
+        files: Files,
+        columns_list: Sequence[str] | None = None,
+        fill_nulls: Mapping[str, Any] | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        self.files, self._fills = files, dict(fill_nulls or {})
+        self._footers = blocks.BlockCache(_FOOTER_CACHE_BYTES)
+        schema = self._footer(0).schema.to_arrow_schema()
+        self._leaves = self._choose(schema, columns_list)
+        self.columns = tuple(leaf.name for leaf in self._leaves)
+        self._check_fills()
+        class_names = {name: names for name, names in _class_names(schema).items() if name in self.columns}
+        self.label_columns = tuple(class_names)
+        if class_names:
+            names = class_names.get("label") or next(iter(class_names.values()))
+            self.class_indexing = {name: label for label, name in enumerate(names)}
+
+        self._index = saved_index(f"parquet-1-{digest(self.columns)}", files, lambda: self._build_index(class_names))
+        self.block_bounds = self._bounds = bounds_of(self._index["rows"])
+        if not len(self):
+            raise DataError(f"There is no row in {files!r}. Check that these are the right Parquet files.")
+        self.shuffle_window_rows, self._groups = blocks.plan(len(self), self._index["bytes"], shuffle_window_mb)
+
+    def __len__(self) -> int:
+        return int(self._bounds[-1])
+
+    def __repr__(self) -> str:
+        return f"Parquet {self.files!r}"
+
+    def fingerprint(self) -> str:
+        return digest(self.columns, self.files.sizes, self.shuffle_window_rows, *self._index.values())
+
+    def describe(self, index: int) -> str:
+        file = self._index["files"][self._bounds.searchsorted(index, "right") - 1]
+        return f"row {index - self._bounds[self._index['files'].searchsorted(file)]} of {self.files.names[file]}"
+
+    def _choose(self, schema: Any, columns_list: Sequence[str] | None) -> list[Leaf]:
+        offered = _leaves_of(schema)
+        chosen = list(offered) if columns_list is None else []
+        for name in columns_list or ():
+            if not (matches := [leaf for leaf in offered if name in (leaf.name, leaf.path[0])]):
+                found = paths.some((leaf.name for leaf in offered), 20)
+                raise ValueError(f"columns_list names {name!r}, but the columns of {self.files!r} are {found}.")
+            chosen += matches
+        names = [leaf.name for leaf in chosen]
+        if not names or len(set(names)) < len(names):
+            raise DataError(f"{self.files!r} has no columns, or two of one name. Choose others with columns_list.")
+        for leaf in chosen:
+            if not leaf.is_supported:
+                raise DataError(
+                    f"The column {leaf.name!r} of {self.files!r} is a {leaf.type}, which makes no array. "
+                    "Leave it out of columns_list."
+                )
+        return chosen
+
+    def _check_fills(self) -> None:
+        for name, fill in self._fills.items():
+            if name not in self.columns:
+                raise ValueError(f"fill_nulls names {name!r}, but the columns are {paths.some(self.columns, 20)}.")
+            leaf = self._leaves[self.columns.index(name)]
+            try:
+                if leaf.type != pa.null():
+                    pa.scalar(fill).cast(leaf.type)
+            except (pa.ArrowException, OverflowError):
+                raise ValueError(f"fill_nulls: {fill!r} does not fit the column {name!r}, a {leaf.type}.") from None
+
+    def _open(self, file: int, footer: Any = None) -> Any:
+        import pyarrow.parquet
+
+        view = FileView(self.files, file)
+        # Buffering merges the reads of neighbouring columns into one request.
+        options = {"metadata": footer, "pre_buffer": self.files.is_remote, "page_checksum_verification": True}
+        return pyarrow.parquet.ParquetFile(view, **options)
+
+    def _footer(self, file: int) -> Any:
+        def fetch(_: list[int]) -> list[tuple[Any, int]]:
+            try:
+                footer = self._open(file).metadata
+            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+                name = self.files.names[file]
+                raise DataError(f"{name} is cut short or is no Parquet file ({error}). Restore it.") from None
+            return [(footer, footer.serialized_size)]
+
+        return self._footers.get([file], fetch)[0]
+
+    def _build_index(self, class_names: dict[str, list[str]]) -> Index:
+        """Each row group that has rows: its file, its number there, its rows and its decoded size."""
+        groups: list[list[tuple[int, int, int, int]]] = [[] for _ in range(len(self.files))]
+        fields = tuple(f"{leaf.path[0]}." for leaf in self._leaves)
+
+        def add(file: int) -> None:
+            footer = self._footer(file)
+            self._check_alike(file, footer.schema.to_arrow_schema(), class_names)
+            stored = [at for at in range(footer.num_columns) if f"{footer.schema.column(at).path}.".startswith(fields)]
+            for number in range(footer.num_row_groups):
+                group = footer.row_group(number)
+                size = sum(map(_decoded_bytes, map(group.column, stored)))
+                if group.num_rows > 0:
+                    overhead = group.num_rows * len(self._leaves) * _ROW_OVERHEAD_BYTES
+                    groups[file].append((file, number, group.num_rows, size + overhead))
+            bar.update(1)
+
+        with progress("Indexing", len(self.files)) as bar:
+            self.files.each(add, len(self.files))
+        table = np.array([group for in_file in groups for group in in_file], np.int64).reshape(-1, 4)
+        return dict(zip(("files", "numbers", "rows", "bytes"), table.T.copy(), strict=True))
+
+    def _check_alike(self, file: int, schema: Any, class_names: dict[str, list[str]]) -> None:
+        offered, their_names = {leaf.name: leaf for leaf in _leaves_of(schema)}, _class_names(schema)
+        for leaf in self._leaves:
+            names = class_names.get(leaf.name)
+            if not leaf.is_like(offered.get(leaf.name)) or names and their_names.get(leaf.name, names) != names:
+                raise DataError(
+                    f"The column {leaf.name!r} of {self.files.names[0]} is missing in {self.files.names[file]}, "
+                    "or has another type or other class names there. Leave it out of columns_list, or drop that file."
+                )
+
+    def _decode(self, group: int, leaves: list[Leaf]) -> Group:
+        file, number, rows, size = (int(self._index[name][group]) for name in ("files", "numbers", "rows", "bytes"))
+        if size > rows * settings.max_record_bytes:
+            return over_limit() + "."
+        try:
+            fields = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
+            table = self._open(file, self._footer(file)).read_row_group(number, fields, use_threads=False)
+            if table.num_rows != rows:
+                return "its row group has another number of rows than the footer says. Restore the file."
+            return [arrow.decode(table, leaf, self._fills.get(leaf.name)) for leaf in leaves]
+        except DamagedSampleError as error:
+            return str(error).removeprefix(f"{self.files.names[file]}: ")
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            return f"its row group is damaged ({error}). Restore the file."
+
+    def _decode_all(self, groups: Sequence[int], leaves: list[Leaf]) -> list[Group]:
+        found: dict[int, Group] = {}
+        self.files.each(lambda at: found.update({at: self._decode(groups[at], leaves)}), len(groups))
+        return [found[at] for at in range(len(groups))]
+
+    def _fetch(self, keys: list[int]) -> list[tuple[Group, int]]:
+        groups = self._decode_all(keys, self._leaves)
+        return [(group, 0 if isinstance(group, str) else sum(part.size_bytes for part in group)) for group in groups]
+
+    def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
+        keys, group_of = np.unique(self._bounds.searchsorted(indices, "right") - 1, return_inverse=True)
+        groups, reasons = [], dict[int, str]()
+        for at, group in enumerate(self._groups.get(keys.tolist(), self._fetch)):
+            if isinstance(group, str):
+                reasons |= each_row(group_of == at, group)
+            else:
+                groups.append(group)
+        refuse(reasons)
+        # The chunk's rows, sorted by group, and the way back to their order.
+        order = group_of.argsort(kind="stable")
+        rows = np.split((indices - self._bounds[keys][group_of])[order], np.bincount(group_of).cumsum()[:-1])
+        back = order.argsort()
+        return {
+            leaf.name: _gather(leaf, [group[at] for group in groups], rows, back, group_of, staging)
+            for at, leaf in enumerate(self._leaves)
+        }
+
+    def read_column(self, name: str) -> Column | None:
+        leaf = self._leaves[self.columns.index(name)]
+        if leaf.is_bytes:
+            return None
+        groups = self._decode_all(range(len(self._index["rows"])), [leaf])
+        parts = [group[0].column for group in groups if not isinstance(group, str) and not group[0].problems.any()]
+        return gather.concatenate(parts) if len(parts) == len(groups) else None
+
+
+def _gather(
+    leaf: Leaf, parts: list[Decoded], rows: list[np.ndarray], back: np.ndarray, part_of: np.ndarray, staging: Staging
+) -> Column:
+    def picked(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([array[chosen] for array, chosen in zip(arrays, rows, strict=True)])[back]
+
+    problems = picked([part.problems for part in parts])
+    refuse(each_row(problems == arrow.NULL, _PROBLEMS[arrow.NULL].format(leaf.name)))
+    if uneven := each_row(problems == arrow.UNEVEN, _PROBLEMS[arrow.UNEVEN].format(leaf.name)):
+        raise BadRows(uneven)
+    columns = [part.column for part in parts]
+    dtype = columns[0].dtype
+    if dtype.hasobject:
+        return gather.concatenate([column.take(chosen) for column, chosen in zip(columns, rows, strict=True)]).take(
+            back
+        )
+    shapes = picked([column.shapes for column in columns])
+    sizes = shapes.prod(axis=1)
+    refuse(each_row(sizes * dtype.itemsize > settings.max_record_bytes, over_limit() + "."))
+    total = int(sizes.sum())
+    out = staging(total)[:total] if leaf.is_bytes else np.empty(total, dtype)
+    starts = picked([column.offsets for column in columns])
+    blocks.copy_spans(out, [column.host for column in columns], part_of, starts, sizes)
+    return Column.packed(out, shapes)
+
+
+def _decoded_bytes(part: Any) -> int:
+    """About how much memory one column of a row group takes once decoded. Values that repeat are stored only once."""
+    if part.physical_type == "BYTE_ARRAY":
+        return part.total_uncompressed_size + arrow.STRING_OVERHEAD_BYTES * part.num_values
+    return max(part.total_uncompressed_size, 8 * part.num_values)
+
+
+def _leaves_of(schema: Any) -> list[Leaf]:
+    return [leaf for field in schema for leaf in arrow.leaves(field.name, field.type)]
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """By column, the names that Hugging Face's `datasets` saved for its labels."""
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        labels = {name: each for name, each in features.items() if isinstance(each, dict) and "names" in each}
+        return {name: list(each["names"]) for name, each in labels.items() if each.get("_type") == "ClassLabel"}
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}

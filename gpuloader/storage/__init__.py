@@ -1,0 +1,1 @@
+"""Where bytes lie: paths, URLs, reads of many files or spans, and what is saved between runs."""
