@@ -1,7 +1,6 @@
 """States that released versions saved. Each must keep resuming at the same rows, with the same draws."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -9,8 +8,9 @@ import gpuloader as ds
 from gpuloader.cli import recipes
 from tests import records
 from tests.pipeline.helpers import augmented, image_folder, numbers
+from tests.pipeline.stored_chains import STORED, checksums, loaders
 
-STORED = Path(__file__).parents[1] / "fixtures" / "states"
+LOADERS = loaders()
 
 
 def folder(root):
@@ -36,9 +36,17 @@ def rest(loader):
 
 
 @pytest.mark.parametrize("name", CHAINS)
-@pytest.mark.parametrize("path", sorted(STORED.glob("*.json")), ids=lambda path: path.stem)
-def test_a_stored_state_resumes_as_it_did(path, name, tmp_path):
-    stored = json.loads(path.read_text())[name]
+def test_a_stored_state_resumes_as_it_did(name, tmp_path):
+    stored = json.loads((STORED / "version1.json").read_text())[name]
     loader = ds.Loader(CHAINS[name](tmp_path))
     loader.load_state_dict(stored["state"])
     assert rest(loader) == stored["rest"] != []
+
+
+@pytest.mark.parametrize("name", LOADERS)
+@pytest.mark.parametrize("path", sorted(STORED.glob("*_kinds.json")), ids=lambda path: path.stem)
+def test_every_kind_of_source_step_and_op_resumes_as_it_did(path, name, tmp_path):
+    stored = json.loads(path.read_text())[name]
+    loader = LOADERS[name](tmp_path)
+    loader.load_state_dict(stored["state"])
+    assert checksums(loader) == stored["rest"] != []
