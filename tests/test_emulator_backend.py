@@ -139,7 +139,7 @@ def slow_consumer_sees(batches, stream):
             with backend.workspace() as workspace:
                 output = workspace.finish([Column.from_array(np.full(8, value, np.uint8))])
             output.claim(None)
-            copies.append(output.array(output.columns[0].data, None).copy())
+            copies.append(output.array(output.columns[0].data).copy())
             del output
         return [int(copy[0]) for copy in copies]
 

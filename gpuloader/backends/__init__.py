@@ -1,17 +1,15 @@
 """Back ends: memory and the primitives, on the CPU or on an NVIDIA GPU."""
 
 from gpuloader.backends.base import Backend
-from gpuloader.backends.devices import resolve_device
+from gpuloader.backends.devices import check_usable, resolve_device
 from gpuloader.core import checks
 
-__all__ = ["DECODERS", "Backend", "open_backend", "resolve_device"]
+__all__ = ["DECODERS", "Backend", "check_usable", "open_backend", "resolve_device"]
 
 DECODERS = ("auto", "kernels", "host", "dali")
 
 
-def open_backend(
-    device: str | None = None, *, decoder: str = "auto", memory_limit: int | None = None, local_rank: int | None = None
-) -> Backend:
+def open_backend(device: str | None = None, *, decoder: str = "auto", memory_limit: int | None = None) -> Backend:
     """A new back end on the device that `resolve_device` picks. `memory_limit` is in bytes.
 
     >>> open_backend("cpu").device
@@ -20,7 +18,7 @@ def open_backend(
     checks.one_of("Loader", "decoder", decoder, DECODERS)
     if memory_limit is not None:
         memory_limit = checks.integer("Loader", "memory_limit", memory_limit, 1)
-    device = resolve_device(device, local_rank)
+    device = resolve_device(device)
     if device != "cpu":
         from gpuloader.backends.cuda.backend import CudaBackend
 

@@ -26,8 +26,16 @@ class Output(abc.ABC):
         """Order the framework's current stream after the writes, and the memory's next use after that stream."""
 
     @abc.abstractmethod
-    def array(self, data: np.ndarray | DeviceData, framework: str | None) -> Any:
-        """A numeric column's flat buffer, not copied: a tensor for "torch", else an array with `asnumpy()`."""
+    def array(self, data: np.ndarray | DeviceData) -> Any:
+        """A numeric column's flat buffer, not copied, as a NumPy or CuPy array with `asnumpy()`."""
+
+    @abc.abstractmethod
+    def convert(self, array: Any, dtype: np.dtype, framework: str) -> Any:
+        """A piece of an `array`, whose column has that dtype, for "torch" or "jax".
+
+        Convert each piece by itself: views of one tensor share a version counter, so that writing to one would
+        make autograd refuse the others.
+        """
 
 
 class Workspace(abc.ABC):

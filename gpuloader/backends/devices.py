@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 from gpuloader.core.settings import settings
+from gpuloader.order import ranks
 
 # What an NVIDIA driver leaves on ordinary Linux, on Jetson and under WSL.
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvgpu", "/usr/lib/wsl/lib/libcuda.so.1")
@@ -34,34 +35,33 @@ def requested_device(device: str | None = None) -> str:
     return check_device("GPULOADER_DEVICE", os.environ.get("GPULOADER_DEVICE") or "auto")
 
 
-def resolve_device(device: str | None = None, local_rank: int | None = None) -> str:
-    """The device to use, as "cpu" or "cuda:N".
-
-    With no number given, the GPU is `local_rank`'s, else the one that torch is using, else CuPy's current one.
-    """
+def check_usable(device: str | None = None) -> int:
+    """How many GPUs there are for the device, 0 if it is the CPU. This chooses none, and makes no context on any."""
     device = requested_device(device)
-    if device == "cpu":
-        return device
-    count = _count_gpus(device)
-    if not count:
-        if device == "auto":
-            return "cpu"
+    count = 0 if device == "cpu" else _count_gpus(device)
+    if not count and device.startswith("cuda"):
         raise RuntimeError(
             f"device={device!r}, but no NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES. {_USE_CPU}"
         )
     if ":" in device:
-        index, asked = int(device.removeprefix("cuda:")), f"device={device!r}"
-    elif local_rank is not None:
-        # A launcher that shows each rank one GPU numbers it 0 everywhere.
-        index, asked = local_rank if count > 1 else 0, f"This process has local rank {local_rank}"
-    else:
-        return f"cuda:{_current_gpu()}"
+        _check_index(int(device.removeprefix("cuda:")), count, f"device={device!r}")
+    return count
+
+
+def resolve_device(device: str | None = None) -> str:
+    """The device to use, as "cpu" or "cuda:N". With no number given, it is the GPU that the program works on."""
+    device = requested_device(device)
+    if not (count := check_usable(device)):
+        return "cpu"
+    return f"cuda:{int(device.removeprefix('cuda:')) if ':' in device else _programs_gpu(count)}"
+
+
+def _check_index(index: int, count: int, asked: str) -> None:
     if not 0 <= index < count:
         raise RuntimeError(
             f"{asked}, but the visible GPUs are numbered 0 to {count - 1}. "
             'Pass one of them as device="cuda:N", or check CUDA_VISIBLE_DEVICES.'
         )
-    return f"cuda:{index}"
 
 
 def _count_gpus(device: str) -> int:
@@ -103,8 +103,24 @@ def _warn_of_missing_cupy() -> None:
     warnings.warn(message + 'To silence this, pass device="cpu" or set GPULOADER_DEVICE=cpu.', stacklevel=2)
 
 
-def _current_gpu() -> int:
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.cuda.is_initialized():
-        return torch.cuda.current_device()
-    return sys.modules["cupy"].cuda.runtime.getDevice()
+def _programs_gpu(count: int) -> int:
+    """The current GPU, else the one with torch's tensors or of this JAX process, else the local rank's."""
+    if count == 1:  # a launcher that shows each rank one GPU numbers it 0 everywhere
+        return 0
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch is not None and not torch.cuda.is_initialized():
+        torch = None
+    # GPU 0 is current in every thread that has chosen none, so it says nothing.
+    if current := (torch.cuda.current_device() if torch else sys.modules["cupy"].cuda.runtime.getDevice()):
+        return current
+    index = ranks.local_rank() or 0
+    used: list[int] = []
+    if torch:
+        held_bytes = {gpu: torch.cuda.memory_allocated(gpu) for gpu in range(count)}
+        used = sorted(filter(held_bytes.get, held_bytes), key=held_bytes.__getitem__, reverse=True)
+    elif jax is not None and jax.distributed.is_initialized():
+        used = [each.local_hardware_id for each in jax.local_devices() if each.platform == "gpu"]
+    if used and index not in used:
+        return used[0]
+    _check_index(index, count, f"This process has local rank {index}")
+    return index

@@ -65,7 +65,7 @@ def _batch_size(name: str, sample: Sequence[Any]) -> int:
 def _result(output: Output, column: Column, batch_size: int | None) -> Any:
     if batch_size is None and not column.on_device:
         return column.row(0)
-    flat = output.array(column.data, None) if column.on_device else column.host
+    flat = output.array(column.data) if column.on_device else column.host
     return flat.reshape((() if batch_size is None else (batch_size,)) + tuple(column.shapes[0].tolist()))
 
 

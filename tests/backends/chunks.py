@@ -49,7 +49,8 @@ def parcel_of(backend, *arrays):
 def received(output, framework=None):
     """Each column's flat array, as the consumer gets it."""
     output.claim(framework)
-    return [output.array(column.data, framework) for column in output.columns]
+    arrays = [(output.array(column.data), column.dtype) for column in output.columns]
+    return [output.convert(array, dtype, framework) if framework else array for array, dtype in arrays]
 
 
 def decoded_rows(backend, files, windows=None):

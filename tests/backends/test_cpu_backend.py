@@ -12,6 +12,7 @@ from gpuloader.core.column import BFLOAT16, Column
 from gpuloader.core.passes import Pass
 from gpuloader.formats.image import read_headers
 from tests import images
+from tests.backends.chunks import received
 
 MB = 1 << 20
 
@@ -22,7 +23,7 @@ def batch(backend, value, size_bytes=MB, framework=None):
         out.host[:] = value
         output = workspace.finish([out])
     assert output.columns[0].data is out.data
-    return output.array(out.data, framework)
+    return received(output, framework)[0]
 
 
 @pytest.mark.parametrize("framework", [None, "torch"])
@@ -99,8 +100,8 @@ def test_bfloat16_reaches_torch_as_itself_and_numpy_as_bits():
         output = workspace.finish([workspace.adopt(torch.tensor([1.0, -2.0], dtype=torch.bfloat16))])
     data = output.columns[0].data
     assert data.dtype == BFLOAT16
-    assert output.array(data, "torch").tolist() == [1, -2]
-    assert output.array(data, "jax").tolist() == [0x3F80, 0xC000]
+    assert received(output, "torch")[0].tolist() == [1, -2]
+    assert output.array(data).tolist() == [0x3F80, 0xC000]
 
 
 def test_arrays_behave_as_numpys():

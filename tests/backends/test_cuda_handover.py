@@ -116,29 +116,16 @@ def test_every_stream_that_claimed_a_parcel_is_protected(emulator):
     assert [np.unique(copy.get()).tolist() for copy in copies] == [each for each in EXPECTED for _ in streams]
 
 
-def test_jax_gets_finished_data(emulator):
-    emulator.schedule = "late"
-    [array] = received(parcel_of(open_backend(), numbered(7)), "jax")
-    with cupy.cuda.Stream(non_blocking=True):
-        assert (array.get() == 7).all()
-
-
-def test_jax_borrows_only_rows_that_xla_can_run_on(emulator, monkeypatch):
-    def borrow(array):
-        assert array.data.ptr % 16 == 0  # XLA checks this for each argument of a GPU computation
-        return array.get()
-
-    jax = types.SimpleNamespace(
-        numpy=np,
-        dlpack=types.SimpleNamespace(from_dlpack=borrow),
-        dtypes=types.SimpleNamespace(canonicalize_dtype=np.dtype),
-        block_until_ready=list,
-    )
-    monkeypatch.setitem(sys.modules, "jax", jax)
-    monkeypatch.setitem(sys.modules, "jax.numpy", np)
-    numbers = np.arange(90, dtype=np.uint8)
-    loader = ds.Loader(ds.NumpySlicesDataset(numbers, shuffle=False).batch(3), framework="jax")
-    assert [batch.tolist() for (batch,) in loader] == numbers.reshape(-1, 3).tolist()
+def test_writing_to_a_batch_leaves_the_gradient_of_the_last_one_whole(request, backend, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if not request.config.getoption("--real-gpu"):
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=0))
+    values = np.arange(400, dtype=np.float32)
+    losses, weight = [], torch.ones((), requires_grad=True)
+    for (batch,) in ds.Loader(ds.NumpySlicesDataset(values, shuffle=False).batch(2), framework="torch"):
+        losses.append((weight * batch.mul_(2)).sum())
+    sum(losses).backward()
+    assert weight.grad == 2 * values.sum()
 
 
 def test_all_batches_can_be_held_past_the_limit_and_outlive_the_loader(cuda):
@@ -199,7 +186,7 @@ def test_text_stays_on_the_host_and_outlives_the_staging(cuda):
         output = workspace.finish([Column.from_array(text), Column.from_array(np.empty((2, 0), np.float32))])
     received(parcel_of(backend, numbered(0)))
     assert output.columns[0].host.tolist() == [b"cat", b"dog"]
-    assert output.array(output.columns[1].data, None).shape == (0,)
+    assert output.array(output.columns[1].data).shape == (0,)
 
 
 def test_big_endian_numbers_keep_their_values(cuda):

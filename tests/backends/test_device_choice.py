@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuloader.backends import devices, open_backend, resolve_device
+from gpuloader.backends import check_usable, devices, open_backend, resolve_device
 from gpuloader.core.settings import settings
 
 
@@ -24,9 +24,10 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.delenv("GPULOADER_DEVICE", raising=False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "jax", None)
     devices._warn_of_missing_cupy.cache_clear()
 
-    def build(driver=True, cupy=True, gpus=4, status=0, version=13000):
+    def build(driver=True, cupy=True, gpus=4, status=0, version=13000, current=1):
         def count():
             if status:
                 raise CUDARuntimeError(status)
@@ -34,7 +35,7 @@ def machine(monkeypatch, tmp_path):
 
         runtime = SimpleNamespace(
             getDeviceCount=count,
-            getDevice=lambda: 1,
+            getDevice=lambda: current,
             driverGetVersion=lambda: version,
             CUDARuntimeError=CUDARuntimeError,
         )
@@ -55,7 +56,7 @@ def test_the_argument_beats_the_setting_which_beats_the_environment(machine, mon
     assert resolve_device() == "cuda:2"
     monkeypatch.setattr(settings, "device", "cpu")
     assert resolve_device() == "cpu"
-    assert resolve_device("cuda:3", local_rank=0) == "cuda:3"
+    assert resolve_device("cuda:3") == "cuda:3"
 
 
 @pytest.mark.parametrize(
@@ -102,22 +103,53 @@ def test_a_broken_gpu_is_an_error_even_for_auto(machine, status, version, advice
     assert resolve_device("cpu") == "cpu"
 
 
-def test_a_rank_takes_its_own_gpu(machine):
-    machine()
-    assert resolve_device("auto", 3) == resolve_device("cuda", 3) == "cuda:3"
-    for arguments in [("auto", 4), ("cuda:4", None)]:
+def test_a_rank_that_has_chosen_no_gpu_takes_its_own(machine, monkeypatch):
+    machine(current=0)
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    assert resolve_device("auto") == resolve_device("cuda") == "cuda:3"
+    monkeypatch.setenv("LOCAL_RANK", "4")
+    for device in ["auto", "cuda:4"]:
         with pytest.raises(RuntimeError, match="numbered 0 to 3"):
-            resolve_device(*arguments)
-    machine(gpus=1)
-    assert resolve_device("auto", 3) == "cuda:0"
+            resolve_device(device)
+    assert check_usable("auto") == 4  # the program may yet choose one
+    machine(gpus=1, current=0)
+    assert resolve_device("auto") == "cuda:0"
 
 
-@pytest.mark.parametrize(("initialised", "expected"), [(True, "cuda:2"), (False, "cuda:1")])
-def test_torchs_gpu_is_taken_once_it_has_one(machine, monkeypatch, initialised, expected):
-    machine()
-    cuda = SimpleNamespace(is_initialized=lambda: initialised, current_device=lambda: 2)
+@pytest.mark.parametrize(
+    ("rank", "current", "tensors", "expected"),
+    [
+        pytest.param("0", 2, {2: 9}, 2, id="Lightning with devices 2 and 3"),
+        pytest.param("1", 0, {0: 9}, 0, id="Lightning with devices 1 and 0"),
+        pytest.param("5", 1, {}, 1, id="more ranks than GPUs"),
+        pytest.param("1", 0, {0: 9, 1: 5}, 1, id="a checkpoint loaded onto GPU 0"),
+        pytest.param("1", 0, {0: 1, 3: 9}, 3, id="a model moved without set_device"),
+        pytest.param("1", 0, {}, 1, id="nothing chosen"),
+        pytest.param("", 0, {0: 1, 3: 9}, 0, id="no rank"),
+    ],
+)
+def test_the_gpu_that_torch_works_on_beats_the_local_rank(machine, monkeypatch, rank, current, tensors, expected):
+    machine(current=0)
+    monkeypatch.setenv("LOCAL_RANK", rank)
+    cuda = SimpleNamespace(
+        is_initialized=lambda: True, current_device=lambda: current, memory_allocated=lambda gpu: tensors.get(gpu, 0)
+    )
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-    assert resolve_device() == expected
+    assert resolve_device() == f"cuda:{expected}"
+
+
+def test_so_do_the_gpus_of_cupy_and_of_a_jax_process(machine, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: False)))
+    machine(current=2)
+    assert resolve_device() == "cuda:2"
+    machine(current=0)
+    jax = SimpleNamespace(
+        distributed=SimpleNamespace(is_initialized=lambda: True),
+        local_devices=lambda: [SimpleNamespace(platform="gpu", local_hardware_id=3)],
+    )
+    monkeypatch.setitem(sys.modules, "jax", jax)
+    assert resolve_device() == "cuda:3"
 
 
 def test_bad_arguments_are_named(machine, monkeypatch):

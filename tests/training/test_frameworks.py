@@ -19,7 +19,7 @@ def torch():
 
 @pytest.fixture
 def device(request, backend):
-    """The frameworks cannot take the emulator's memory."""
+    """torch has no streams without a GPU."""
     if backend == "cuda" and not request.config.getoption("--real-gpu"):
         pytest.skip("needs a real GPU")
     return backend
@@ -89,7 +89,7 @@ def test_a_torch_iterable_dataset_and_sampler_work(torch):
     assert sorted(int(x) for (x,) in numbers(9, sampler=torch.utils.data.SubsetRandomSampler([7, 2]))) == [2, 7]
 
 
-def test_jax_arrays(device):
+def test_jax_arrays(backend):
     jax = pytest.importorskip("jax")
     dataset = ds.NumpySlicesDataset((PIXELS, np.arange(6))).map(vision.Rescale(0.5, 0)).batch(4)
     batches = list(ds.Loader(dataset, framework="jax", dtype="bfloat16"))

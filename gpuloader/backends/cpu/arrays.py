@@ -31,17 +31,21 @@ class HostArray(np.ndarray):
         return repr(self.asnumpy())
 
 
-def hand_over(data: np.ndarray, framework: str | None) -> Any:
-    """A tensor for "torch", else a `HostArray`, on the same memory. NumPy shows bfloat16 as its uint16 bits."""
-    bfloat16 = data.dtype == BFLOAT16
-    if bfloat16:
-        data = data.view(np.uint16)
-    if framework != "torch":
-        return data.view(HostArray)
+def wrap(data: np.ndarray) -> HostArray:
+    """On the same memory. bfloat16 shows as its uint16 bits."""
+    return (data.view(np.uint16) if data.dtype == BFLOAT16 else data).view(HostArray)
+
+
+def convert(array: np.ndarray, dtype: np.dtype, framework: str) -> Any:
+    """Both frameworks hold the array for as long as they read it, which keeps its memory from reuse."""
+    if framework == "jax":
+        import jax
+
+        return jax.device_put(array.view(jax.numpy.bfloat16 if dtype == BFLOAT16 else dtype, np.ndarray))
     import torch
 
-    tensor = torch.from_numpy(data)
-    return tensor.view(torch.bfloat16) if bfloat16 else tensor
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if dtype == BFLOAT16 else tensor
 
 
 def host_column(array: Any) -> Column:
@@ -64,6 +68,9 @@ class HostOutput(Output):
     def claim(self, framework: str | None) -> None:
         """Host writes are complete before an output exists, so there is nothing to order."""
 
-    def array(self, data: np.ndarray | DeviceData, framework: str | None) -> Any:
+    def array(self, data: np.ndarray | DeviceData) -> Any:
         assert isinstance(data, np.ndarray)
-        return hand_over(data, framework)
+        return wrap(data)
+
+    def convert(self, array: Any, dtype: np.dtype, framework: str) -> Any:
+        return convert(array, dtype, framework)

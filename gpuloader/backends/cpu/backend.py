@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.backends.base import Backend, Output, Workspace
-from gpuloader.backends.cpu.arrays import HostOutput, hand_over, host_column
+from gpuloader.backends.cpu.arrays import HostOutput, host_column, wrap
 from gpuloader.backends.cpu.decode import decode_windows
 from gpuloader.backends.cpu.edits.launch import run_edits
 from gpuloader.backends.cpu.passes.launch import run_pass
@@ -146,7 +146,7 @@ class CpuWorkspace(Workspace):
         copy = self._packed_copy(column)
         self._outputs.pop(id(copy.data), None)
         shape = column.shapes[0].tolist() if len(column) else [0] * column.rank
-        return hand_over(copy.host.reshape(len(column), *shape), None)
+        return wrap(copy.host.reshape(len(column), *shape))
 
     def adopt(self, array: Any) -> Column:
         return self._packed_copy(host_column(array))  # the function may write to its array again

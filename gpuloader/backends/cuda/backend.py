@@ -16,6 +16,7 @@ from gpuloader.backends.cuda.leases import LeasePool
 from gpuloader.backends.cuda.memory import DeviceBlock, padded
 from gpuloader.backends.cuda.queue import Queue
 from gpuloader.backends.cuda.resident import Residents
+from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.backends.cuda.workspace import CudaWorkspace, Shared
 from gpuloader.backends.dali import DaliDecoder
 from gpuloader.core.column import DeviceData
@@ -51,6 +52,7 @@ class CudaBackend(Backend):
             decoder,
             max(min(self.memory_limit // _SCRATCH_SHARE, _MOST_SCRATCH_BYTES), 1),
             LeasePool(),
+            Loans(),
             self._new_residents(),
             CpuBackend(),
             DaliDecoder(index) if decoder == "dali" else None,
@@ -111,6 +113,7 @@ class CudaBackend(Backend):
         with device.entered(self._index), device.beside_graph_capture(), contextlib.suppress(*device.CUDA_ERRORS):
             queues, self._queues, self._idle = self._queues, [], deque()
             pool, shared.pool, shared.residents = shared.pool, LeasePool(), self._new_residents()
+            shared.loans.end()
             pool.close()
             shared.host.close()
             if shared.dali:

@@ -1,5 +1,6 @@
 """Device arrays on their way to and from the user."""
 
+import functools
 import sys
 from typing import Any
 
@@ -11,6 +12,7 @@ from gpuloader.backends.cpu import arrays as host_arrays
 from gpuloader.backends.cuda.device import beside_graph_capture, entered
 from gpuloader.backends.cuda.leases import LeasePool
 from gpuloader.backends.cuda.queue import wait_for
+from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.core.column import BFLOAT16, Column, DeviceData
 
 _DLPACK_CUDA = 2
@@ -63,10 +65,10 @@ def handle_of(stream: Any) -> int:
 class DeviceOutput(Output):
     """`ready` is the event after the last write. The columns' data hold the leases."""
 
-    def __init__(self, columns: list[Column], ready: Any, pool: LeasePool, index: int) -> None:
+    def __init__(self, columns: list[Column], ready: Any, pool: LeasePool, loans: Loans, index: int) -> None:
         self.columns = columns
         self._leases = [column.data.owner for column in columns if isinstance(column.data, DeviceData)]
-        self._ready, self._pool, self._index = ready, pool, index
+        self._ready, self._pool, self._loans, self._index = ready, pool, loans, index
         self._claimed: set[int] = set()
 
     def claim(self, framework: str | None) -> None:
@@ -89,14 +91,18 @@ class DeviceOutput(Output):
                 self._pool.add_reader(self._leases, handle, stream)
                 self._claimed.add(handle)
 
-    def array(self, data: np.ndarray | DeviceData, framework: str | None) -> Any:
-        if not isinstance(data, DeviceData):
-            return host_arrays.hand_over(data, framework)
+    def array(self, data: np.ndarray | DeviceData) -> Any:
+        return wrap(data, self._index) if isinstance(data, DeviceData) else host_arrays.wrap(data)
+
+    def convert(self, array: Any, dtype: np.dtype, framework: str) -> Any:
         with entered(self._index):
-            array = wrap(data, self._index)
-            if framework != "torch":
-                return array
+            if framework == "jax":
+                return self._loans.copy(array, dtype, self._number)
             import torch
 
             tensor = torch.from_dlpack(array.__dlpack__(stream=_NO_ORDERING))
-            return tensor.view(torch.bfloat16) if data.dtype == BFLOAT16 else tensor
+            return tensor.view(torch.bfloat16) if dtype == BFLOAT16 else tensor
+
+    @functools.cached_property
+    def _number(self) -> int:
+        return self._loans.new_chunk()

@@ -16,6 +16,7 @@ from gpuloader.backends.cuda.edits import run_edits
 from gpuloader.backends.cuda.leases import Lease, LeasePool
 from gpuloader.backends.cuda.queue import Queue, new_event
 from gpuloader.backends.cuda.resident import Residents
+from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.backends.dali import DaliDecoder, decode_rows_on_host
 from gpuloader.core import gather
 from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike, packed_offsets, same_shapes
@@ -38,6 +39,7 @@ class Shared:
     decoder: str
     scratch_limit_bytes: int
     pool: LeasePool
+    loans: Loans
     residents: Residents
     host: Backend  # for the columns that stay on the host
     dali: DaliDecoder | None
@@ -183,7 +185,8 @@ class CudaWorkspace(Workspace):
         if on_host:
             return HostOutput(finished)
         self._order_all()
-        return handover.DeviceOutput(finished, self.queue.record(), self._shared.pool, self._shared.index)
+        shared = self._shared
+        return handover.DeviceOutput(finished, self.queue.record(), shared.pool, shared.loans, shared.index)
 
     def leave(self) -> None:
         """Send what is left, so that whatever this workspace touched is free after one event."""

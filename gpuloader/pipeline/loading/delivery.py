@@ -1,7 +1,7 @@
 """From a finished chunk to the rows that the consumer gets."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -11,13 +11,11 @@ import numpy as np
 from gpuloader.backends.base import Output
 from gpuloader.backends.cpu.arrays import HostArray
 from gpuloader.core import gather, values
-from gpuloader.core.column import BFLOAT16, Column
+from gpuloader.core.column import Column
 from gpuloader.core.errors import DataError
 from gpuloader.pipeline.running.batching import NoGoodRow
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.run import Job
-
-_XLA_ALIGNMENT_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -100,9 +98,7 @@ class Delivery:
         return value.view(HostArray) if isinstance(value, np.ndarray) else value
 
     def _arrays(self, key: Any, column: Column) -> Iterable[Any]:
-        # NumPy cuts host rows: torch gives up the GIL to index, and would save the whole chunk with each tensor.
-        host_tensors = self._form.framework == "torch" and not column.on_device
-        flat = column.host if host_tensors else self.output.array(column.data, self._form.framework)
+        flat = self.output.array(column.data)
         shape = column.shape
         arrays: Iterable[Any]
         if shape is None:
@@ -113,33 +109,11 @@ class Delivery:
             block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
             rows = range(len(column))
             arrays = map(block.__getitem__, rows if shape else zip(rows, repeat(...)))  # `...` keeps a scalar an array
-        if host_tensors:
-            arrays = map(self.output.array, arrays, repeat("torch"))
         if key in self._form.channels_last and column.rank == 4:
-            arrays = (array.permute(0, 3, 1, 2) for array in arrays)
-        return _for_jax(list(arrays), column) if self._form.framework == "jax" else arrays
-
-
-def _for_jax(arrays: Sequence[Any], column: Column) -> list[Any]:
-    """Copies, because nothing says when JAX is done with memory that it borrows."""
-    import jax
-    import jax.numpy as jnp
-
-    if column.on_device:
-        arrays = [_aligned_for_jax(array) for array in arrays]
-    copies = [
-        jnp.array(jax.dlpack.from_dlpack(array) if column.on_device else np.asarray(array), copy=True)
-        for array in arrays
-    ]
-    return jax.block_until_ready([copy.view(jnp.bfloat16) for copy in copies] if column.dtype == BFLOAT16 else copies)
-
-
-def _aligned_for_jax(array: Any) -> Any:
-    """XLA borrows GPU memory at any address, and then refuses to run on it. Rows are packed, so most need moving."""
-    if array.data.ptr % _XLA_ALIGNMENT_BYTES == 0:
-        return array
-    with array.device:
-        return array.copy()
+            arrays = (array.transpose(0, 3, 1, 2) for array in arrays)
+        if framework := self._form.framework:
+            return map(self.output.convert, arrays, repeat(column.dtype), repeat(framework))
+        return arrays
 
 
 def _check_fit_for_jax(columns: dict[Any, Column], job: Job) -> None:

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Protocol, Self
 
-from gpuloader.backends import DECODERS, open_backend, resolve_device
+from gpuloader.backends import DECODERS, check_usable, open_backend, resolve_device
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.ops.delivery import ForDelivery
-from gpuloader.order import ranks
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries, state
 from gpuloader.pipeline.loading.delivery import Form
@@ -88,7 +87,7 @@ class Loader:
             raise UsageError("Loader: channels_last needs framework='torch', and output_numpy needs framework=None.")
         self._step, self._decoder = dataset.step, decoder
         self._device = str(device) if device is not None else settings.device
-        resolve_device(self._device, ranks.local_rank())  # fails now; chosen on first use, when ranks are set up
+        check_usable(self._device)  # which GPU is left until the first use, when the program has made its choice
         self._seed = checks.integer("Loader", "seed", settings.seed if seed is None else seed, 0, 2**64 - 1)
         self._finish = ForDelivery(dtype, channels_last) if dtype is not None or channels_last else None
         names = self._step.columns
@@ -125,9 +124,7 @@ class Loader:
     @property
     def device(self) -> str:
         """ "cpu" or "cuda:N"."""
-        return (
-            self._session.runtime.backend.device if self._session else resolve_device(self._device, ranks.local_rank())
-        )
+        return self._session.runtime.backend.device if self._session else resolve_device(self._device)
 
     @property
     def epoch(self) -> int:
@@ -199,12 +196,7 @@ class Loader:
 
     def _open(self) -> "_Session":
         if self._session is None or self._session.runtime.pid != os.getpid():
-            backend = open_backend(
-                self._device,
-                decoder=self._decoder,
-                memory_limit=self._tuning.memory_limit,
-                local_rank=ranks.local_rank(),
-            )
+            backend = open_backend(self._device, decoder=self._decoder, memory_limit=self._tuning.memory_limit)
             self._stats = Stats() if self._stats is None or self._session else self._stats
             self._session = _Session(Runtime(backend, self._stats))
         return self._session

@@ -36,7 +36,7 @@ def never_ends(step: steps.Step) -> bool:
 
 @contextmanager
 def _running(device: str | None, epoch: int) -> Iterator[Run]:
-    runtime = Runtime(open_backend(device, local_rank=ranks.local_rank()))
+    runtime = Runtime(open_backend(device))
     try:
         yield Run(runtime, epoch)
     finally:
@@ -94,7 +94,7 @@ class RandomAccess:
         if not isinstance(self._flow.base, Indexed):
             raise TypeError("A stream or a filtered dataset cannot be indexed. Iterate it, or use skip() and take().")
         self._base = self._flow.base
-        self._runtime = Runtime(open_backend(device, local_rank=ranks.local_rank()))
+        self._runtime = Runtime(open_backend(device))
 
     def __getitem__(self, index: int) -> Any:
         size = self._base.size
