@@ -7,7 +7,7 @@
 """
 
 from gpuloader.backends import devices
-from gpuloader.core import checks, random, threads
+from gpuloader.core import checks, machine, random, threads
 from gpuloader.core.settings import settings
 
 
@@ -31,12 +31,12 @@ def get_device() -> str:
 
 
 def set_num_parallel_workers(num: int) -> None:
-    """Host threads for reading and for built-in ops. It starts as every core that the process may use."""
+    """Host threads for reading and for built-in ops. It starts as this rank's share of the cores."""
     settings.threads = checks.integer("set_num_parallel_workers", "num", num, 1, threads.MAX_THREADS)
 
 
 def get_num_parallel_workers() -> int:
-    return threads.available()
+    return settings.threads or machine.cores()
 
 
 def set_prefetch_size(size: int) -> None:

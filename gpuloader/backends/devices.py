@@ -7,8 +7,8 @@ import sys
 import warnings
 from typing import Any
 
+from gpuloader.core import launcher
 from gpuloader.core.settings import settings
-from gpuloader.order import ranks
 
 # What an NVIDIA driver leaves on ordinary Linux, on Jetson and under WSL.
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvgpu", "/usr/lib/wsl/lib/libcuda.so.1")
@@ -113,7 +113,7 @@ def _programs_gpu(count: int) -> int:
     # GPU 0 is current in every thread that has chosen none, so it says nothing.
     if current := (torch.cuda.current_device() if torch else sys.modules["cupy"].cuda.runtime.getDevice()):
         return current
-    index = ranks.local_rank() or 0
+    index = launcher.local_rank() or 0
     used: list[int] = []
     if torch:
         held_bytes = {gpu: torch.cuda.memory_allocated(gpu) for gpu in range(count)}

@@ -5,9 +5,11 @@ so the GIL is taken per chunk, not per row, and a slow row holds up only its own
 """
 
 import contextvars
+import functools
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from gpuloader.core import machine
 from gpuloader.core.settings import settings
 
 MAX_THREADS = 256
@@ -77,7 +80,13 @@ os.register_at_fork(after_in_child=_new_pool)
 
 def available() -> int:
     """How many threads the running loader may keep busy."""
-    return limit.get() or settings.threads or len(os.sched_getaffinity(0))
+    return limit.get() or settings.threads or _cores(int(time.monotonic()))
+
+
+@functools.lru_cache(maxsize=1)
+def _cores(second: int) -> int:
+    """Looked up once a second: that takes longer than a small op, and ranks may be set up at any time."""
+    return machine.cores()
 
 
 def allowed(wanted: int) -> int:

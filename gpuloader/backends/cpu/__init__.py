@@ -1,1 +1,1 @@
-"""The CPU back end: Numba loops over whole chunks, on every core that the process may use."""
+"""The CPU back end: Numba loops over whole chunks, on all of this rank's cores."""

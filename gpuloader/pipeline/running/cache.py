@@ -12,10 +12,10 @@ import numpy as np
 from gpuloader.backends.base import Backend
 from gpuloader.core import gather, values
 from gpuloader.core.column import Column, DeviceData
+from gpuloader.core.launcher import ranks_on_this_machine
 from gpuloader.core.locks import LocalLock
 from gpuloader.formats.headers import IMAGE_HEADER
 from gpuloader.formats.image import read_headers
-from gpuloader.order.ranks import ranks_on_this_machine
 from gpuloader.pipeline.running.chunk import Chunk, join, join_columns
 from gpuloader.pipeline.running.reading import Reader
 from gpuloader.pipeline.running.run import Job, Outcome
