@@ -14,7 +14,7 @@ import gpuloader as ds
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
-from gpuloader.formats.image import read_headers
+from gpuloader.formats.image import IMAGE_EXTENSIONS, read_headers
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.running.chunk import Chunk
@@ -101,7 +101,7 @@ def image_columns(dataset: ds.Dataset) -> list[str]:
 
 
 def _named_as_image(column: str) -> bool:
-    return column.rpartition(".")[2] in ("image", "image/encoded", *paths.IMAGE_EXTENSIONS)
+    return column.rpartition(".")[2] in ("image", "image/encoded", *IMAGE_EXTENSIONS)
 
 
 def as_files(column: Column) -> Column | None:

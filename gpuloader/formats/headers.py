@@ -9,7 +9,7 @@ IMAGE_HEADER = np.dtype(
         ("width", "i4"),
         ("orientation", "i4"),  # EXIF, 1 to 8
         # 1 for a JPEG that our own decoders take: 8-bit, sequential Huffman, one scan, grey or YCbCr, with 8-bit
-        # quantisation tables and valid Huffman tables in the file. All else is 0 and goes to Pillow.
+        # quantisation tables and valid Huffman tables in the file. All else is 0 and goes to the host.
         ("baseline", "i4"),
         ("components", "i4"),  # 1 or 3
         ("sampling_x", "i4"),  # luma blocks in an MCU, (x, y): (1,1), (2,1), (1,2), (2,2) or (4,1); grey is (1,1)

@@ -11,6 +11,7 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DataError
+from gpuloader.formats.image import IMAGE_EXTENSIONS
 from gpuloader.sources import labels
 from gpuloader.sources.base import IndexedSource
 from gpuloader.sources.listing import Listing, list_folder
@@ -101,7 +102,7 @@ def _endings(extensions: Any) -> tuple[str, ...]:
     listed = [extensions] if isinstance(extensions, str) else [] if extensions is None else extensions
     if not isinstance(listed, list | tuple | set | frozenset) or not all(isinstance(item, str) for item in listed):
         raise TypeError(f"{_OWNER}: extensions must be a list such as ['.jpg', '.png'], not {extensions!r}.")
-    bare = {item.lower().lstrip("*.") for item in listed or paths.IMAGE_EXTENSIONS}
+    bare = {item.lower().lstrip("*.") for item in listed or IMAGE_EXTENSIONS}
     return tuple(sorted(item and f".{item}" for item in bare))
 
 

@@ -7,22 +7,6 @@ from itertools import islice
 from typing import Any
 
 Path = str | os.PathLike[str]
-IMAGE_EXTENSIONS = (
-    "jpg",
-    "jpeg",
-    "jpe",
-    "jfif",
-    "png",
-    "webp",
-    "gif",
-    "bmp",
-    "tif",
-    "tiff",
-    "ppm",
-    "pgm",
-    "pbm",
-    "pnm",
-)
 TOOL_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 

@@ -17,7 +17,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
 from gpuloader.core.settings import settings
 from gpuloader.formats.image import decode_file, read_headers
-from gpuloader.formats.jpeg import APP13, DHT, DQT
+from gpuloader.formats.jpeg import DHT, DQT
 from gpuloader.native import simd
 from tests import images
 
@@ -44,8 +44,7 @@ def seed_files():
         ]
     ]
     pixels = images.picture(24, 24)
-    photoshop = images.with_segment(files[0], APP13, b"Photoshop 3.0\0" + b"8BIM\x04\x04\0\0\0\0\0\2ab" * 2)
-    return [*files, photoshop, images.jpeg(pixels, orientation=6), images.jpeg(pixels, progressive=True)]
+    return [*files, images.jpeg(pixels, orientation=6), images.jpeg(pixels, progressive=True)]
 
 
 def with_odd_tables(file, rng):

@@ -12,8 +12,9 @@ from PIL import Image, ImageFile
 
 from gpuloader.core.errors import BadRows, DamagedSampleError
 from gpuloader.core.settings import settings
-from gpuloader.formats.image import MODES, decode_file, read_headers
+from gpuloader.formats.image import decode_file, read_headers
 from gpuloader.formats.jpeg import APP14, DHT, SOS
+from gpuloader.formats.picture import MODES
 from tests import images
 
 RARE = Path(__file__).parents[1] / "fixtures" / "rare_jpegs"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gpuloader.formats.jpeg import APP0, APP1, APP2, APP13, APP14, COM, DHT, DQT, SOF0, SOS, parse_headers
+from gpuloader.formats.jpeg import APP0, APP1, APP14, COM, DHT, DQT, SOF0, SOS, parse_headers
 from tests import images
 from tests.images import patched, with_segment, without_segments
 
@@ -99,10 +99,6 @@ REFUSED_BY_PILLOW = {
     "missing code": patched(FILE, SOS, 2, 0x30),
     "code slot": patched(FILE, SOS, 2, 0x04),
     "unknown component": patched(FILE, SOS, 1, 9),
-    "short JFIF": with_segment(FILE, APP0, b"JFIF\0"),
-    "short Adobe": with_segment(FILE, APP14, b"Adobe"),
-    "short ICC": with_segment(FILE, APP2, b"ICC_PROFILE\0"),
-    "short Photoshop": with_segment(FILE, APP13, b"Photoshop 3.0\x008BIM\x04\x04"),
     "reserved marker": with_segment(FILE, 0xF0, b""),
 }
 
@@ -112,6 +108,19 @@ def test_what_pillow_refuses_is_not_baseline(name):
     with pytest.raises(OSError):
         Image.open(io.BytesIO(REFUSED_BY_PILLOW[name])).load()
     assert not header(REFUSED_BY_PILLOW[name])["baseline"]
+
+
+@pytest.mark.parametrize(
+    "segment", [(APP0, b"JFIF\0"), (APP14, b"Adobe"), (0xE2, b"ICC_PROFILE\0"), (0xED, b"Photoshop 3.0\x008BIM\4\4")]
+)
+def test_broken_metadata_is_passed_over(segment):
+    assert header(with_segment(FILE, *segment))["baseline"]
+
+
+def test_a_scan_that_stops_in_zeros_is_not_baseline():
+    assert header(FILE + bytes(100))["baseline"]
+    for kept in (len(FILE) - 2, len(FILE) - 100):
+        assert not header(FILE[:kept].ljust(len(FILE), b"\0"))["baseline"]
 
 
 def test_other_kinds_have_a_size_but_are_not_baseline():

@@ -1,4 +1,6 @@
-"""Decoding a window of each image of a chunk on the host: baseline JPEGs by our decoder, the rest by Pillow."""
+"""Decoding a chunk's images on the host: baseline JPEGs by our decoder, the rest by `formats.readers`."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -6,7 +8,8 @@ from gpuloader.backends.cpu.jpeg.decoder import decode_baseline
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
-from gpuloader.formats.image import decode_file
+from gpuloader.formats.image import check_mode, decode_file
+from gpuloader.formats.picture import Colour
 
 
 def decode_windows(encoded: Column, windows: np.ndarray, out: Column) -> None:
@@ -14,17 +17,38 @@ def decode_windows(encoded: Column, windows: np.ndarray, out: Column) -> None:
 
     Raises `BadRows` for the damaged rows, once all others are written.
     """
-    others = np.flatnonzero(~decode_baseline(encoded, windows, out)).tolist()
+
+    def decode(row: int) -> None:
+        top, left, height, width = windows[row].tolist()
+        out.row(row)[...] = decode_file(encoded.row(row))[top : top + height, left : left + width]
+
+    _each(decode, np.flatnonzero(~decode_baseline(encoded, windows, out)).tolist())
+
+
+def decode_whole(files: Column, mode: str, background: Colour | None = None) -> list[np.ndarray]:
+    """Each row's pixels as stored, not turned, as `formats.image.decode_file` describes them.
+
+    Raises `BadRows` for the damaged rows. The arrays may be read-only, and need not be contiguous.
+    """
+    check_mode(mode, background)
+    pixels = {}
+
+    def decode(row: int) -> None:
+        pixels[row] = decode_file(files.row(row), mode, background)
+
+    _each(decode, range(len(files)))
+    return [pixels[row] for row in range(len(files))]
+
+
+def _each(decode: Callable[[int], None], rows: Sequence[int]) -> None:
     reasons = {}
 
-    def decode_other(index: int) -> None:
-        row = others[index]
-        top, left, height, width = windows[row].tolist()
+    def attempt(index: int) -> None:
         try:
-            out.row(row)[...] = decode_file(encoded.row(row))[top : top + height, left : left + width]
+            decode(rows[index])
         except DamagedSampleError as error:
-            reasons[row] = str(error)
+            reasons[rows[index]] = str(error)
 
-    threads.each(decode_other, len(others))
+    threads.each(attempt, len(rows))
     if reasons:
         raise BadRows(dict(sorted(reasons.items())), damaged=True)

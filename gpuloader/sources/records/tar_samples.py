@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuloader.core.errors import DataError
 from gpuloader.formats import tar
+from gpuloader.formats.image import IMAGE_EXTENSIONS
 from gpuloader.native import jit
 from gpuloader.storage import paths
 
@@ -123,17 +124,17 @@ class Layout:
         found = paths.some(sorted(counts, key=lambda extension: -counts[extension]), 8)
 
         members: dict[str, Sequence[str]] = {extension: [extension] for extension in counts}
-        pictures = [extension for extension in counts if extension in paths.IMAGE_EXTENSIONS]
+        pictures = [extension for extension in counts if extension in IMAGE_EXTENSIONS]
         one_picture = all(part.have(pictures).max(initial=0) <= 1 for part in parts)
         if pictures and one_picture and IMAGE not in counts:
-            members[IMAGE] = paths.IMAGE_EXTENSIONS
+            members[IMAGE] = IMAGE_EXTENSIONS
             if len(pictures) > 1:
                 counts[IMAGE] = sum(map(counts.pop, pictures))
             elif IMAGE not in (columns_list or ()):
-                members[pictures[0]] = paths.IMAGE_EXTENSIONS  # a stream's later shards may hold other formats
+                members[pictures[0]] = IMAGE_EXTENSIONS  # a stream's later shards may hold other formats
 
         common = [name for name, count in counts.items() if 2 * count >= total]
-        common.sort(key=lambda name: (name.rpartition(".")[2] not in (IMAGE, *paths.IMAGE_EXTENSIONS), name))
+        common.sort(key=lambda name: (name.rpartition(".")[2] not in (IMAGE, *IMAGE_EXTENSIONS), name))
         columns = tuple(columns_list or common)
         if not columns:
             raise DataError(f"The samples of {place} share no extension (found: {found}). {SORT_ADVICE}")

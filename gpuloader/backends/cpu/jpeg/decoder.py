@@ -2,7 +2,7 @@
 
 Only the MCUs that a window needs are transformed, those before them are passed over, and those after them are not
 read. A few MCUs at a time become samples, and each row of MCUs becomes pixels at once, so the work stays in cache.
-Whatever is irregular is declined, for Pillow to judge.
+Whatever is irregular is declined, for libjpeg-turbo to judge.
 """
 
 import numpy as np
