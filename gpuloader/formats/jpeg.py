@@ -16,6 +16,7 @@ SOF0, SOF1, SOF2, DHT, JPG, SOF9, DAC, SOF15 = 0xC0, 0xC1, 0xC2, 0xC4, 0xC8, 0xC
 RST0, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 APP0, APP1, APP14, APP15, COM = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 XMP_PREFIX = text(b"http://ns.adobe.com/xap/1.0/\0")
+END_MARKER_BYTES = 2  # a download that lacks no more than these has all its pixels
 
 _MAX_SIDE = 65500  # libjpeg's
 _MAX_FILE_BYTES = 1 << 28  # so that a bit's position fits in 31 bits
@@ -56,8 +57,7 @@ def _stops_in_zeros(file: np.ndarray) -> bool:
     end = len(file)
     while file[end - 1] == 0:
         end -= 1
-    is_stuffed = file[end - 1] == 0xFF  # then the first zero is data
-    return end + is_stuffed < len(file) and not (file[end - 2] == 0xFF and file[end - 1] == EOI)
+    return len(file) - end > END_MARKER_BYTES and not (file[end - 2] == 0xFF and file[end - 1] == EOI)
 
 
 @simd.internal

@@ -119,7 +119,7 @@ def test_broken_metadata_is_passed_over(segment):
 
 def test_a_scan_that_stops_in_zeros_is_not_baseline():
     assert header(FILE + bytes(100))["baseline"]
-    for kept in (len(FILE) - 2, len(FILE) - 100):
+    for kept in (len(FILE) - 3, len(FILE) - 100):
         assert not header(FILE[:kept].ljust(len(FILE), b"\0"))["baseline"]
 
 

@@ -9,7 +9,21 @@ import imagecodecs
 import numpy as np
 
 from gpuloader.core.errors import DamagedSampleError
-from gpuloader.formats.jpeg import APP1, DAC, DHT, EOI, JPG, RST0, SOF0, SOF2, SOF9, SOF15, SOS, XMP_PREFIX
+from gpuloader.formats.jpeg import (
+    APP1,
+    DAC,
+    DHT,
+    END_MARKER_BYTES,
+    EOI,
+    JPG,
+    RST0,
+    SOF0,
+    SOF2,
+    SOF9,
+    SOF15,
+    SOS,
+    XMP_PREFIX,
+)
 from gpuloader.formats.orientation import EXIF_PREFIX, orientation_in
 from gpuloader.formats.picture import Picture
 
@@ -57,7 +71,7 @@ def picture(file: bytes, mode: str) -> Picture:
 def _without_zero_tail(file: bytes) -> bytes:
     """An interrupted download ends in zeros, which are valid codes."""
     data = file.rstrip(b"\0")
-    return file[: len(data) + data.endswith(b"\xff")]
+    return data if len(file) - len(data) > END_MARKER_BYTES else file
 
 
 def _segments(file: bytes) -> Iterator[tuple[int, bytes, int]]:
