@@ -14,6 +14,7 @@ import gpuloader as ds
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
+from gpuloader.core.redaction import public
 from gpuloader.formats.image import IMAGE_EXTENSIONS, read_headers
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.planning.planner import Request
@@ -63,16 +64,16 @@ def add_path(parser: argparse.ArgumentParser) -> None:
 def format_of(options: argparse.Namespace) -> str:
     if options.format:
         return options.format
-    path = os.path.expanduser(options.path)
+    path = os.path.expanduser(public(options.path))
     is_folder = os.path.isdir(path)
-    names = os.listdir(path) if is_folder else glob.glob(path) or [path.partition("?")[0] if "://" in path else path]
+    names = os.listdir(path) if is_folder else glob.glob(path) or [path]
     names = [name.lower() for name in map(os.path.basename, names) if not paths.is_hidden_name(name)]
     for name, known in FORMATS.items():
         if (known.fills_folder or not is_folder) and any(fnmatch.filter(names, pattern) for pattern in known.patterns):
             return name
     if is_folder or not ("://" in path or glob.glob(path)):
         return "folder"  # which says what is wrong with a path that leads nowhere
-    raise ValueError(f"The name of {os.path.basename(path).partition('?')[0]} tells no format. Give --format.")
+    raise ValueError(f"The name of {os.path.basename(path)} tells no format. Give --format.")
 
 
 def open_dataset(options: argparse.Namespace, shuffle: bool = False) -> ds.Dataset:

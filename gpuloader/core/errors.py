@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from gpuloader.core.redaction import redacted
+
 
 class UsageError(RuntimeError, ValueError):
     """Arguments or steps that are each valid but cannot work together."""
@@ -9,6 +11,10 @@ class UsageError(RuntimeError, ValueError):
 
 class DataError(RuntimeError, ValueError):
     """Data that a step cannot work on. A RuntimeError as in MindSpore, and a ValueError as in NumPy."""
+
+    def __init__(self, *arguments: object) -> None:
+        """Messages quote the data, which may hold signed URLs."""
+        super().__init__(*(redacted(each) if isinstance(each, str) else each for each in arguments))
 
 
 class DamagedSampleError(DataError):
@@ -22,8 +28,8 @@ class BadRows(DataError):
     """
 
     def __init__(self, reasons: Mapping[int, str], damaged: bool = False) -> None:
-        super().__init__(reasons, damaged)
-        self.reasons = {int(row): reason for row, reason in reasons.items()}
+        self.reasons = {int(row): redacted(reason) for row, reason in reasons.items()}
+        super().__init__(self.reasons, damaged)
         self.damaged = damaged
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from gpuloader.core.progress import progress
-from gpuloader.storage import index_cache
+from gpuloader.storage import index_cache, throttling
 from gpuloader.storage.atomic import new_file
 
 RETRY_WAITS_SECONDS = (1.0, 4.0)
@@ -80,8 +80,11 @@ def fetch_archive(published: Published, folder: str, inner_folder: str) -> None:
 
 
 def _fetch(published: Published, out: IO[bytes], folder: str) -> None:
+    asked = 0.0
     for wait in (0.0, *RETRY_WAITS_SECONDS):
-        time.sleep(wait)
+        if asked > throttling.LONGEST_WAIT_SECONDS:
+            break
+        time.sleep(max(wait, asked))
         out.seek(0)
         out.truncate()
         digest = hashlib.md5(usedforsecurity=False)
@@ -90,7 +93,7 @@ def _fetch(published: Published, out: IO[bytes], folder: str) -> None:
                 digest.update(block)
                 out.write(block)
         except ConnectionError as error:
-            problem = str(error)
+            problem, asked = str(error), throttling.asked_wait(error.__cause__)
             continue
         if digest.hexdigest() == published.md5:
             return

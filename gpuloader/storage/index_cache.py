@@ -6,6 +6,7 @@ A saved index is a fixed head (magic with the version, CRC-32 of the rest, lengt
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import math
@@ -19,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuloader.storage.atomic import new_file
+from gpuloader.storage.atomic import make_private_folder, new_private_file
 
 Index = dict[str, np.ndarray]
 
@@ -109,8 +110,8 @@ def exclusive(lock_path: Path) -> Iterator[None]:
     """Let one process in at a time where locks can be had. They only save work: writes are atomic without them."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            lock_path.parent.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context(open(lock_path, "ab"))
+            make_private_folder(lock_path.parent)
+            lock = stack.enter_context(open(lock_path, "ab", opener=functools.partial(os.open, mode=0o600)))
             fcntl.flock(lock, fcntl.LOCK_EX)
             stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing would leave it held by a forked child
         yield
@@ -129,8 +130,7 @@ def _save(path: Path, stamp: str, index: Index) -> None:
     checksum = zlib.crc32(table)
     for part in parts:
         checksum = zlib.crc32(part, checksum)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with new_file(path) as out:
+    with new_private_file(path) as out:
         out.writelines([_HEAD.pack(_MAGIC, checksum, len(table)), table, *parts])
 
 

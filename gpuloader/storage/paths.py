@@ -2,9 +2,12 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
+
+from gpuloader.core.redaction import public, redacted
 
 Path = str | os.PathLike[str]
 TOOL_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
@@ -29,8 +32,8 @@ def as_bytes(name: str) -> bytes:
 
 
 def printable(path: str | bytes) -> str:
-    """A path that any UTF-8 stream accepts, even if its bytes are in another encoding."""
-    return (as_bytes(path) if isinstance(path, str) else os.fsencode(path)).decode(errors="backslashreplace")
+    """A path that any UTF-8 stream accepts, even if its bytes are in another encoding, and that shows no secret."""
+    return public((as_bytes(path) if isinstance(path, str) else os.fsencode(path)).decode(errors="backslashreplace"))
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
@@ -48,10 +51,16 @@ def contents(folder: str) -> str:
 def absolute(owner: str, name: str, value: Any) -> str:
     """A path argument with `~` expanded, and safe from later changes of the working folder."""
     if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{owner}: {name} must be a str or pathlib.Path, not {value!r}.")
+        raise TypeError(f"{owner}: {name} must be a str or pathlib.Path, not {redacted(repr(value))}.")
     path = os.path.expanduser(os.fsdecode(value))
     if not path:
         raise ValueError(f"{owner}: {name} is an empty string. Pass a path; '.' is the working folder.")
+    # pathlib and os.path leave a URL with one slash, and fsspec chains them with "::".
+    if (url := re.match(r"((?:\w+::)*[a-zA-Z][\w+.-]+):/+(.*)", path, re.DOTALL)) and not os.path.lexists(url[1] + ":"):
+        raise ValueError(
+            f"{owner}: {name} must be a local path, but {printable(f'{url[1]}://{url[2]}')} is a URL. Download or "
+            "mount the data. Datasets of record files also read a plain URL that is given as a str."
+        )
     # Dropping "link/.." by its spelling would lead to another place than the system goes to.
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
 

@@ -20,8 +20,9 @@ import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.core.errors import DataError
-from gpuloader.storage import paths
-from gpuloader.storage.atomic import new_file
+from gpuloader.core.redaction import public, redacted
+from gpuloader.storage import paths, throttling
+from gpuloader.storage.atomic import new_private_file
 from gpuloader.storage.spans import CHANGED, Files
 
 Range = tuple[int, int, int]  # file, start, stop
@@ -32,7 +33,6 @@ _REQUEST_BYTES = 8 << 20
 _REQUESTS_AT_ONCE = 16
 _FILES_AT_ONCE = 8
 _UNRANGED_BYTES = 64 << 20  # the most that is fetched whole, again and again, from a server that ignores ranges
-_STALL_SECONDS = 60
 _VERSION_KEYS = ("ETag", "etag", "Content-MD5", "Digest", "LastModified", "Last-Modified", "mtime", "created")
 _SIGNING_KEYS = re.compile(
     r"x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid|(access_)?token"
@@ -44,15 +44,6 @@ _PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "hf"
 
 def is_url(path: Any) -> bool:
     return isinstance(path, str) and re.match(r"[a-zA-Z][\w+.-]*://", path) is not None
-
-
-def public(url: str) -> str:
-    """A URL without what may be secret.
-
-    >>> public("https://me:password@example.com/a.tar?X-Amz-Signature=0123")
-    'https://example.com/a.tar'
-    """
-    return re.sub(r"(?<=://)[^/]*@", "", url.partition("?")[0] if _is_http(url) else url)
 
 
 def _is_http(url: str) -> bool:
@@ -98,10 +89,14 @@ def _retrying(url: str, request: Callable[[], Any]) -> Any:
             # fsspec's HTTP layer reports every failure to look a file up as FileNotFoundError, from the real one.
             cause = error.__cause__ if _is_http(url) and error.__cause__ else error
             status = getattr(cause, "status", None)
-            detail = f"HTTP {status}" if status else re.sub(r"\w+://\S+|\?\S+", "...", f"{cause!r:.300}")
+            # Not its repr, which can hold the request's headers.
+            detail = f"HTTP {status}" if status else f"{type(cause).__name__}: {redacted(str(cause)):.300}"
+            wait = throttling.asked_wait(cause)
             final = status in (400, 401, 403, 404, 410) or isinstance(cause, FileNotFoundError | PermissionError)
         if final:
             raise Refused(f"{public(url)} is missing or forbidden ({detail}). Check the URL and storage_options.")
+        if wait > throttling.LONGEST_WAIT_SECONDS:
+            raise DataError(f"The server of {public(url)} asks for a pause of {wait:,.0f} seconds. Try again then.")
         if pause is not None:
             time.sleep(pause)
     raise DataError(
@@ -136,12 +131,9 @@ class Storage:
     def _options_for(self, url: str) -> dict[str, Any]:
         if not _is_http(url):
             return self._options
-        import aiohttp
+        from gpuloader.storage import http
 
-        timeout = aiohttp.ClientTimeout(sock_connect=_STALL_SECONDS, sock_read=_STALL_SECONDS)
-        headers = {**self._options.get("headers", {}), "Accept-Encoding": "identity"}
-        client = {"timeout": timeout, **self._options.get("client_kwargs", {})}
-        return {**self._options, "headers": headers, "client_kwargs": client}
+        return http.options(self._options)
 
     def glob(self, pattern: str) -> list[str]:
         """The URLs that a pattern stands for. One that has no wildcard stands for itself."""
@@ -295,8 +287,7 @@ class RemoteFiles(Files):
     def _save_page(self, page: Range, data: np.ndarray) -> None:
         path = self._page_path(page)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with new_file(path) as out:
+            with new_private_file(path) as out:
                 out.writelines([data.data, zlib.crc32(data.data).to_bytes(4)])
         except OSError as error:
             warnings.warn(

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpuloader.core.redaction import public
 from gpuloader.storage import index_cache, paths, remote
 from gpuloader.storage.spans import Files, LocalFiles
 
@@ -33,7 +34,7 @@ def expand_braces(pattern: str) -> list[str]:
         choices[place] = range(int(first), int(last) + step, step)
         widths[place] = max(map(len, ends)) if any(len(end) > 1 and end[0] == "0" for end in ends) else 0
     if math.prod(map(len, choices)) > MAX_FILES:
-        raise ValueError(f"{remote.public(pattern)} stands for more than {MAX_FILES:,} files. Check its ranges.")
+        raise ValueError(f"{public(pattern)} stands for more than {MAX_FILES:,} files. Check its ranges.")
     return ["".join(map(str.zfill, map(str, chosen), widths)) for chosen in itertools.product(*choices)]
 
 
@@ -65,7 +66,7 @@ def find(
     urls: dict[str, None] = {}
     for pattern in itertools.chain.from_iterable(map(expand_braces, patterns)):
         if not (matches := storage.glob(pattern)):
-            raise ValueError(f"{owner}: no file matches {name} {remote.public(pattern)}. Check the URL.")
+            raise ValueError(f"{owner}: no file matches {name} {public(pattern)}. Check the URL.")
         urls |= dict.fromkeys(matches)
     return remote.RemoteFiles(sorted(urls) if sort else list(urls), storage)
 

@@ -1,13 +1,18 @@
 """A small HTTP file server on loopback that can be told to misbehave."""
 
 import contextlib
+import os
 import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 
 class FileServer(ThreadingHTTPServer):
-    """Serves `files` by name. `fault(method, count)` gives a status, "cut", "drop", "shift" or None for a request."""
+    """Serves `files` by name. `fault(method, count)` gives what goes wrong with a request.
+
+    That is a status, a pair of a status and headers, "cut", "drop", "shift" or None.
+    """
 
     request_queue_size = 64
 
@@ -15,6 +20,7 @@ class FileServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.requests, self.sent_bytes = {}, [], 0
+        self.targets = []
         self.honours_ranges = self.gives_etags = True
         self.fault = lambda method, count: None
 
@@ -35,10 +41,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, self.path[1:]
         server.requests.append(self.command)
+        server.targets.append(self.path)
         fault = server.fault(self.command, len(server.requests))
         data = server.files.get(name, server.files.get(name.partition("?")[0]))
         if fault == "drop":
             return
+        if isinstance(fault, tuple):
+            self.send_response(fault[0])
+            for header in (fault[1] | {"Content-Length": 0}).items():
+                self.send_header(*header)
+            return self.end_headers()
         if isinstance(fault, int) or data is None:
             return self.send_error(fault if isinstance(fault, int) else 404)
         headers = {"ETag": f'"{zlib.crc32(data)}"'} if server.gives_etags else {}
@@ -59,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving():
-    with FileServer() as server:
+    with FileServer() as server, mock.patch.dict(os.environ, no_proxy="127.0.0.1"):
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -9,6 +9,7 @@ import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -200,6 +201,7 @@ def server(monkeypatch):
             data, fault = files[self.path[1:]], home.faults.pop() if home.faults else None
             self.send_response(503 if fault == "busy" else 200)
             self.send_header("Content-Length", len(data))
+            self.send_header("Retry-After", home.pause)
             self.end_headers()
             self.wfile.write({"cut": data[:9], "wrong": data[::-1]}.get(fault, data))
 
@@ -207,7 +209,7 @@ def server(monkeypatch):
             pass
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as home:
-        home.requests, home.faults, home.files = [], [], files
+        home.requests, home.faults, home.files, home.pause = [], [], files, 0
         published = {
             name: download.Published(f"http://127.0.0.1:{home.server_port}/{name}", hashlib.md5(data).hexdigest())
             for name, data in files.items()
@@ -239,6 +241,13 @@ def test_a_failing_server_leaves_nothing_and_a_flaky_one_loses_nothing(server, t
         source(tmp_path, download=True)
     assert not list(tmp_path.iterdir())
     assert len(source(tmp_path, download=True)) == 5
+
+
+def test_a_download_waits_as_long_as_the_server_asks(server, tmp_path, monkeypatch):
+    waits = []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=waits.append))
+    server.faults, server.pause = ["busy"], 20
+    assert len(CifarSource(tmp_path, download=True)) == 5 and waits == [0, 20]
 
 
 def test_a_download_adds_only_what_is_missing(server, tmp_path):
