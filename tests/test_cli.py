@@ -1,5 +1,7 @@
 import json
+import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,3 +135,33 @@ def test_an_interrupted_pack_leaves_nothing_and_none_overwrites(run, files, tmp_
     run("pack", "data", "shards")
     assert "not empty" in run("pack", "data", "shards", status=1)
     assert "would become a class" in run("pack", "data", "data/shards", status=1)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_pack_that_stops_among_its_last_moves_is_no_smaller_dataset(run, files, tmp_path, monkeypatch, killed):
+    rename, out = Path.rename, tmp_path / "shards"
+
+    def rename_until_stopped(source, target):
+        if list(out.glob("*.tar")):
+            shutil.copytree(out, tmp_path / "as_if_killed")
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", rename_until_stopped)
+        run("pack", "data", out, "--shard-mb", 0.003, status=130)
+    assert not list(out.iterdir())
+    if killed:
+        (tmp_path / "as_if_killed").rename(out)
+        for given in (out, out / "*.tar"):
+            with pytest.raises(ValueError, match="still writing .*shards, or was stopped"):
+                ds.WebDataset(given)
+    run("pack", "data", out)
+    assert len(ds.WebDataset(out)) == 8
+
+
+def test_verify_checks_images_whose_folders_are_no_classes(run, files, tmp_path):
+    (tmp_path / "data" / "class00").rename("data/train")
+    (tmp_path / "data" / "class01").rename("data/test")
+    assert "splits test, train" in run("inspect", "data", status=1)
+    assert "0 of 8" in run("verify", "data")

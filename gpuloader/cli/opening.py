@@ -6,6 +6,7 @@ import glob
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class Format:
 FORMATS = {
     "recordio": Format(ds.ImageRecordDataset, _ending(*recordio.SUFFIXES)),
     "webdataset": Format(ds.WebDataset, _ending(*webdataset.SUFFIXES)),
-    "tfrecord": Format(_tfrecord, (*_ending(*tfrecord.SUFFIXES), "*.tfrecord-*")),
+    "tfrecord": Format(_tfrecord, (*_ending(*filter(None, tfrecord.SUFFIXES)), "*.tfrecord-*", "*-of-?????")),
     "parquet": Format(ds.ParquetDataset, _ending(".parquet", ".pq")),
     "mnist": Format(ds.MnistDataset, ("*-images?idx3-ubyte*",)),
     "cifar10": Format(ds.Cifar10Dataset, ("data_batch_?.bin", "test_batch.bin", "cifar-10-batches-bin")),
@@ -78,6 +79,15 @@ def format_of(options: argparse.Namespace) -> str:
 
 def open_dataset(options: argparse.Namespace, shuffle: bool = False) -> ds.Dataset:
     return FORMATS[format_of(options)].open(options.path, shuffle=shuffle)
+
+
+def open_for_checking(options: argparse.Namespace) -> ds.Dataset:
+    """Where labels do not matter, the folders in a folder of images need not be classes."""
+    if format_of(options) != "folder":
+        return open_dataset(options)
+    root = Path(paths.folder("ImageFolderDataset", "dataset_dir", options.path))
+    folders = [entry.name for entry in root.iterdir() if entry.is_dir() and not paths.is_hidden_name(entry.name)]
+    return ds.ImageFolderDataset(root, shuffle=False, class_indexing=dict.fromkeys(folders, 0))
 
 
 def read_through(dataset: ds.Dataset, title: str | None, names: Sequence[str] | None = None) -> Iterator[Chunk]:

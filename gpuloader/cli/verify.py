@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    dataset = opening.open_dataset(options)
+    dataset = opening.open_for_checking(options)
     for name in opening.image_columns(dataset):
         dataset = dataset.map(vision.Decode(), name)
     rows = bad = 0

@@ -11,9 +11,10 @@ from gpuloader.datasets import arguments
 from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.order.samplers import wants_shuffle
-from gpuloader.sources.arrays import ArraySource, NpySource
+from gpuloader.sources.arrays import ArraySource
 from gpuloader.sources.base import StreamSource
 from gpuloader.sources.generator import RowFormat, open_user_source
+from gpuloader.sources.npy import NpySource
 
 
 class NumpySlicesDataset(Dataset):
@@ -38,7 +39,7 @@ class NumpySlicesDataset(Dataset):
 
 
 class NpyDataset(Dataset):
-    """Slices of memory-mapped `.npy` files: a path, a list of paths, or a dict from column name to path."""
+    """Slices of `.npy` files: a path, a list of paths, or a dict from column name to path."""
 
     def __init__(self, dataset_files: Any, column_names: str | Sequence[str] | None = None, **sampling: Any) -> None:
         super().__init__(Sampling("NpyDataset", **sampling).read(NpySource(dataset_files, column_names)))

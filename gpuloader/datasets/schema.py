@@ -25,6 +25,7 @@ class Schema:
 
     def __init__(self, schema_file: paths.Path | None = None) -> None:
         self.columns: dict[str, dict[str, Any]] = {}
+        self._any_length: set[str] = set()  # columns whose -1 was given, unlike the default's
         self.num_rows = 0  # the most rows to read; 0 is all
         if schema_file is not None:
             path = paths.file("Schema", "schema_file", schema_file)
@@ -47,6 +48,8 @@ class Schema:
         if sizes.count(-1) > 1 or 0 in sizes or np.prod(np.abs(sizes), dtype=float) > 2**62:
             raise ValueError(f"Schema: the shape of {name!r} needs sizes above 0 and at most one -1, not {shape}.")
         self.columns[name] = {"type": kind, "shape": sizes}
+        if shape is not None and -1 in sizes:
+            self._any_length.add(name)
 
     def parse_columns(self, columns: Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]]) -> None:
         """Add columns given as {name: {"type": ..., "shape": ...}}, or as a list of such dicts with a "name"."""
@@ -69,4 +72,7 @@ class Schema:
         return json.dumps({"columns": self.columns} | ({"numRows": self.num_rows} if self.num_rows else {}), indent=2)
 
     def fields(self) -> list[Field]:
-        return [Field(name, column["type"], tuple(column["shape"])) for name, column in self.columns.items()]
+        return [
+            Field(name, column["type"], tuple(column["shape"]), name in self._any_length)
+            for name, column in self.columns.items()
+        ]

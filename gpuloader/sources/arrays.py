@@ -1,12 +1,13 @@
 """Arrays in memory or mapped from disk. Reading chooses rows of one buffer, and copies nothing."""
 
+import abc
+import copy
 import hashlib
 import math
 import mmap
-import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,14 +16,23 @@ from gpuloader.core.column import BFLOAT16, Column, Staging, same_shapes
 from gpuloader.core.errors import DataError
 from gpuloader.core.values import column_of, snapshot
 from gpuloader.sources.base import IndexedSource
-from gpuloader.storage import paths
 
 _OWNER = "NumpySlicesDataset"
 _FINGERPRINT_ROWS, _FINGERPRINT_ITEMS = 64, 4096
 _ANY_ROW_COUNT = 1 << 40
 
 
-class _Regular:
+class Rows(abc.ABC):
+    """The values of one column."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def take(self, rows: np.ndarray) -> Column: ...
+
+
+class _Regular(Rows):
     """Rows of one shape, which need no table of offsets."""
 
     def __init__(self, array: np.ndarray, lasting: bool) -> None:
@@ -80,44 +90,16 @@ class ArraySource(IndexedSource):
                     digest.update(ascii(row[:_FINGERPRINT_ITEMS]).encode())
         return f"arrays:{self._rows}:{digest.hexdigest()[:16]}"
 
+    def only(self, names: Sequence[str]) -> Self:
+        narrow = copy.copy(self)
+        narrow.columns, narrow._stored = tuple(names), {name: self._stored[name] for name in names}
+        return narrow
+
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         return {name: stored.take(indices) for name, stored in self._stored.items()}
 
     def read_column(self, name: str) -> Column | None:
         return self._stored[name].take(np.arange(self._rows)) if name in self._stored else None
-
-
-class NpySource(ArraySource):
-    """One memory-mapped `.npy` file for each column. Unless named, columns take the names of their files."""
-
-    _owner = "NpyDataset"
-
-    def __init__(
-        self,
-        files: paths.Path | Sequence[paths.Path] | Mapping[str, paths.Path],
-        column_names: str | Sequence[str] | None = None,
-    ) -> None:
-        listed = files.values() if isinstance(files, Mapping) else files if isinstance(files, list | tuple) else [files]
-        self._paths = [paths.file(self._owner, "path", path) for path in listed]
-        stems = [os.path.splitext(os.path.basename(path))[0] for path in self._paths]
-        names = list(files) if isinstance(files, Mapping) else stems
-        by_name = column_names is None or isinstance(files, Mapping)
-        if by_name and len(set(names)) < len(names):
-            raise ValueError(f"{self._owner}: each file is a column, but their names repeat. Pass column_names.")
-        arrays = tuple(map(self._map, self._paths))
-        super().__init__(dict(zip(names, arrays, strict=True)) if by_name else arrays, column_names)
-
-    def __repr__(self) -> str:
-        return f"npy files {paths.some(self._paths)}"
-
-    def _map(self, path: str) -> np.ndarray:
-        try:
-            return np.lib.format.open_memmap(path, "r")
-        except Exception as error:  # NumPy lets its header parser's errors through, of many types
-            raise DataError(
-                f"{self._owner}: {paths.printable(path)} is not a whole .npy file of numbers or strings ({error}). "
-                "Save it again with numpy.save; for an .npz file, pass dict(numpy.load(path)) to NumpySlicesDataset."
-            ) from error
 
 
 def _name_columns(owner: str, data: Any, column_names: Any) -> dict[str, Any]:
@@ -141,7 +123,9 @@ def _name_columns(owner: str, data: Any, column_names: Any) -> dict[str, Any]:
     return dict(zip(chosen, values, strict=True))
 
 
-def _store(owner: str, values: Any) -> _Regular | Column:
+def _store(owner: str, values: Any) -> Rows | Column:
+    if isinstance(values, Rows):
+        return values
     if isinstance(values, str | bytes) or not (isinstance(values, Sequence) or hasattr(values, "shape")):
         raise TypeError(
             f"{owner} must be a list or an array, not {type(values).__name__}. A tuple holds one for each column."

@@ -1,7 +1,8 @@
 """What the pipeline asks of a source. A source knows its format, and nothing of order, decoding or devices."""
 
 import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,10 @@ class Source(abc.ABC):
     def describe(self, index: int) -> str:
         """A sample's name in messages: its path, or its file and record number."""
         return f"row {index} of {self!r}"
+
+    def only(self, names: Sequence[str]) -> Self:
+        """A source of the same rows, for reading these columns. It leaves out the others where that saves work."""
+        return self
 
 
 class IndexedSource(Source):

@@ -79,6 +79,7 @@ class CsvSource(lines.LineSource):
                 )
             self.columns = tuple(table.names)
             self._defaults = dict(itertools.zip_longest(self.columns, defaults, fillvalue=""))
+            self.label_columns = tuple(name for name, default in self._defaults.items() if isinstance(default, int))
             self._stored = {name: _new_column(default) for name, default in self._defaults.items()}
         names = _match(table, self.columns)
         for line_numbers, rows in itertools.chain(first_block, blocks):

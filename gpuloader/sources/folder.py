@@ -12,14 +12,13 @@ from gpuloader.core import checks
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.formats.image import IMAGE_EXTENSIONS
-from gpuloader.sources import labels
+from gpuloader.sources import arrangement, labels
 from gpuloader.sources.base import IndexedSource
 from gpuloader.sources.listing import Listing, list_folder
 from gpuloader.storage import paths
 from gpuloader.storage.files import fault
 
 _OWNER = "ImageFolderDataset"
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "dev", "test", "testing"}
 _LEFT_OUT = {
     "other": "without one of the extensions {extensions}",
     "loose": "outside the class folders",
@@ -128,11 +127,5 @@ def _check_layout(root: str, listing: Listing, endings: tuple[str, ...], classes
             f"{_OWNER}: found no images in class folders, such as {os.path.join(place, 'cat/1.jpg')}. "
             f"The folder holds {paths.contents(root)}{left_out}. {way_out}"
         )
-    splits = sorted({folder.partition("/")[0] for folder in listing.folders})
-    is_nested = any("/" in folder for folder in listing.folders)
-    if not classes_chosen and is_nested and all(name.lower() in _SPLIT_NAMES for name in splits):
-        raise DataError(
-            f"{_OWNER}: expected class folders in {place}, but found the splits {paths.some(splits)} with folders "
-            f"inside. Pass one of them, such as {os.path.join(place, splits[0])}, or name them in class_indexing "
-            "if they are the classes."
-        )
+    if not classes_chosen and (objection := arrangement.objection(root, listing)):
+        raise DataError(f"{_OWNER}: {objection}. If the folders are the classes, name them in class_indexing.")

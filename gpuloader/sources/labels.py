@@ -26,10 +26,29 @@ def checked(owner: str, class_indexing: Any) -> dict[str, int] | None:
 def number(owner: str, place: str, found: Collection[str], chosen: dict[str, int] | None) -> dict[str, int]:
     """The user's numbering, or else the names that were found, numbered in byte order."""
     if chosen is None:
-        return {name: label for label, name in enumerate(sorted(found, key=paths.as_bytes))}
+        names = sorted(found, key=paths.as_bytes)
+        _warn_of_numbers(owner, place, names)
+        return {name: label for label, name in enumerate(names)}
     if absent := sorted(chosen.keys() - set(found)):
         warnings.warn(
             f"{owner}: class_indexing names classes that {paths.printable(place)} lacks: {paths.some(absent)}.",
             stacklevel=1,
         )
     return chosen
+
+
+def _warn_of_numbers(owner: str, place: str, names: list[str]) -> None:
+    """Byte order stays, since models that were trained with it, here or with other loaders, depend on it."""
+    if not names or not all(name.isdecimal() for name in names):
+        return
+    numbers = list(map(int, names))
+    are_identities = numbers == sorted(numbers) and numbers[-1] > 2 * len(numbers)
+    first = min(*numbers, 1)
+    wrong = [label for label, number in enumerate(numbers) if number != first + label]
+    if wrong and not are_identities:
+        warnings.warn(
+            f"{owner}: the classes of {paths.printable(place)} are named by numbers, but labelled in the order of "
+            f"their text, as torchvision and MindSpore do: {names[wrong[0]]!r} is label {wrong[0]}. For the numbers "
+            f"as labels, pass class_indexing={{name: int(name) for name in names}}, where names are the classes.",
+            stacklevel=1,
+        )

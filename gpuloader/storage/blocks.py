@@ -3,15 +3,17 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.native import jit
 from gpuloader.storage import libc
+
+Key = TypeVar("Key", bound=Hashable)
 
 _WINDOW_BYTES = 512 << 20
 _WIDEST_WINDOW_BYTES = 1 << 30
@@ -40,14 +42,14 @@ class BlockCache:
 
     def _start_empty(self) -> None:
         self._process, self._lock = os.getpid(), threading.Lock()
-        self._blocks: OrderedDict[int, tuple[Any, int]] = OrderedDict()
-        self._fetching: dict[int, Future[Any]] = {}
+        self._blocks: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+        self._fetching: dict[Any, Future[Any]] = {}
         self.held_bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockCache, (self.budget_bytes,)
 
-    def get(self, keys: Sequence[int], fetch: Callable[[list[int]], list[tuple[Any, int]]]) -> list[Any]:
+    def get(self, keys: Sequence[Key], fetch: Callable[[list[Key]], list[tuple[Any, int]]]) -> list[Any]:
         """The blocks with these distinct keys. `fetch` gives those that are missing, each with its size in bytes."""
         if self._process != os.getpid():  # a forked child has none of the threads that hold the lock or are fetching
             self._start_empty()
@@ -56,7 +58,7 @@ class BlockCache:
             for key in found:
                 self._blocks.move_to_end(key)
             awaited = {key: self._fetching[key] for key in keys if key in self._fetching}
-            mine: dict[int, Future[Any]] = {key: Future() for key in keys if key not in found and key not in awaited}
+            mine: dict[Key, Future[Any]] = {key: Future() for key in keys if key not in found and key not in awaited}
             self._fetching |= mine
         fetched = {}
         try:
@@ -69,7 +71,7 @@ class BlockCache:
             found[key] = (future.result() or self.get([key], fetch))[0]
         return [found[key] for key in keys]
 
-    def _keep(self, futures: dict[int, Future[Any]], fetched: dict[int, tuple[Any, int]]) -> None:
+    def _keep(self, futures: dict[Key, Future[Any]], fetched: dict[Key, tuple[Any, int]]) -> None:
         with self._lock:
             for key, future in futures.items():
                 del self._fetching[key]

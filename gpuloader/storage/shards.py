@@ -4,15 +4,19 @@ import itertools
 import math
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gpuloader.core.redaction import public
-from gpuloader.storage import index_cache, paths, remote
+from gpuloader.storage import index_cache, paths, remote, splits
 from gpuloader.storage.spans import Files, LocalFiles
 
 MAX_FILES = 1_000_000
+UNFINISHED = ".packing"  # stands in a folder until `pack` has put all its shards there
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=(\.gz)?$)")  # as TensorFlow ends the names of shards
+_SIDE_FILE = re.compile(r".*\.(json|txt|md|csv|idx|index|lst|crc|ya?ml)|_SUCCESS|LICENSE|README", re.IGNORECASE)
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 
 
@@ -49,7 +53,7 @@ def find(
 ) -> Files:
     """The files that an argument names, each once and in its order unless `sort`.
 
-    A glob's matches are sorted, and a local folder stands for its files that end with one of `suffixes`.
+    A glob's matches are sorted, and a local folder stands for its files that `has_suffix` accepts.
     """
     patterns = paths.listed(value)
     if not patterns:
@@ -58,6 +62,12 @@ def find(
         raise TypeError(f"{owner}: storage_options must be a dict of fsspec's options, not a {type(storage_options)}.")
     if not any(map(remote.is_url, patterns)):
         local = dict.fromkeys(path for pattern in patterns for path in _local(owner, name, pattern, suffixes))
+        for folder in set(map(os.path.dirname, local)):
+            if os.path.lexists(os.path.join(folder, UNFINISHED)):
+                raise ValueError(
+                    f"{owner}: `gpuloader pack` is still writing {paths.printable(folder)}, or was stopped, so shards "
+                    "may be missing. Wait for it, or run it again."
+                )
         return LocalFiles(sorted(local, key=os.fsencode) if sort else list(local))
     if not all(map(remote.is_url, patterns)):
         raise ValueError(f"{owner}: {name} mixes URLs and local paths. Make a dataset of each, and concat() them.")
@@ -67,19 +77,51 @@ def find(
     for pattern in itertools.chain.from_iterable(map(expand_braces, patterns)):
         if not (matches := storage.glob(pattern)):
             raise ValueError(f"{owner}: no file matches {name} {public(pattern)}. Check the URL.")
-        urls |= dict.fromkeys(matches)
+        urls |= dict.fromkeys(_without_side_files(owner, pattern, matches))
     return remote.RemoteFiles(sorted(urls) if sort else list(urls), storage)
+
+
+def has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:
+    """Whether a file's name ends with one of `suffixes`, before any shard number. "" stands for that number alone.
+
+    >>> has_suffix("pets.tfrecord-00000-of-00002", (".tfrecord",)), has_suffix("train-00000-of-01024", ("",))
+    (True, True)
+    """
+    bare, numbered = _SHARD_NUMBER.subn("", name.lower())
+    return any(bare.endswith(suffix) if suffix else numbered and "." not in bare for suffix in suffixes)
 
 
 def _local(owner: str, name: str, pattern: Any, suffixes: tuple[str, ...]) -> list[str]:
     path = paths.absolute(owner, name, pattern)
     if os.path.isdir(path):
-        inside = [
-            entry for entry in os.listdir(path) if entry.lower().endswith(suffixes) and not paths.is_hidden(entry)
-        ]
+        inside = sorted(
+            entry for entry in os.listdir(path) if has_suffix(entry, suffixes) and not paths.is_hidden(entry)
+        )
+        if mixture := _mixture(path, inside):
+            raise ValueError(f"{owner}: {mixture}")
         return paths.files(owner, name, [os.path.join(path, entry) for entry in inside] or path)
     spellings = [path] if os.path.lexists(path) else expand_braces(os.fsdecode(pattern))
-    return [match for spelling in spellings for match in paths.files(owner, name, spelling)]
+    return [match for each in spellings for match in _without_side_files(owner, each, paths.files(owner, name, each))]
+
+
+def _without_side_files(owner: str, pattern: str, matches: list[str]) -> list[str]:
+    """A wildcard's matches, less the notes and indexes that lie beside the records."""
+    records = [match for match in matches if not _SIDE_FILE.fullmatch(os.path.basename(match))] or matches
+    if mixture := _mixture(pattern, records):
+        warnings.warn(f"{owner}: {mixture}", stacklevel=1)
+    return records
+
+
+def _mixture(place: str, files: list[str]) -> str | None:
+    """What to say if most of these files are of a split, and not all of the same."""
+    kinds = [splits.mentioned(os.path.basename(file)) for file in files] if len(files) > 1 else []
+    examples = {kind: os.path.basename(file) for kind, file in zip(kinds[::-1], files[::-1], strict=False) if kind}
+    if len(examples) < 2 or 2 * sum(map(bool, kinds)) <= len(files):
+        return None
+    return (
+        f"{paths.printable(place)} has the files of several splits, such as {paths.some(sorted(examples.values()))}. "
+        "Choose one with a pattern such as '*train*', or pass a list of patterns to read them together."
+    )
 
 
 def _cache_folder(owner: str, disk_cache: bool | paths.Path | None) -> Path | None:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpuloader.core.column import BFLOAT16
-from gpuloader.sources.arrays import ArraySource, NpySource
+from gpuloader.sources.arrays import ArraySource
 from tests.sources.reading import read
 
 GRID = np.arange(24, dtype=np.int16).reshape(4, 2, 3)
@@ -124,26 +124,6 @@ def test_the_fingerprint_follows_the_values():
     datas = [GRID, GRID + 1, GRID[:3], GRID.astype(int), ["a"], ["b"]]
     assert len({ArraySource(data).fingerprint() for data in datas}) == len(datas)
     assert ArraySource(np.asfortranarray(GRID)).fingerprint() == ArraySource(GRID).fingerprint()
-
-
-def test_npy_files_are_mapped_columns(tmp_path):
-    x, y = tmp_path / "x.npy", tmp_path / "y.npy"
-    np.save(x, np.asfortranarray(GRID))
-    np.save(y, np.arange(4))
-    assert read(NpySource([y, x]), [2]) == {"y": [2], "x": [GRID[2].tolist()]}
-    assert read(NpySource({"label": y}), [1]) == read(NpySource(str(y), ["label"]), [1]) == {"label": [1]}
-    assert read(NpySource([y, x], ["x", "y"]), [2]) == {"x": [2], "y": [GRID[2].tolist()]}
-    assert not column(NpySource(y)).lasting
-
-
-@pytest.mark.parametrize("fault", ["cut", "empty", "pickle", "npz"])
-def test_a_bad_npy_file_is_named(tmp_path, fault):
-    path = tmp_path / "x.npy"
-    with open(path, "wb") as file:
-        (np.savez if fault == "npz" else np.save)(file, GRID.astype(object) if fault == "pickle" else GRID)
-    path.write_bytes(path.read_bytes()[: {"cut": -1, "empty": 0}.get(fault)])
-    with pytest.raises(ValueError, match="x.npy is not a whole .npy"):
-        NpySource(path)
 
 
 def test_a_pickle_is_the_size_of_the_data():

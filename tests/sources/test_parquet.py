@@ -106,6 +106,39 @@ def test_a_null_is_an_error_for_its_row_unless_a_fill_is_given(tmp_path, values,
     assert plain(read(source_of(path, fill_nulls={"x": fill}))["x"]) == [values[0], filled, values[2]]
 
 
+@pytest.mark.parametrize("failures", [0, 2, 4, 6])
+def test_img2datasets_files_give_the_images_that_were_fetched(tmp_path, failures):
+    def column(fetched, failed, kind):
+        return pa.array([failed] * failures + [fetched] * (8 - failures), kind)
+
+    columns = {
+        "caption": list("abcdefgh"),
+        "error_message": column(None, "timed out", pa.string()),
+        "width": column(8, None, pa.int32()),
+        "score": pa.array([None] * 8, pa.float32()),
+        "nothing": [None] * 8,
+        "jpg": column(b"J", None, pa.binary()),
+    }
+    path = write(tmp_path / "a.parquet", columns)
+    with pytest.warns(UserWarning, match="left out: error_message, score, nothing.*fill_nulls"):
+        rows = read(source_of(path), range(failures, 8))
+    assert list(rows) == ["caption", "width", "jpg"] and rows["caption"] == list("abcdefgh")[failures:]
+    filled = source_of(path, fill_nulls={"error_message": "", "score": 0, "nothing": 0})
+    assert read(filled, [7])["error_message"] == [""]
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize(("values", "fill"), [(pa.array([5], pa.int8()), 0), (["x"], ""), ([b"x"], b"")])
+def test_a_column_that_is_null_throughout_one_file_has_the_type_of_the_others(tmp_path, order, values, fill):
+    files = {"a": write(tmp_path / "a.parquet", {"x": [None]}), "b": write(tmp_path / "b.parquet", {"x": values})}
+    rows = read(source_of(*map(files.get, order), fill_nulls={"x": fill}))["x"]
+    rows = as_bytes(rows) if fill == b"" else plain(rows)
+    assert dict(zip(order, rows, strict=True)) == {"a": fill, "b": pa.array(values)[0].as_py()}
+    with pytest.raises(BadRows, match="is null") as caught:
+        read(source_of(*map(files.get, order)))
+    assert list(caught.value.reasons) == [order.index("a")]
+
+
 def test_an_image_stored_as_a_path_alone_is_a_null(tmp_path):
     images = [{"bytes": None, "path": "a.jpg"}, {"bytes": b"B", "path": None}, None, None, {"bytes": b"C", "path": "c"}]
     source = source_of(write(tmp_path / "a.parquet", {"image": images}))

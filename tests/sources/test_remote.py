@@ -196,6 +196,28 @@ def test_few_requests_index_a_shard_and_a_shuffled_epoch_fetches_each_byte_about
     assert [label for _, label in rows_of(again)] == labels.tolist()
 
 
+def test_project_leaves_the_other_columns_of_a_parquet_file_on_the_server(server):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    rng, out = np.random.default_rng(0), io.BytesIO()
+    table = pa.table({"image": [rng.bytes(40_000) for _ in range(40)], "id": range(40), "label": range(40, 80)})
+    pq.write_table(table, out, row_group_size=10)
+    server.files = {"a.parquet": out.getvalue()}
+    dataset = ds.ParquetDataset(f"{server.url}/a.parquet")
+    server.sent_bytes = 0
+    assert [(int(label), int(id)) for label, id in dataset.project(["label", "id"])] == [(40 + n, n) for n in range(40)]
+    assert server.sent_bytes < 40_000
+    assert [image.tobytes() for image, _, _ in dataset] == table["image"].to_pylist()
+
+
+def test_tar_samples_whose_members_are_mixed_are_read_across_pages(server):
+    big = np.random.default_rng(0).bytes(remote.PAGE_BYTES)
+    members = [("a.cls", b"0"), ("a.bin", big), ("a.b.bin", b""), ("a.b.cls", b"1"), ("a.b.jpg", b"B"), ("a.jpg", big)]
+    members += [(f"{key}.{ending}", b"2") for key in "cde" for ending in ("bin", "cls", "jpg")]
+    server.files = {"a.tar": tar_bytes(members)}
+    dataset = ds.WebDataset(f"{server.url}/a.tar").project(["jpg", "cls"])
+    assert rows_of(dataset) == [(big, 0), (b"B", 1), *[(b"2", 2)] * 3]
+
+
 def test_the_disk_cache_serves_later_runs_and_new_signatures_and_repairs_itself(server, tmp_path):
     server.files = two_shards("tar")
 

@@ -48,7 +48,7 @@ def test_without_a_schema_columns_are_sorted_and_as_stored(tmp_path, packed):
 
 def test_several_byte_strings_are_kept_apart_and_unpadded(tmp_path):
     path = write_tfrecord(tmp_path / "a.tfrecord", [{"t": [b"a", b"bcd\0"]}, {"t": [b"e"]}, {"t": []}])
-    assert lists(read(indexed(path))["t"]) == [[b"a", b"bcd\0"], [ord("e")], []]
+    assert lists(read(indexed(path))["t"]) == [[b"a", b"bcd\0"], [b"e"], []]
     assert lists(read(indexed(path, schema=[Field("t", "string", (-1,))]))["t"]) == [["a", "bcd\0"], ["e"], []]
     with pytest.raises(BadRows, match="several byte strings"):
         read(indexed(path, schema=[Field("t", "uint8", (-1,))]))

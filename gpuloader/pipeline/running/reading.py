@@ -40,6 +40,7 @@ def reader(source: Source, names: Sequence[str]) -> Reader:
     if isinstance(source, RandomAccessSource):
         return functools.partial(_read_user_rows, source, names)
     assert isinstance(source, IndexedSource)
+    source = source.only(names)
     whole = source.read_column(names[0]) if len(names) == 1 < len(source.columns) else None
     return functools.partial(_read, source, names, whole)
 

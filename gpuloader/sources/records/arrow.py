@@ -36,8 +36,10 @@ class Leaf:
         return self.rank == 0 and _is_binary(self.type)
 
     def is_like(self, other: "Leaf | None") -> bool:
-        """Whether both give columns of one dtype and rank."""
-        return other is not None and (_widened(self.type), self.rank) == (_widened(other.type), other.rank)
+        """Whether both give columns of one dtype and rank. One that holds only nulls takes this one's dtype."""
+        if other is None or other.rank != self.rank:
+            return False
+        return _widened(other.type) in (_widened(self.type), pa.null())
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def decode(table: Any, leaf: Leaf, fill: Any = None) -> Decoded:
         else:
             break
 
-    array = array.cast(_widened(kind) if kind != pa.null() else pa.scalar(0 if fill is None else fill).type)
+    array = array.cast(_widened(leaf.type) if leaf.type != pa.null() else pa.scalar(0 if fill is None else fill).type)
     if array.null_count and fill is not None:
         array = array.fill_null(fill)
     elif array.null_count:

@@ -1,9 +1,10 @@
 """From `tf.train.Example` records to columns."""
 
+import dataclasses
 import math
+import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,15 +16,21 @@ from gpuloader.sources.records.indexed import each_row, refuse
 from gpuloader.storage import paths
 
 STRING = "string"
+_FOR_EACH_OBJECT = re.compile(r"(^|/)objects?/")  # as the Object Detection API and TFDS name features
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Field:
     """What a schema asks of a column. Without a type or shape it is given as stored."""
 
     name: str
     type: str | None = None  # the name of a NumPy type, or STRING
     shape: tuple[int, ...] | None = None  # one size may be -1
+    any_length: bool = dataclasses.field(default=False, repr=False)  # the -1 was asked for; no part of a fingerprint
+
+
+class MissingFeature(DataError):
+    """None of the records that were looked at has a feature that was asked for."""
 
 
 class Examples:
@@ -60,11 +67,15 @@ class Examples:
             raise DataError(f"The first records of {place} have no feature in common. Check the file.")
         for name in self.columns:
             if name not in self._stored_names:
-                raise DataError(f"{place} has no feature {name!r}. It has {paths.some(self._stored_names, 20)}.")
+                raise MissingFeature(f"{place} has no feature {name!r}. It has {paths.some(self._stored_names, 20)}.")
             if name not in fields:
                 raise ValueError(f"columns_list names {name!r}, but the schema has only {paths.some(fields, 20)}.")
         self.fields = [fields[name] for name in self.columns]
         self._kinds = [_usual_kind(features[self._stored_names[name]].kinds[good]) for name in self.columns]
+        self._lists = [
+            _is_list(field, kind, features[self._stored_names[field.name]], good)
+            for field, kind in zip(self.fields, self._kinds, strict=True)
+        ]
         for field, kind in zip(self.fields, self._kinds, strict=True):
             if kind in KIND_NAMES and not _can_hold(field, kind):
                 raise DataError(
@@ -78,23 +89,41 @@ class Examples:
         features, problems = tfrecord.parse(records.host, records.offsets, records.sizes, names)
         refuse({row: f"{problem}. Restore the file." for row, problem in problems.items()})
         columns = {}
-        for field, name, kind in zip(self.fields, names, self._kinds, strict=True):
+        for field, name, kind, is_list in zip(self.fields, names, self._kinds, self._lists, strict=True):
             feature = features[name]
             if kind not in KIND_NAMES:  # the first records had only empty lists of no kind
                 kinds = (_usual_kind(feature.kinds), INTEGERS, FLOATS, BYTES)
                 kind = next(kind for kind in kinds if kind in KIND_NAMES and _can_hold(field, kind))
-            absent = f"it has no feature {field.name!r}. Add it, or leave it out of columns_list."
+            absent = (
+                f"it has no feature {field.name!r}. Add it, leave it out of columns_list, or give it the shape [-1] "
+                "in a schema if it is a list that may be empty."
+            )
             other = f"its feature {field.name!r} does not hold {KIND_NAMES[kind]}, as the first records' do."
             wrong = (feature.kinds != kind) & (feature.word_counts > 0)
-            refuse(each_row(feature.kinds == tfrecord.ABSENT, absent) | each_row(wrong, other))
+            refuse(each_row((feature.kinds == tfrecord.ABSENT) & (not is_list), absent) | each_row(wrong, other))
             columns[field.name] = (
-                _byte_strings(field, feature, records.host) if kind == BYTES else _numbers(field, feature, kind)
+                _byte_strings(field, feature, records.host, is_list)
+                if kind == BYTES
+                else _numbers(field, feature, kind)
             )
         return columns
 
 
 def _usual_kind(kinds: np.ndarray) -> int:
     return int(np.bincount(kinds[kinds >= BYTES], minlength=1).argmax())
+
+
+def _is_list(field: Field, kind: int, feature: Feature, rows: list[int]) -> bool:
+    """Whether a feature has any number of values, so that a record which leaves it out has none."""
+    if field.shape is not None and -1 not in field.shape:
+        return False
+    counts = set(feature.word_counts[rows][feature.kinds[rows] != tfrecord.ABSENT].tolist())
+    if len(counts) > 1 or 0 in counts:
+        return True
+    if kind == BYTES and field.type in ("uint8", "int8"):  # a -1 then counts the bytes of one string
+        return False
+    has_several_strings = kind == BYTES and counts != {2}  # each takes two words
+    return field.any_length or has_several_strings or bool(_FOR_EACH_OBJECT.search(field.name))
 
 
 def _can_hold(field: Field, kind: int) -> bool:
@@ -131,13 +160,16 @@ def _numbers(field: Field, feature: Feature, kind: int) -> Column:
     return Column.packed(cast, _shapes(field, feature.word_counts))
 
 
-def _byte_strings(field: Field, feature: Feature, data: np.ndarray) -> Column:
+def _byte_strings(field: Field, feature: Feature, data: np.ndarray, is_list: bool) -> Column:
     (starts, sizes), counts = feature.words.reshape(-1, 2).T.copy(), feature.word_counts // 2
-    if field.type != STRING and (counts == 1).all():
+    as_objects = is_list and field.type is None
+    if field.type != STRING and not as_objects and (counts == 1).all():
         return Column(data if field.type != "int8" else data.view(np.int8), starts, _shapes(field, sizes))
 
     spans = zip(starts.tolist(), sizes.tolist(), strict=True)
     strings = [data[start : start + size].tobytes() for start, size in spans]
+    if as_objects:
+        return Column.packed(np.array(strings, object), counts[:, None])
     rows = [strings[end - count : end] for end, count in zip(counts.cumsum().tolist(), counts.tolist(), strict=True)]
     if field.type is None:
         return Column.from_rows(

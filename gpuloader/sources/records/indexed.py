@@ -63,6 +63,7 @@ class _RemoteSpans:
         self._starts, self._stops = (pages + 1) * PAGE_BYTES, pages * PAGE_BYTES
         np.minimum.at(self._starts, block_of, starts)
         np.maximum.at(self._stops, block_of, starts + index["sizes"])
+        self._reaches = np.maximum.accumulate(self._stops)
         self.row_bounds = np.concatenate([[0], np.flatnonzero(np.diff(block_of)) + 1, [len(starts)]])
         self.window_rows, self._cache = blocks.plan(len(starts), self._stops - self._starts, window_mb)
 
@@ -70,7 +71,8 @@ class _RemoteSpans:
         self, files: np.ndarray, starts: np.ndarray, sizes: np.ndarray, staging: Staging
     ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
         places = self._bases[files] + starts
-        block_of = self._starts.searchsorted(places, "right") - 1
+        # A span's block is the first that reaches its end: records can overlap, as tar samples with mixed members do.
+        block_of = self._reaches.searchsorted(places + sizes)
         keys, key_of = np.unique(block_of, return_inverse=True)
         buffers = self._cache.get(keys.tolist(), self._fetch)
         out = staging(int(sizes.sum()))[: sizes.sum()]

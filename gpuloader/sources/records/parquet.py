@@ -3,9 +3,12 @@
 Importing this module imports PyArrow.
 """
 
+import copy
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +19,7 @@ from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
 from gpuloader.sources.base import IndexedSource
-from gpuloader.sources.records import arrow
+from gpuloader.sources.records import arrow, parquet_nulls
 from gpuloader.sources.records.arrow import Decoded, Leaf, pa
 from gpuloader.sources.records.indexed import bounds_of, digest, each_row, refuse, saved_index
 from gpuloader.storage import blocks, paths
@@ -47,11 +50,11 @@ class ParquetSource(IndexedSource):
         self.files, self._fills = files, dict(fill_nulls or {})
         self._footers = blocks.BlockCache(_FOOTER_CACHE_BYTES)
         schema = self._footer(0).schema.to_arrow_schema()
-        self._leaves = self._choose(schema, columns_list)
+        self._leaves = list(map(self._typed, self._choose(schema, columns_list)))
         self.columns = tuple(leaf.name for leaf in self._leaves)
         self._check_fills()
         class_names = {name: names for name, names in _class_names(schema).items() if name in self.columns}
-        self.label_columns = tuple(class_names)
+        self.label_columns = tuple(leaf.name for leaf in self._leaves if leaf.name in class_names or _is_label(leaf))
         if class_names:
             names = class_names.get("label") or next(iter(class_names.values()))
             self.class_indexing = {name: label for label, name in enumerate(names)}
@@ -77,7 +80,7 @@ class ParquetSource(IndexedSource):
 
     def _choose(self, schema: Any, columns_list: Sequence[str] | None) -> list[Leaf]:
         offered = _leaves_of(schema)
-        chosen = list(offered) if columns_list is None else []
+        chosen = self._filled(offered) if columns_list is None else []
         for name in columns_list or ():
             if not (matches := [leaf for leaf in offered if name in (leaf.name, leaf.path[0])]):
                 found = paths.some((leaf.name for leaf in offered), 20)
@@ -93,6 +96,35 @@ class ParquetSource(IndexedSource):
                     "Leave it out of columns_list."
                 )
         return chosen
+
+    def _filled(self, leaves: list[Leaf]) -> list[Leaf]:
+        """The columns that most rows have a value for."""
+
+        def build() -> Index:
+            counts = self._of_each_file(lambda file, footer: parquet_nulls.count(footer, leaves))
+            return {"counts": np.sum(counts, axis=0)}
+
+        counts = saved_index("parquet-nulls-1", self.files, build)["counts"]
+        sparse = [leaf for leaf in parquet_nulls.mostly_null(leaves, counts) if leaf.name not in self._fills]
+        if not 0 < len(sparse) < len(leaves):
+            return leaves
+        warnings.warn(
+            f"Columns of {self.files!r} that are null in most rows are left out: "
+            f"{paths.some((leaf.name for leaf in sparse), 20)}. Give them a value with fill_nulls, or choose the "
+            "columns with columns_list.",
+            stacklevel=1,
+        )
+        return [leaf for leaf in leaves if leaf not in sparse]
+
+    def _typed(self, leaf: Leaf) -> Leaf:
+        """Writers give no type to a column that is null throughout one file, so it comes from the next that has one."""
+        for file in range(1, len(self.files)):
+            if leaf.type != pa.null():
+                break
+            others = _leaves_of(self._footer(file).schema.to_arrow_schema())
+            kinds = [other.type for other in others if (other.path, other.rank) == (leaf.path, leaf.rank)]
+            leaf = replace(leaf, type=kinds[0]) if kinds else leaf
+        return leaf
 
     def _check_fills(self) -> None:
         for name, fill in self._fills.items():
@@ -124,13 +156,24 @@ class ParquetSource(IndexedSource):
 
         return self._footers.get([file], fetch)[0]
 
-    def _build_index(self, class_names: dict[str, list[str]]) -> Index:
-        """Each row group that has rows: its file, its number there, its rows and its decoded size."""
-        groups: list[list[tuple[int, int, int, int]]] = [[] for _ in range(len(self.files))]
-        fields = tuple(f"{leaf.path[0]}." for leaf in self._leaves)
+    def _of_each_file(self, work: Callable[[int, Any], Any]) -> list[Any]:
+        """What `work` makes of each file's number and footer."""
+        results: list[Any] = [None] * len(self.files)
 
         def add(file: int) -> None:
-            footer = self._footer(file)
+            results[file] = work(file, self._footer(file))
+            bar.update(1)
+
+        with progress("Indexing", len(self.files)) as bar:
+            self.files.each(add, len(self.files))
+        return results
+
+    def _build_index(self, class_names: dict[str, list[str]]) -> Index:
+        """Each row group that has rows: its file, its number there, its rows and its decoded size."""
+        fields = tuple(f"{leaf.path[0]}." for leaf in self._leaves)
+
+        def list_groups(file: int, footer: Any) -> list[tuple[int, int, int, int]]:
+            groups = []
             self._check_alike(file, footer.schema.to_arrow_schema(), class_names)
             stored = [at for at in range(footer.num_columns) if f"{footer.schema.column(at).path}.".startswith(fields)]
             for number in range(footer.num_row_groups):
@@ -138,12 +181,12 @@ class ParquetSource(IndexedSource):
                 size = sum(map(_decoded_bytes, map(group.column, stored)))
                 if group.num_rows > 0:
                     overhead = group.num_rows * len(self._leaves) * _ROW_OVERHEAD_BYTES
-                    groups[file].append((file, number, group.num_rows, size + overhead))
-            bar.update(1)
+                    groups.append((file, number, group.num_rows, size + overhead))
+            return groups
 
-        with progress("Indexing", len(self.files)) as bar:
-            self.files.each(add, len(self.files))
-        table = np.array([group for in_file in groups for group in in_file], np.int64).reshape(-1, 4)
+        table = np.array([group for in_file in self._of_each_file(list_groups) for group in in_file], np.int64).reshape(
+            -1, 4
+        )
         return dict(zip(("files", "numbers", "rows", "bytes"), table.T.copy(), strict=True))
 
     def _check_alike(self, file: int, schema: Any, class_names: dict[str, list[str]]) -> None:
@@ -178,14 +221,19 @@ class ParquetSource(IndexedSource):
         self.files.each(lambda at: found.update({at: self._decode(groups[at], leaves)}), len(groups))
         return [found[at] for at in range(len(groups))]
 
-    def _fetch(self, keys: list[int]) -> list[tuple[Group, int]]:
-        groups = self._decode_all(keys, self._leaves)
+    def _fetch(self, keys: list[tuple[tuple[str, ...], int]]) -> list[tuple[Group, int]]:
+        groups = self._decode_all([group for _, group in keys], self._leaves)
         return [(group, 0 if isinstance(group, str) else sum(part.size_bytes for part in group)) for group in groups]
+
+    def only(self, names: Sequence[str]) -> Self:
+        narrow = copy.copy(self)  # shares the row groups in memory, and their budget
+        narrow.columns, narrow._leaves = tuple(names), [self._leaves[self.columns.index(name)] for name in names]
+        return narrow
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         keys, group_of = np.unique(self._bounds.searchsorted(indices, "right") - 1, return_inverse=True)
         groups, reasons = [], dict[int, str]()
-        for at, group in enumerate(self._groups.get(keys.tolist(), self._fetch)):
+        for at, group in enumerate(self._groups.get([(self.columns, key) for key in keys.tolist()], self._fetch)):
             if isinstance(group, str):
                 reasons |= each_row(group_of == at, group)
             else:
@@ -240,6 +288,10 @@ def _decoded_bytes(part: Any) -> int:
     if part.physical_type == "BYTE_ARRAY":
         return part.total_uncompressed_size + arrow.STRING_OVERHEAD_BYTES * part.num_values
     return max(part.total_uncompressed_size, 8 * part.num_values)
+
+
+def _is_label(leaf: Leaf) -> bool:
+    return leaf.name.lower() in ("label", "labels", "cls", "class", "target") and pa.types.is_integer(leaf.type)
 
 
 def _leaves_of(schema: Any) -> list[Leaf]:

@@ -8,13 +8,13 @@ from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.formats import tfrecord
 from gpuloader.formats.framing import Malformed
-from gpuloader.sources.records.features import Examples, Field
+from gpuloader.sources.records.features import Examples, Field, MissingFeature
 from gpuloader.sources.records.indexed import RecordSource, RecordStream, bounds_of, digest, saved_index
 from gpuloader.storage import scanning
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.spans import Files
 
-SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".record", ".tfrecord.gz")
+SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".record", ".tfrecord.gz", ".tfrecords.gz", "")  # see `has_suffix`
 _FIRST_RECORDS = 64  # these decide the columns
 _FIRST_BYTES = 1 << 24
 _COMPRESSED_STARTS = (scanning.GZIP_MAGIC[:2], b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
@@ -55,12 +55,19 @@ class TFRecordSource(RecordSource):
         shuffle_window_mb: float | None = None,
     ) -> None:
         super().__init__(files, saved_index("tfrecord-1", files, lambda: _build_index(files)), shuffle_window_mb)
+        sizes = self._index["sizes"]
         try:
-            first = self._read_records(_first(self._index["sizes"]), lambda size: np.empty(size, np.uint8))
-        except BadRows as bad:
-            raise DataError(f"{self.describe(next(iter(bad.reasons)))}: {bad}") from None
-        self._examples = Examples(repr(files), first, schema, columns_list)
+            self._examples = Examples(repr(files), self._sample(_first(sizes)), schema, columns_list)
+        except MissingFeature:  # a file may start with pictures that have no objects
+            spread = np.arange(0, len(sizes), -(-len(sizes) // _FIRST_RECORDS))
+            self._examples = Examples(repr(files), self._sample(spread), schema, columns_list)
         self.columns = self._examples.columns
+
+    def _sample(self, rows: np.ndarray) -> Column:
+        try:
+            return self._read_records(rows, lambda size: np.empty(size, np.uint8))
+        except BadRows as bad:
+            raise DataError(f"{self.describe(rows[next(iter(bad.reasons))])}: {bad}") from None
 
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self._examples.fields)

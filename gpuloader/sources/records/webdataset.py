@@ -1,7 +1,9 @@
 """Tar shards with one column for each extension. `cls` is an integer; other members are given as their bytes."""
 
+import copy
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from gpuloader.sources.records.indexed import (
     refuse,
     saved_index,
 )
-from gpuloader.sources.records.tar_samples import KEY, LABEL, Layout, Samples
+from gpuloader.sources.records.tar_samples import KEY, LABEL, Endings, Layout, Samples
 from gpuloader.storage import paths, scanning
 from gpuloader.storage.files import Names
 from gpuloader.storage.index_cache import Index
@@ -44,7 +46,7 @@ def _report_left_out(files: Files, extensions: Iterable[str]) -> None:
     if listed := sorted(f"*.{extension}" if extension else "files with no extension" for extension in extensions):
         warnings.warn(
             f"Members of {files!r} that few samples have are left out: {paths.some(listed)}. "
-            "Choose the columns with columns_list.",
+            "Choose the columns with columns_list. If these are samples, take the other dots out of their names.",
             stacklevel=1,
         )
 
@@ -89,7 +91,9 @@ def _build_index(files: Files, columns_list: Sequence[str] | None) -> Index:
 
     found = scanning.scan_all(files, tar_samples.scan, place)
     parts = [part for in_file in found for part in in_file]
+    parts = list(map(Endings.of(repr(files), parts, columns_list).regroup, parts))
     layout = Layout.of(repr(files), parts, columns_list)
+    left_out = set().union(*map(layout.left_out, parts))
     tables = [layout.tabulate(part) for part in parts]
     index = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     starts, sizes = index["member_starts"], index["member_sizes"]
@@ -102,7 +106,8 @@ def _build_index(files: Files, columns_list: Sequence[str] | None) -> Index:
         "sizes": ends - first_bytes,
         "first_rows": bounds_of([len(table["labels"]) for table in tables])[bounds_of(list(map(len, found)))],
         "columns": np.array(layout.columns),
-        "left_out": np.array([] if columns_list else sorted(set().union(*map(layout.left_out, parts))), str),
+        "left_out": np.array([] if columns_list else sorted(left_out), str),
+        "dotted": np.array(sorted(layout.like_a_column(left_out)), str),
     }
 
 
@@ -112,10 +117,12 @@ class WebDatasetSource(RecordSource):
     def __init__(
         self, files: Files, columns_list: Sequence[str] | None = None, shuffle_window_mb: float | None = None
     ) -> None:
-        index = saved_index(f"tar-1-{digest(columns_list)}", files, lambda: _build_index(files, columns_list))
+        index = saved_index(f"tar-2-{digest(columns_list)}", files, lambda: _build_index(files, columns_list))
+        dotted = index.pop("dotted").tolist()  # no part of the fingerprint
         super().__init__(files, index, shuffle_window_mb)
-        _report_left_out(files, index["left_out"].tolist())
+        _report_left_out(files, index["left_out"].tolist() or dotted)
         self.columns, self._keys = tuple(index["columns"].tolist()), Names.of(index["keys"])
+        self._indexed_columns = self.columns
         self.label_columns = (LABEL,) if LABEL in self.columns else ()
         # In the order of the file, so that a sample's members come in one read.
         in_file_order = index["member_starts"][0].argsort().tolist()
@@ -124,9 +131,14 @@ class WebDatasetSource(RecordSource):
     def describe(self, index: int) -> str:
         return f"{paths.printable(self._keys[index])} ({super().describe(index)})"
 
+    def only(self, names: Sequence[str]) -> Self:
+        narrow = copy.copy(self)
+        narrow.columns, narrow._stored = tuple(names), [at for at in self._stored if self._indexed_columns[at] in names]
+        return narrow
+
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         sizes, labels = self._index["member_sizes"][indices], self._index["labels"][indices]
-        _check_members(self.columns, sizes, labels)
+        _check_members(self.columns, sizes[:, list(map(self._indexed_columns.index, self.columns))], labels)
         found = {LABEL: Column.from_array(labels)}
         if KEY in self.columns:
             found[KEY] = _keys(self._keys, indices)
@@ -136,7 +148,7 @@ class WebDatasetSource(RecordSource):
             data, offsets = self._read_spans(indices, headers, sizes + tar.BLOCK_BYTES, staging)
             refuse(each_row(_headers_differ(data, offsets, sizes), CHANGED))
             for at, column in enumerate(self._stored):
-                found[self.columns[column]] = Column(data, offsets[:, at] + tar.BLOCK_BYTES, sizes[:, [at]])
+                found[self._indexed_columns[column]] = Column(data, offsets[:, at] + tar.BLOCK_BYTES, sizes[:, [at]])
         return {name: found[name] for name in self.columns}
 
     def read_column(self, name: str) -> Column | None:
@@ -155,8 +167,10 @@ class WebDatasetStream(RecordStream):
         super().__init__(files, shuffle_files)
         parts = (window.found for file in range(len(files)) for window in self._windows(file))
         first = _first_samples(parts)
+        self._endings = Endings.of(repr(files), first, columns_list)
+        first = list(map(self._endings.regroup, first))
         self._layout = Layout.of(repr(files), first, columns_list)
-        self.columns, self._reported = self._layout.columns, bool(columns_list)
+        self.columns, self._chosen, self._reported = self._layout.columns, bool(columns_list), False
         self.label_columns = (LABEL,) if LABEL in self.columns else ()
         sizes = np.concatenate([self._layout.tabulate(part)["member_sizes"] for part in first])
         _check_arrangement(files, self.columns, sizes)
@@ -167,10 +181,12 @@ class WebDatasetStream(RecordStream):
     def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:
         first_row = 0
         for window in self._windows(file):
-            if not self._reported and (left_out := self._layout.left_out(window.found)):
+            samples = self._endings.regroup(window.found)
+            left_out = self._layout.left_out(samples)
+            if not self._reported and (left_out := self._layout.like_a_column(left_out) if self._chosen else left_out):
                 self._reported = True
                 _report_left_out(self.files, left_out)
-            table = self._layout.tabulate(window.found)
+            table = self._layout.tabulate(samples)
             yield from self._read_window(window.data, table, self.files.names[file], first_row)
             first_row += len(table["labels"])
 
