@@ -122,9 +122,9 @@ def test_separate_allocations_expose_an_overrun_inside_an_arena(emulator):
 
     def overrun():
         queue = Queue()
-        with queue.stream:
+        with queue.stream.value:
             cupy.RawModule(code=source).get_function("overrun")((1,), (1,), (np.uint64(queue.temporary(100)),))
-        queue.stream.synchronize()
+        queue.stream.value.synchronize()
 
     overrun()
     with separate_allocations(), pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="out of bounds"):

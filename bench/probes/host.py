@@ -11,6 +11,7 @@ import itertools
 import sys
 import time
 from collections import defaultdict
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -33,23 +34,30 @@ def _leave_out_the_device() -> None:
     emulator.machine.total_bytes = 80 << 30
     import cupy
 
-    runtime = cupy.cuda.runtime
+    from gpuloader.backends.cuda import driver
+
     clear = ctypes.PyDLL(None).memset  # keeps the GIL
     clear.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t]
+    succeed = ctypes.cast(ctypes.CDLL("libm.so.6").fegetround, ctypes.c_void_p).value  # a C function that just gives 0
+    issue = driver.issue
 
-    def copy(to: int, address: int, size_bytes: int, kind: int, stream: int) -> None:
-        if kind == runtime.memcpyDeviceToHost:
-            clear(to, 0, size_bytes)  # a status of 0 says that the kernels decoded the image
+    def issue_without_device(commands: list[driver.Command]) -> None:
+        issue(commands)
+        for name, words, _ in commands:
+            if name == driver.DOWNLOAD:
+                clear(words[0], 0, words[2])  # a status of 0 says that the kernels decoded the image
 
     class Event:
         ptr, done = 0, True
         __init__ = synchronize = record = _nothing
 
-    cupy.RawModule = lambda **options: mock.Mock(get_function=lambda name: _nothing)
-    cupy.cuda.Event, cupy.cuda.Stream.record = Event, lambda stream, event: event
+    kernel = SimpleNamespace(kernel=SimpleNamespace(ptr=0), _check_types=_nothing)
+    cupy.RawModule = lambda **options: SimpleNamespace(get_function=lambda name: kernel)
+    cupy.cuda.Event = Event
     cupy.cuda.nvtx.RangePush = cupy.cuda.nvtx.RangePop = _nothing
-    runtime.memcpyAsync, runtime.getDevice = copy, lambda: 0
-    runtime.memsetAsync = runtime.eventRecord = runtime.streamWaitEvent = _nothing
+    cupy.cuda.runtime.eventRecord = cupy.cuda.runtime.streamWaitEvent = _nothing
+    mock.patch.object(driver, "_address", lambda name: succeed).start()
+    mock.patch.object(driver, "issue", issue_without_device).start()
 
 
 def _watch_nogil_functions() -> list[float]:

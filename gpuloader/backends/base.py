@@ -1,6 +1,7 @@
 """What a back end provides: memory, the primitives, and the hand-over of finished columns."""
 
 import abc
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -47,6 +48,12 @@ class Workspace(abc.ABC):
 
     decoded: Counter[str]  # images decoded by "kernels", "dali" and "host"
     scratch_limit_bytes: int  # the engine splits a chunk so that `decode_cost` stays under this
+    chunk_limit_bytes: float = math.inf  # batches are joined only while `device_bytes` stays under this
+
+    @property
+    def device_bytes(self) -> int:
+        """The most GPU memory that the work so far has needed: uploads, scratch memory and outputs."""
+        return 0
 
     @abc.abstractmethod
     def staging(self, size_bytes: int) -> np.ndarray:

@@ -28,15 +28,18 @@ def routine(function: Callable[..., None], *pointers: np.dtype) -> Any:
 
 @intrinsic
 def call(_: Any, address: Any, arguments: Any) -> Any:
-    """Call the routine at `address` with a tuple of integers and addresses."""
+    """Call the routine or C function at `address` with a tuple of integers and addresses.
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    Gives the `int` that a C function returns; after a routine, that means nothing.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(cgutils.unpack_tuple(builder, values[1]), arguments, strict=True)
         words = [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
-        function = ir.FunctionType(ir.VoidType(), [word.type for word in words])
-        builder.call(builder.inttoptr(values[0], function.as_pointer()), words)
+        function = ir.FunctionType(ir.IntType(32), [word.type for word in words])
+        return builder.call(builder.inttoptr(values[0], function.as_pointer()), words)
 
-    return types.void(types.int64, arguments), generate
+    return types.int32(types.int64, arguments), generate
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """What a batch costs on the GPU, how much memory the back end holds, and how it fails."""
 
+import gc
 import os
 import signal
 import threading
@@ -10,6 +11,7 @@ import cv2
 import numpy as np
 import pytest
 
+import gpuloader as ds
 from gpuloader.backends import open_backend
 from gpuloader.backends.cuda.queue import Queue
 from gpuloader.core.column import Column
@@ -304,11 +306,30 @@ def test_another_gpu_is_used_without_changing_the_callers(emulator):
         output, workers_device = pool.submit(work).result()
     [array] = received(output)
     assert (array.device.id, array.asnumpy().tolist()) == (1, [0, 1, 2])
-    assert (cupy.cuda.runtime.getDevice(), workers_device) == (0, 1)  # a worker makes no context on GPU 0
+    assert (cupy.cuda.runtime.getDevice(), workers_device) == (0, 0)
     with pytest.raises(ValueError, match="on cuda:0 was given to a loader on cuda:1"):
         stranger = cupy.zeros((2, 2))
         with backend.workspace() as workspace:
             workspace.adopt(stranger)
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_a_rank_leaves_no_context_on_gpu_0(arenas, monkeypatch, threaded):
+    arenas.reset()  # forgets the context in which earlier tests' arrays were collected
+    arenas.device_count = 4
+    monkeypatch.setenv("LOCAL_RANK", "2")
+
+    def train():
+        numbers = ds.NumpySlicesDataset(np.arange(64), shuffle=False).batch(4).map(lambda rows: rows + 1, batched=True)
+        with ds.Loader(numbers, device="auto") as loader:
+            batches = [batch for (batch,) in loader]
+        assert np.concatenate([batch.asnumpy() for batch in batches]).tolist() == list(range(1, 65))
+        next(iter(ds.Loader(numbers, device="auto")))  # left to the collector, with chunks on their way
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(train).result() if threaded else train()
+    gc.collect()
+    assert arenas.contexts == {2} and cupy.cuda.runtime.getDevice() == 0
 
 
 def test_a_stage_is_an_nvtx_range(emulator):

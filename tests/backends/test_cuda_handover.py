@@ -1,6 +1,8 @@
 """A batch is the user's for as long as they hold it, or their queued kernels read it."""
 
+import copy
 import gc
+import pickle
 import sys
 import types
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpuloader as ds
+from gpuloader import vision
 from gpuloader.backends import open_backend
 from gpuloader.backends.cuda.queue import Queue
 from gpuloader.core.column import BFLOAT16, Column
@@ -23,9 +26,9 @@ def numbered(step, size=3000):
 
 def slow_consumer(backend, read, framework=None):
     """What `read` saw of each batch. Its copies stay queued while the batches are dropped and others are made."""
-    copies = [read(*received(parcel_of(backend, numbered(step)), framework)) for step in range(STEPS)]
+    seen = [read(*received(parcel_of(backend, numbered(step)), framework)) for step in range(STEPS)]
     cupy.cuda.runtime.deviceSynchronize()
-    return [np.unique(copy.get()).tolist() for copy in copies]
+    return [np.unique(each.get()).tolist() for each in seen]
 
 
 EXPECTED = [[step] for step in range(STEPS)]
@@ -113,7 +116,7 @@ def test_every_stream_that_claimed_a_parcel_is_protected(emulator):
             with stream:
                 copies.append(received(output)[0].copy())
     emulator.drain()
-    assert [np.unique(copy.get()).tolist() for copy in copies] == [each for each in EXPECTED for _ in streams]
+    assert [np.unique(read.get()).tolist() for read in copies] == [each for each in EXPECTED for _ in streams]
 
 
 def test_writing_to_a_batch_leaves_the_gradient_of_the_last_one_whole(request, backend, monkeypatch):
@@ -158,9 +161,11 @@ def test_kept_labels_do_not_keep_their_images(arenas):
 def test_workers_never_touch_the_consumers_stream(emulator, monkeypatch):
     backend = open_backend()
     received(parcel_of(backend, numbered(0)))
-    monkeypatch.setattr(cupy.cuda.runtime, "eventRecord", None)
+    record, streams = cupy.cuda.runtime.eventRecord, []
+    monkeypatch.setattr(cupy.cuda.runtime, "eventRecord", lambda *call: streams.append(call[1]) or record(*call))
     with backend.workspace() as workspace:
         assert (workspace.own_array(Column.from_array(numbered(1))).get() == 1).all()
+    assert streams and cupy.cuda.get_current_stream().ptr not in streams
 
 
 def test_real_torch_gets_the_same_memory_and_bfloat16(request, cuda, monkeypatch):
@@ -249,3 +254,35 @@ def test_an_adopted_host_array_may_be_changed_afterwards(cuda):
         array[:] = 0
         output = workspace.finish([column])
     assert received(output)[0].asnumpy().tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda batch: pickle.loads(pickle.dumps(batch)),
+        lambda batch: batch.copy(),
+        lambda batch: batch.astype(np.float32).flatten(),
+        lambda batch: batch.T.reshape(-1),
+        lambda batch: batch[[1, 0]],
+        lambda batch: (batch * 2).sum(axis=0),
+        lambda batch: (batch @ batch.T).argmax(axis=1),
+    ],
+)
+def test_what_is_made_of_a_batch_still_has_asnumpy(backend, derive):
+    values = np.arange(6).reshape(2, 3)
+    [(batch,)] = ds.Loader(ds.NumpySlicesDataset(values, shuffle=False).batch(2))
+    np.testing.assert_array_equal(derive(batch).asnumpy(), derive(values), strict=True)
+
+
+def test_the_stream_that_the_user_chose_stays_current(cuda):
+    stream = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        flipped = vision.RandomHorizontalFlip(1.0)(cupy.asarray(np.uint8([[1, 2]])))
+        assert cupy.cuda.get_current_stream() == stream and flipped.asnumpy().tolist() == [[2, 1]]
+        with open_backend().workspace() as workspace:
+            workspace.adopt(workspace.own_array(Column.from_array(np.ones((2, 2)))))
+        assert cupy.cuda.get_current_stream() == stream
+    finally:
+        cupy.cuda.Stream.null.use()

@@ -10,12 +10,13 @@ __all__ = ["install", "machine", "sanitizer_environment", "separate_allocations"
 
 
 def install():
-    """Make `import cupy` give the stand-in."""
-    from tests.emulator import standin
+    """Make `import cupy` give the stand-in, and the back end call its driver."""
+    from tests.emulator import libcuda, standin
 
     for name, module in list(sys.modules.items()):
         if name.startswith(standin.__name__):
             sys.modules[name.replace(standin.__name__, "cupy")] = module
+    libcuda.install()
 
 
 def separate_allocations():

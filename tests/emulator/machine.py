@@ -19,7 +19,7 @@ _GUARD = b"\xa5" * GUARD_BYTES
 _QUEUE_DEPTH = 1024  # a real launch blocks at about this many
 
 INVALID_VALUE, NO_MEMORY, NOT_INITIALISED, NO_DRIVER, NO_DEVICE, INVALID_DEVICE = 1, 2, 3, 35, 100, 101
-INVALID_HANDLE, ILLEGAL_ADDRESS = 400, 700
+INVALID_CONTEXT, INVALID_HANDLE, ILLEGAL_ADDRESS, UNKNOWN = 201, 400, 700, 999
 
 
 class CUDARuntimeError(RuntimeError):
@@ -93,11 +93,13 @@ def reached(mark):
 
 class _ThreadState(threading.local):
     def __init__(self):
-        self.device = 0
+        self.device = self.chosen = 0  # the current one, and the last that was given to setDevice
         self.has_context = False
+        self.capture_mode = 0
+        self.driver_error = None
         self.streams = {}  # device: current stream
         self.outer_devices = []
-        self.outer_streams = []
+        self.entered_streams = []  # (device, stream) for each `with`
         self.ranges = 0
 
 
@@ -153,6 +155,8 @@ class Machine:
             self._fault, self._fault_reported = None, False
             self._counters.clear()
             self._launched.clear()
+            self.contexts = set()
+            self.thread.__init__()
             self.random = random.Random(seed)
             self.device_count = 1
             self.driver_version = 13000
@@ -196,8 +200,8 @@ class Machine:
     def __enter__(self):
         self._lock.acquire()
         try:
-            self.check_driver()
-            self._used = True
+            self.check_driver(initialising=True)
+            self.make_context()
             if self._dropped:
                 self._collect()
             self._raise_fault()
@@ -210,7 +214,13 @@ class Machine:
         self._depth -= 1
         self._lock.release()
 
-    def check_driver(self):
+    def make_context(self):
+        """As nearly every call to CUDA's runtime does, also in a destructor."""
+        self.thread.has_context = True
+        self.contexts.add(self.thread.device)
+
+    def check_driver(self, initialising=False):
+        self._used |= initialising
         if self._forked:
             raise CUDARuntimeError(NOT_INITIALISED, "CUDA was used before this process was forked")
         if self.driver_version < 13000:
@@ -249,6 +259,8 @@ class Machine:
 
         With a `queue` the memory goes when that queue gets there, as in CuPy's pool. Without, all work runs first.
         """
+        if not queue:
+            self.make_context()
         allocation.dropped = True
         self._dropped.append((allocation, queue))
 

@@ -14,7 +14,7 @@ from gpuloader.backends.cpu.backend import CpuBackend
 from gpuloader.backends.cuda import device, handover
 from gpuloader.backends.cuda.leases import LeasePool
 from gpuloader.backends.cuda.memory import DeviceBlock, padded
-from gpuloader.backends.cuda.queue import Queue
+from gpuloader.backends.cuda.queue import Queue, drain, new_stream
 from gpuloader.backends.cuda.resident import Residents
 from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.backends.cuda.workspace import CudaWorkspace, Shared
@@ -28,6 +28,7 @@ _DECODERS = {"auto": "by CUDA kernels", "kernels": "by CUDA kernels", "host": "o
 _SCRATCH_SHARE, _RESIDENT_SHARE = 8, 4
 _MOST_SCRATCH_BYTES = 1 << 30  # enough images to fill any GPU
 _MOST_RESIDENT_BYTES = 2 << 30
+_DEFAULT_CHUNK_LIMIT_BYTES = 448 << 20  # so that, unless it is offered more, a loader holds under 3 GB
 
 
 class CudaBackend(Backend):
@@ -42,7 +43,7 @@ class CudaBackend(Backend):
         with device.entered(index), device.beside_graph_capture():
             _, self._total_bytes = runtime.memGetInfo()
             name = runtime.getDeviceProperties(index)["name"].decode()
-            user_stream = cupy.cuda.Stream(non_blocking=True)
+            user_stream = new_stream()
         self.description = f"{name} ({self.device}), decoding {_DECODERS[decoder]}"
         self.memory_limit = memory_limit or self._total_bytes // 4
         self._queues: list[Queue] = []
@@ -51,6 +52,7 @@ class CudaBackend(Backend):
             index,
             decoder,
             max(min(self.memory_limit // _SCRATCH_SHARE, _MOST_SCRATCH_BYTES), 1),
+            memory_limit or _DEFAULT_CHUNK_LIMIT_BYTES,
             LeasePool(),
             Loans(),
             self._new_residents(),
@@ -120,7 +122,7 @@ class CudaBackend(Backend):
                 shared.dali.close()
             for queue in queues:
                 queue.reset(free=True)
-            cupy.get_default_memory_pool().free_all_blocks(stream=shared.user_stream)
+            cupy.get_default_memory_pool().free_all_blocks(stream=shared.user_stream.value)
 
     def _new_residents(self) -> Residents:
         return Residents(min(self.memory_limit // _RESIDENT_SHARE, _MOST_RESIDENT_BYTES))
@@ -143,8 +145,7 @@ class CudaBackend(Backend):
             yield
         except BaseException:
             self._queues.remove(queue)
-            with contextlib.suppress(*device.CUDA_ERRORS):
-                queue.stream.synchronize()
+            drain(queue.stream)
             raise
 
     def _trim(self, queue: Queue, limit_bytes: int) -> None:

@@ -1,9 +1,7 @@
 """Entering a GPU from any thread, and explaining what goes wrong there."""
 
-import ctypes
-import functools
 import os
-import threading
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +9,9 @@ from typing import Any
 
 import cupy
 
-runtime = cupy.cuda.runtime
+from gpuloader.backends.cuda import driver
 
-CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _CAPTURE_MODE_RELAXED = 2
 
 
@@ -27,7 +25,8 @@ class _Process:
 
     @classmethod
     def enter_child(cls) -> None:
-        cls.forked, cls.inherited = cls.used_cuda, list(cls.owners)
+        cls.forked = cls.used_cuda
+        cls.inherited += cls.owners
 
 
 os.register_at_fork(after_in_child=_Process.enter_child)
@@ -51,18 +50,8 @@ def entered(index: int) -> Iterator[None]:
         )
     _Process.used_cuda = True
     try:
-        previous = runtime.getDevice()
-        if previous == index:
+        with _Current(driver.primary_context(index)):
             yield
-            return
-        # A new thread is on GPU 0 in name only. Going back would make a context there, of some hundred megabytes.
-        go_back = threading.current_thread() is threading.main_thread() or cupy.cuda.driver.ctxGetCurrent()
-        runtime.setDevice(index)
-        try:
-            yield
-        finally:
-            if go_back:
-                runtime.setDevice(previous)
     except CUDA_ERRORS as error:
         raise RuntimeError(
             f"CUDA failed on cuda:{index}: {error}. Errors surface late, so any kernel in this process may be the "
@@ -71,23 +60,55 @@ def entered(index: int) -> Iterator[None]:
         ) from error
 
 
-@functools.cache
-def _capture_mode_exchange() -> Callable[[Any], int]:
-    try:
-        return ctypes.PyDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode  # CuPy has no wrapper
-    except OSError:
-        return lambda mode: 0
+class _Current:
+    """Makes a context current, and then the one before it, or none.
+
+    A thread that has chosen no GPU is on GPU 0 in name only. Going back there by `setDevice` would make a context of
+    some hundred megabytes, as does almost any other call to CuPy from such a thread.
+    """
+
+    def __init__(self, context: int) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        self._previous = driver.current_context()
+        if self._previous != self._context:
+            driver.set_current_context(self._context)
+
+    def __exit__(self, *error: object) -> None:
+        if self._previous != self._context:
+            driver.set_current_context(self._previous)
+
+
+class Held:
+    """CuPy's memory, event or stream, just made. Whichever thread drops it destroys it on its own GPU."""
+
+    __slots__ = ("value", "ptr", "_context")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.ptr, self._context = value, value.ptr, driver.current_context()
+
+    def on_its_gpu(self) -> _Current:
+        return _Current(self._context)
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():
+            return
+        if _Process.forked:
+            _Process.inherited.append(self.value)
+        else:
+            with self.on_its_gpu():
+                del self.value
 
 
 @contextmanager
 def beside_graph_capture() -> Iterator[None]:
     """Keep this thread's allocations and waits from spoiling a CUDA graph that another thread is capturing."""
-    exchange, mode = _capture_mode_exchange(), ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED))
-    exchange(mode)
+    mode = driver.exchange_capture_mode(_CAPTURE_MODE_RELAXED)
     try:
         yield
     finally:
-        exchange(mode)
+        driver.exchange_capture_mode(mode)
 
 
 class Range:

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -11,7 +12,7 @@ from gpuloader.backends.base import Output
 from gpuloader.backends.cpu import arrays as host_arrays
 from gpuloader.backends.cuda.device import beside_graph_capture, entered
 from gpuloader.backends.cuda.leases import LeasePool
-from gpuloader.backends.cuda.queue import wait_for
+from gpuloader.backends.cuda.queue import Event
 from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.core.column import BFLOAT16, Column, DeviceData
 
@@ -19,12 +20,42 @@ _DLPACK_CUDA = 2
 _NO_ORDERING = -1  # as DLPack's stream
 
 
+# CuPy keeps a subclass in views and in the results of ufuncs, but not in those of these methods.
+_MAKING_ARRAYS = (
+    "copy astype flatten ravel reshape take repeat clip round sum prod mean std var min max argmin argmax any all "
+    "cumsum dot __matmul__ __getitem__ __copy__ __deepcopy__"
+)
+
+
 class DeviceArray(cupy.ndarray):
-    """A CuPy array that also has the `asnumpy()` of MindSpore's and MXNet's tensors."""
+    """A CuPy array that also has the `asnumpy()` of MindSpore's and MXNet's tensors, as do its copies."""
 
     def asnumpy(self) -> np.ndarray:
         """A copy on the host."""
-        return self.get()
+        with entered(self.device.id):
+            return self.get()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _uploaded, (self.asnumpy(),)
+
+
+def _uploaded(array: np.ndarray) -> DeviceArray:
+    return cupy.asarray(array).view(DeviceArray)
+
+
+def _keeping_the_class(name: str) -> Callable[..., Any]:
+    method = getattr(cupy.ndarray, name)
+
+    @functools.wraps(method)
+    def keeping(*arguments: Any, **options: Any) -> Any:
+        result = method(*arguments, **options)
+        return result.view(DeviceArray) if type(result) is cupy.ndarray else result
+
+    return keeping
+
+
+for _name in _MAKING_ARRAYS.split():
+    setattr(DeviceArray, _name, _keeping_the_class(_name))
 
 
 def wrap(data: DeviceData, index: int) -> DeviceArray:
@@ -65,7 +96,7 @@ def handle_of(stream: Any) -> int:
 class DeviceOutput(Output):
     """`ready` is the event after the last write. The columns' data hold the leases."""
 
-    def __init__(self, columns: list[Column], ready: Any, pool: LeasePool, loans: Loans, index: int) -> None:
+    def __init__(self, columns: list[Column], ready: Event, pool: LeasePool, loans: Loans, index: int) -> None:
         self.columns = columns
         self._leases = [column.data.owner for column in columns if isinstance(column.data, DeviceData)]
         self._ready, self._pool, self._loans, self._index = ready, pool, loans, index
@@ -84,7 +115,7 @@ class DeviceOutput(Output):
         with entered(self._index), beside_graph_capture():
             self._pool.record_releases()
             if framework == "jax":  # its streams cannot be named
-                wait_for(self._ready)
+                self._ready.wait()
             if handle not in self._claimed:
                 if not self._ready.done:
                     cupy.cuda.runtime.streamWaitEvent(handle, self._ready.ptr)

@@ -14,7 +14,7 @@ from typing import Any
 import cupy
 
 from gpuloader.backends.cuda.memory import DeviceBlock, padded
-from gpuloader.backends.cuda.queue import new_event
+from gpuloader.backends.cuda.queue import Event
 
 _IDLE_ROUNDS = 32  # workspaces after which an unwanted block is freed
 # Older blocks are likelier to have no reader left, but blocks beyond this many are left to expire.
@@ -27,7 +27,7 @@ class Slot:
     """A block, and what its next writer must wait for."""
 
     block: DeviceBlock
-    events: list[Any] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
     streams: dict[int, Any] = field(default_factory=dict)  # by handle; the object keeps the handle valid
     handed_over: bool = False
     idle_since: int = 0
@@ -99,7 +99,7 @@ class LeasePool:
             slots: list[Slot] = []
             for slot in waiting:
                 (slots if only is None or slot.streams.keys() == {only} else self._unrecorded).append(slot)
-        released = {handle: new_event() for handle in {handle for slot in slots for handle in slot.streams}}
+        released = {handle: Event() for handle in {handle for slot in slots for handle in slot.streams}}
         for handle, event in released.items():
             cupy.cuda.runtime.eventRecord(event.ptr, handle)
         with self._lock:
@@ -152,8 +152,8 @@ class LeasePool:
         self._idle.setdefault(slot.block.size_bytes, deque()).append(slot)
 
     def _take_idle(self, size_bytes: int) -> Slot | None:
-        # A small column must not keep a large block alive.
-        fitting = [size for size, slots in self._idle.items() if slots and size_bytes <= size <= 2 * size_bytes]
+        # A small column must not keep a large block alive, nor chunks that have been halved their old blocks.
+        fitting = [size for size, slots in self._idle.items() if slots and size_bytes <= size <= 1.75 * size_bytes]
         if not fitting:
             return None
         slots = self._idle[min(fitting)]

@@ -8,10 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Generic, TypeVar
 
 import cupy
 import numpy as np
+
+from gpuloader.backends.cuda.device import Held
 
 ALIGNMENT_BYTES = 256
 SLACK_BYTES = 16  # kernels read whole words, which may reach past the last byte
@@ -44,7 +47,7 @@ class DeviceBlock:
 
     def __init__(self, size_bytes: int) -> None:
         with _explained(size_bytes, "GPU"):
-            self._memory = cupy.cuda.Memory(size_bytes)
+            self._memory = Held(cupy.cuda.Memory(size_bytes))
         self.address: int = self._memory.ptr
         self.size_bytes = size_bytes
 
@@ -54,8 +57,9 @@ class PinnedBlock:
 
     def __init__(self, size_bytes: int) -> None:
         with _explained(size_bytes, "pinned host"):
-            memory = cupy.cuda.PinnedMemory(size_bytes, cupy.cuda.runtime.hostAllocPortable)
-        self.array = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size_bytes)
+            memory = Held(cupy.cuda.PinnedMemory(size_bytes, cupy.cuda.runtime.hostAllocPortable))
+        interface = {"version": 3, "data": (memory.ptr, False), "shape": (size_bytes,), "typestr": "|u1"}
+        self.array = np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory))
         self.address: int = memory.ptr
         self.size_bytes = size_bytes
         self.twin_bytes = 0
@@ -77,7 +81,7 @@ class Arena(Generic[Block]):
         self._new_block: Callable[[int], Block] = new_block
         self.blocks: list[Block] = []
         self.top = (0, 0, 0)  # block, offset in it, bytes in use; assign an earlier value to give pieces back
-        self._peak_bytes = 0
+        self.peak_bytes = 0
         self._recent_peaks: deque[int] = deque(maxlen=_REMEMBERED_USES)
 
     @property
@@ -98,14 +102,14 @@ class Arena(Generic[Block]):
             expected = 0 if self.blocks else max(self._recent_peaks, default=0)
             self.blocks.append(self._new_block(_roomy(max(size_bytes, expected))))
         self.top = (index, offset + size_bytes, used + size_bytes)
-        self._peak_bytes = max(self._peak_bytes, used + size_bytes)
+        self.peak_bytes = max(self.peak_bytes, used + size_bytes)
         return self.blocks[index], offset
 
     def reset(self) -> None:
         """Give back every piece. The device must have finished with them."""
-        self._recent_peaks.append(self._peak_bytes)
-        self.top, self._peak_bytes = (0, 0, 0), 0
-        if len(self.blocks) > 1 or self.size_bytes > 2 * _roomy(max(self._recent_peaks)):
+        self._recent_peaks.append(self.peak_bytes)
+        self.top, self.peak_bytes = (0, 0, 0), 0
+        if len(self.blocks) > 1 or self.size_bytes > HEADROOM * _roomy(max(self._recent_peaks)):
             self.blocks = []
 
     def free(self) -> None:

@@ -1,23 +1,23 @@
 """One stream with its pinned and device arenas.
 
-Work is noted and sent later, when a result is needed, so that all the uploads before it travel as one copy.
+Work is noted and sent later, when a result is needed, so that all the uploads before it travel as one copy, and the
+GIL is given up once for all of it.
 """
 
 import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
 import numpy as np
 
-from gpuloader.backends.cuda.device import CUDA_ERRORS, beside_graph_capture
+from gpuloader.backends.cuda import driver
+from gpuloader.backends.cuda.device import CUDA_ERRORS, Held, beside_graph_capture
 from gpuloader.backends.cuda.memory import Arena, DeviceBlock, PinnedBlock
 from gpuloader.backends.cuda.source import COMPILE_OPTIONS, kernel_source
-
-runtime = cupy.cuda.runtime
 
 _BRIDGED_GAP_BYTES = 1 << 18  # sending this much costs about as much as starting another copy
 _SMALL_COPY_BYTES = 1 << 12  # up to here, a second copy costs less than a view
@@ -44,33 +44,44 @@ def _kernel(device: int, module: str, name: str) -> Any:
             raise
 
 
-def new_event() -> Any:
+class Event(Held):
     """An event whose waiters sleep."""
-    return cupy.cuda.Event(block=True, disable_timing=True)
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(cupy.cuda.Event(block=True, disable_timing=True))
+
+    @property
+    def done(self) -> bool:
+        return self.value.done
+
+    def wait(self) -> None:
+        # Asking keeps the GIL. After a fault the answer is no, and the wait raises.
+        if not self.done:
+            self.value.synchronize()
 
 
-def wait_for(event: Any) -> None:
-    # Asking keeps the GIL. After a fault the answer is no, and the wait raises.
-    if not event.done:
-        event.synchronize()
+def new_stream() -> Held:
+    return Held(cupy.cuda.Stream(non_blocking=True))
 
 
 class Queue:
     """Used by one thread at a time, with the device that it was made on current. Addresses last until `reset`."""
 
     def __init__(self) -> None:
-        self._device: int = runtime.getDevice()
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._device: int = cupy.cuda.runtime.getDevice()
+        self.stream = new_stream()
         self._pinned = Arena(PinnedBlock)
         self._temporaries = Arena(DeviceBlock)
         self._unsent: dict[PinnedBlock, list[tuple[int, int]]] = {}
         self._sent: dict[PinnedBlock, list[tuple[int, int]]] = {}
         self._stagings = 0
-        self._noted: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        self._noted: list[driver.Command] = []
         self._kept: list[Any] = []
-        self._end: Any = None  # the event after all that was sent, unless more was sent since
+        self._end: Event | None = None  # after all that was sent
         self._busy = False
-        weakref.finalize(self, _drain, self.stream, self._pinned).atexit = False
+        weakref.finalize(self, _outlast, self.stream, self._pinned).atexit = False
 
     @property
     def pinned_bytes(self) -> int:
@@ -79,6 +90,11 @@ class Queue:
     @property
     def device_bytes(self) -> int:
         return self._temporaries.size_bytes + sum(block.twin_bytes for block in self._pinned.blocks)
+
+    @property
+    def needed_bytes(self) -> int:
+        """The most device memory that was in use since `reset`."""
+        return self._temporaries.peak_bytes + self._pinned.peak_bytes
 
     def staging(self, size_bytes: int, temporary: bool = False) -> np.ndarray:
         """Pinned bytes that `upload` sends without copying them first. Unless `temporary`, they outlast `scope`."""
@@ -127,19 +143,20 @@ class Queue:
             self._pinned.top = pinned
             self._sent.clear()
 
-    def copy(self, to: int, address: int, size_bytes: int, kind: int = runtime.memcpyDeviceToDevice) -> None:
+    def copy(self, to: int, address: int, size_bytes: int, direction: str = driver.TRANSFER) -> None:
         if size_bytes:
-            self._noted.append((runtime.memcpyAsync, (int(to), int(address), int(size_bytes), kind, self.stream.ptr)))
+            self._noted.append(driver.copy(direction, to, address, size_bytes, self.stream))
 
     def launch(self, module: str, kernel: str, grid: Any, block: Any, *arguments: Any) -> None:
         """Run a kernel of `kernels/<module>.cu`. Addresses are `np.uint64`, and scalars have their exact NumPy type."""
         grid, block = _dimensions(grid), _dimensions(block)
-        if all(grid):  # CuPy would run one block of an empty grid
-            self._noted.append((_kernel(self._device, module, kernel), (grid, block, arguments)))
+        if all(grid):
+            function = _kernel(self._device, module, kernel)
+            self._noted.append(driver.launch(function, grid, block, arguments, self.stream))
 
-    def follow(self, event: Any) -> None:
+    def follow(self, event: Event) -> None:
         """Order the work noted from now on after an event, which has been recorded."""
-        self._noted.append((runtime.streamWaitEvent, (self.stream.ptr, event.ptr)))
+        self._noted.append(driver.follow(event, self.stream))
         self._kept.append(event)
 
     def keep(self, owner: Any) -> None:
@@ -150,40 +167,23 @@ class Queue:
         """A copy of device bytes, in memory of its own. Waits for this stream only."""
         top = self._pinned.top
         block, start = self._pinned.take(int(size_bytes))
-        self.copy(block.address + start, address, size_bytes, runtime.memcpyDeviceToHost)
+        self.copy(block.address + start, address, size_bytes, driver.DOWNLOAD)
         self.wait()
         self._pinned.top = top
         landed = block.array[start : start + size_bytes]
         return np.frombuffer(bytearray(landed.data), np.uint8) if size_bytes < _QUICK_COPY_BYTES else landed.copy()
 
-    def flush(self) -> None:
-        """Send what has been noted."""
-        self._end, self._busy = None, True
-        unsent, self._unsent = self._unsent, {}
-        noted, self._noted = self._noted, []
-        for block, spans in unsent.items():
-            sent = self._sent.setdefault(block, [])
-            for start, end in _joined(spans, max((end for _, end in sent), default=0)):
-                to, kind = block.twin.address + start, runtime.memcpyHostToDevice
-                runtime.memcpyAsync(to, block.address + start, end - start, kind, self.stream.ptr)
-            sent += spans  # not the gaps, which may be staging that has yet to be filled
-        with self.stream:
-            for call, arguments in noted:
-                call(*arguments)
-
-    def record(self) -> Any:
-        """An event after all the work so far."""
-        if self._noted or self._unsent:
-            self.flush()
-        if self._end is None:
-            self._end = self.stream.record(new_event())
-        return self._end
+    def record(self) -> Event:
+        """Send what has been noted, and give an event after all the work so far."""
+        return self._send(wait=False) if self._noted or self._unsent or self._end is None else self._end
 
     def wait(self) -> None:
         """Wait for all the work so far."""
-        if self._busy or self._noted or self._unsent:
-            wait_for(self.record())
-            self._busy = False
+        if self._noted or self._unsent:
+            self._send(wait=True)
+        elif self._busy:
+            self.record().wait()
+        self._busy = False
 
     def reset(self, free: bool = False) -> None:
         """Wait, then start again with empty arenas; `free` gives their memory back to the driver."""
@@ -192,6 +192,21 @@ class Queue:
         self._kept.clear()
         for arena in (self._pinned, self._temporaries):
             (arena.free if free else arena.reset)()
+
+    def _send(self, wait: bool) -> Event:
+        self._end, self._busy = None, True
+        unsent, self._unsent = self._unsent, {}
+        noted, self._noted = self._noted, []
+        uploads, done = [], Event()
+        for block, spans in unsent.items():
+            sent = self._sent.setdefault(block, [])
+            for start, end in _joined(spans, max((end for _, end in sent), default=0)):
+                to, address = block.twin.address + start, block.address + start
+                uploads.append(driver.copy(driver.UPLOAD, to, address, end - start, self.stream))
+            sent += spans  # not the gaps, which may be staging that has yet to be filled
+        driver.issue([*uploads, *noted, driver.record(done, self.stream), *[driver.synchronize(done)] * wait])
+        self._end = done
+        return done
 
     def _find(self, array: np.ndarray) -> tuple[PinnedBlock, int] | None:
         if array.base is not None and array.flags.c_contiguous:
@@ -202,11 +217,15 @@ class Queue:
         return None
 
 
-def _drain(stream: Any, pinned: Arena[PinnedBlock]) -> None:
+def drain(stream: Held) -> None:
+    with contextlib.suppress(*CUDA_ERRORS), stream.on_its_gpu(), beside_graph_capture():
+        stream.value.synchronize()
+
+
+def _outlast(stream: Held, pinned: Arena[PinnedBlock]) -> None:
     """For a queue that was dropped: its pinned memory must outlast the copies in flight."""
     if pinned.blocks:
-        with beside_graph_capture(), contextlib.suppress(*CUDA_ERRORS):
-            stream.synchronize()
+        drain(stream)
 
 
 def _dimensions(size: Any) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import weakref
 import cupy
 import numpy as np
 
+from gpuloader.backends.cuda import driver
 from gpuloader.backends.cuda.memory import DeviceBlock, padded
 from gpuloader.backends.cuda.queue import Queue
 from gpuloader.core.column import DeviceData
@@ -54,6 +55,6 @@ class Residents:
             return None
         block = DeviceBlock(padded(array.nbytes))
         # Straight from pageable memory: pinning that much for one copy would cost more than it saves.
-        queue.copy(block.address, array.ctypes.data, array.nbytes, cupy.cuda.runtime.memcpyHostToDevice)
+        queue.copy(block.address, array.ctypes.data, array.nbytes, driver.UPLOAD)
         queue.wait()
         return block

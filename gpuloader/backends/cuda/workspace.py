@@ -12,16 +12,18 @@ import numpy as np
 from gpuloader.backends.base import Backend, Output, Workspace
 from gpuloader.backends.cpu.arrays import HostOutput
 from gpuloader.backends.cuda import handover, jpeg, passes
+from gpuloader.backends.cuda.device import Held
 from gpuloader.backends.cuda.edits import run_edits
 from gpuloader.backends.cuda.leases import Lease, LeasePool
-from gpuloader.backends.cuda.queue import Queue, new_event
+from gpuloader.backends.cuda.queue import Event, Queue
 from gpuloader.backends.cuda.resident import Residents
 from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.backends.dali import DaliDecoder, decode_rows_on_host
 from gpuloader.core import gather
-from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike, packed_offsets, same_shapes
+from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike, packed_offsets, same_shapes, sizes_of
 from gpuloader.core.edits import Edits
 from gpuloader.core.passes import Pass
+from gpuloader.native import jit
 
 runtime = cupy.cuda.runtime
 
@@ -38,12 +40,13 @@ class Shared:
     index: int
     decoder: str
     scratch_limit_bytes: int
+    chunk_limit_bytes: int
     pool: LeasePool
     loans: Loans
     residents: Residents
     host: Backend  # for the columns that stay on the host
     dali: DaliDecoder | None
-    user_stream: Any  # one for all of the user's functions, which may keep arrays from call to call
+    user_stream: Held  # one for all of the user's functions, which may keep arrays from call to call
 
 
 class CudaWorkspace(Workspace):
@@ -51,13 +54,17 @@ class CudaWorkspace(Workspace):
 
     def __init__(self, shared: Shared, queue: Queue) -> None:
         self.decoded = Counter()
-        self.scratch_limit_bytes = shared.scratch_limit_bytes
+        self.scratch_limit_bytes, self.chunk_limit_bytes = shared.scratch_limit_bytes, shared.chunk_limit_bytes
         self.queue = queue
         self._shared = shared
         self._leases: list[Lease] = []
         self._unordered: set[Lease] = set()  # the queue has yet to wait for their last readers
         self._outputs: set[Lease] = set()  # `finish` may take these without a copy
         self._user_stream = ExitStack()
+
+    @property
+    def device_bytes(self) -> int:
+        return self.queue.needed_bytes + sum(lease.slot.block.size_bytes for lease in self._leases)
 
     def staging(self, size_bytes: int) -> np.ndarray:
         return self.queue.staging(size_bytes)
@@ -80,30 +87,29 @@ class CudaWorkspace(Workspace):
         return self.queue.scope(spare_pinned_bytes=self.scratch_limit_bytes // 16)
 
     def decode_cost(self, encoded: Column, windows: np.ndarray) -> np.ndarray:
-        pixel_bytes = windows[:, 2] * windows[:, 3] * 3
-        host_bytes = 2 * pixel_bytes  # pinned, and its twin
         if self._shared.decoder == "host":
-            return host_bytes
+            return 2 * sizes_of(_pixel_shapes(windows))
         assert encoded.headers is not None
         own_bytes = DaliDecoder.scratch_bytes(encoded) if self._shared.dali else jpeg.scratch_bytes(encoded, windows)
-        return pixel_bytes + np.where(encoded.headers["baseline"], own_bytes, host_bytes)
+        return _decoding_bytes(windows, encoded.headers["baseline"], own_bytes)
 
     def decode(self, encoded: Column, windows: np.ndarray) -> Column:
         assert encoded.headers is not None
-        shapes, baseline = _pixel_shapes(windows), encoded.headers["baseline"] != 0
-        if self._shared.decoder == "host" or not baseline.any():
+        shapes, baseline = _pixel_shapes(windows), encoded.headers["baseline"].tolist()
+        if self._shared.decoder == "host" or not any(baseline):
             return self._on_device(self._decode_on_host(encoded, windows, np.arange(len(encoded))))
         out = self.empty(shapes, _UINT8, temporary=True)
         if self._shared.dali:
             path, left = "dali", self._decode_by_dali(self._shared.dali, encoded, windows, out)
-        elif baseline.all():
+        elif all(baseline):
             path, left = "kernels", jpeg.decode(self.queue, self._on_device(encoded), windows, out)
         else:
-            path, left, rows = "kernels", ~baseline, np.flatnonzero(baseline)
+            path, left, rows = "kernels", np.logical_not(baseline), np.flatnonzero(baseline)
             left[rows] = jpeg.decode(self.queue, self._on_device(encoded.take(rows)), windows[rows], out.take(rows))
-        if len(rows := np.flatnonzero(left)):
+        if on_host := sum(left.tolist()):
+            rows = np.flatnonzero(left)
             self.copy(self._decode_on_host(encoded, windows, rows), out.take(rows))
-        self.decoded += Counter({path: len(out) - len(rows)})
+        self.decoded += Counter({path: len(out) - on_host})
         return out
 
     def run_pass(self, plan: Pass, source: Column, out: Column) -> None:
@@ -142,7 +148,9 @@ class CudaWorkspace(Workspace):
         assert isinstance(data, DeviceData)
         runtime.streamWaitEvent(stream.ptr, self.queue.record().ptr)
         self._shared.pool.add_reader([data.owner], stream.ptr, stream)
-        self._user_stream.enter_context(stream)
+        # Leaving a `with` goes back to the enclosing one's stream, and forgets one that was made current by `use`.
+        self._user_stream.callback(cupy.cuda.get_current_stream().use)
+        self._user_stream.enter_context(stream.value)
         shape = column.shapes[0].tolist() if len(column) else [0] * column.rank
         return handover.wrap(data, self._shared.index).reshape(len(column), *shape)
 
@@ -167,7 +175,9 @@ class CudaWorkspace(Workspace):
             kind = runtime.memcpyDeviceToDevice
             runtime.memcpyAsync(passes.address(out), packed.data.ptr, array.nbytes, kind, stream.ptr)
         self._unordered.remove(lease)
-        self.queue.follow(stream.record(new_event()))
+        copied = Event()
+        runtime.eventRecord(copied.ptr, stream.ptr)
+        self.queue.follow(copied)
         self.queue.keep((array, packed))
         return out
 
@@ -241,16 +251,15 @@ class CudaWorkspace(Workspace):
                 self.queue.keep(data.owner)
             return column
         sizes, item_bytes = column.sizes, data.itemsize
-        total = int(sizes.sum())
+        start, end, total = _extent(column.offsets, sizes)
         if not total:
             return replace(column, data=DeviceData(self.queue.temporary(0), 0, data.dtype), offsets=sizes)
         worth_keeping = column.lasting and total * item_bytes >= _RESIDENT_ROW_BYTES * len(column)
         if worth_keeping and (resident := self._shared.residents.find(data, self.queue)):
             return replace(column, data=resident, lasting=False)
-        start, end = int(column.offsets.min()), int((column.offsets + sizes).max())
         dense = end - start < total or (end - start == total and total * item_bytes < _ONE_THREAD_BYTES)
         if dense or self.queue.is_staged(data):
-            rows, offsets = data[start:end], column.offsets - start
+            rows, offsets = data[start:end], column.offsets - start if start else column.offsets
         elif column.rank == 0:
             rows, offsets = data[column.offsets], np.arange(total)
         else:
@@ -290,9 +299,31 @@ class CudaWorkspace(Workspace):
         return left
 
 
+# These are compiled to keep the GIL, which NumPy gives up for each step on over 500 rows.
+@jit()
+def _extent(offsets: np.ndarray, sizes: np.ndarray) -> tuple[int, int, int]:
+    """Where the first of the rows starts, where the last ends, and their total size."""
+    start, end, total = 1 << 62, 0, 0
+    for row in range(len(sizes)):
+        start, end, total = min(start, offsets[row]), max(end, offsets[row] + sizes[row]), total + sizes[row]
+    return start, end, total
+
+
+@jit()
+def _decoding_bytes(windows: np.ndarray, on_device: np.ndarray, scratch_bytes: np.ndarray) -> np.ndarray:
+    """Each row's pixels, and its decoder's scratch memory or else the pinned pixels and their twin."""
+    costs = np.empty(len(windows), np.int64)
+    for row in range(len(windows)):
+        pixel_bytes = windows[row, 2] * windows[row, 3] * 3
+        costs[row] = pixel_bytes + (scratch_bytes[row] if on_device[row] else 2 * pixel_bytes)
+    return costs
+
+
+@jit()
 def _pixel_shapes(windows: np.ndarray) -> np.ndarray:
     shapes = np.empty((len(windows), 3), np.int64)
-    shapes[:, 0], shapes[:, 1], shapes[:, 2] = windows[:, 2], windows[:, 3], 3
+    for row in range(len(windows)):
+        shapes[row, 0], shapes[row, 1], shapes[row, 2] = windows[row, 2], windows[row, 3], 3
     return shapes
 
 

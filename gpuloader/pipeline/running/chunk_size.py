@@ -9,24 +9,26 @@ from gpuloader.pipeline.running.run import Job
 from gpuloader.pipeline.running.stages import Stage, run_stages
 
 # A chunk's usual and greatest size. Each costs about a millisecond of Python: see the cifar and host benchmarks.
-HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = (32 << 20, 32 << 20), (160 << 20, 1280 << 20)
+# On a GPU the size includes scratch memory, and a loader holds up to six times as much, which the model cannot use.
+HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = (32 << 20, 32 << 20), (240 << 20, 2 << 30)
 _CHUNK_SECONDS = 0.05
 _MOST_ROWS = 16384
 _GROWTH = 8
-_HURRIED_SECONDS, _HURRIED_CHUNKS = 0.01, 4  # each element taken this quickly, for so many chunks in a row
+_HURRIED_SECONDS = 0.01  # for each element; the hurry ends at twice that
+_CHUNKS_TO_JUDGE = 4  # in a row
 
 
 class ChunkSizer:
     """Starts with one element, for a quick first batch, and grows while chunks stay small and quick.
 
-    Chunks pass their usual size only for a consumer in a hurry. Any other has better use for the memory.
+    Chunks pass their usual size only while the consumer is in a hurry. Any other has better use for the memory.
     """
 
     def __init__(
         self, clock: Callable[[], float], chunk_bytes: Sequence[int] = HOST_CHUNK_BYTES, fewest_rows: int = 1
     ) -> None:
-        self._clock, (self._chunk_bytes, self._most_bytes), self._fewest_rows = clock, chunk_bytes, fewest_rows
-        self._seconds, self._last_made, self._hurried = _CHUNK_SECONDS, 0.0, 0
+        self._clock, self._chunk_bytes, self._fewest_rows = clock, chunk_bytes, fewest_rows
+        self._hurried, self._contrary_chunks, self._last_made = False, 0, 0.0
         self.elements = 1
 
     def run(self, fetch: Callable[[Job], Chunk], stages: Sequence[Stage], job: Job) -> Chunk:
@@ -34,19 +36,26 @@ class ChunkSizer:
         start = self._clock()
         chunk = run_stages(stages, fetch(job), job)
         seconds = self._clock() - start
-        self._notice_hurry(len(chunk))
-        size_bytes = max(job.staged_bytes, sum(map(values.size_bytes, chunk.columns.values())), 1)
+        pace_changed = self._notice_pace(len(chunk))
+        result_bytes = sum(map(values.size_bytes, chunk.columns.values()))
+        size_bytes = max(job.staged_bytes, job.workspace.device_bytes, result_bytes, 1)
         rows = len(chunk.keys) if chunk.inner_keys is None else chunk.inner_keys.total_size
-        scale = min(_GROWTH, self._chunk_bytes / size_bytes, _MOST_ROWS / rows, self._seconds / max(seconds, 1e-9))
+        most_bytes = min(self._chunk_bytes[self._hurried], job.workspace.chunk_limit_bytes)
+        most_seconds = _CHUNK_SECONDS * (1 + (most_bytes > self._chunk_bytes[0]))
+        scale = min(_GROWTH, most_bytes / size_bytes, _MOST_ROWS / rows, most_seconds / max(seconds, 1e-9))
         best = len(chunk) * max(scale, self._fewest_rows / rows)
         # Powers of two that seldom change let buffers be reused, and an epoch's short last chunk says little.
-        if best >= 2 * self.elements or (best < 0.6 * self.elements and scale < _GROWTH):
+        too_large = best < (1 if pace_changed else 0.6) * self.elements and scale < _GROWTH
+        if best >= 2 * self.elements or too_large:
             self.elements = 1 << max(int(best).bit_length() - 1, 0)
         return chunk
 
-    def _notice_hurry(self, elements: int) -> None:
+    def _notice_pace(self, elements: int) -> bool:
+        """True if a hurry has just begun or ended."""
         before, self._last_made = self._last_made, time.perf_counter()
-        self._hurried = self._hurried + 1 if self._last_made - before < elements * _HURRIED_SECONDS else 0
-        if self._hurried >= _HURRIED_CHUNKS and self._chunk_bytes < self._most_bytes:
-            self._seconds += _CHUNK_SECONDS / 2
-            self._chunk_bytes, self._hurried = min(2 * self._chunk_bytes, self._most_bytes), 0
+        quick = self._last_made - before < elements * _HURRIED_SECONDS * (1 + self._hurried)
+        self._contrary_chunks = 0 if quick == self._hurried else self._contrary_chunks + 1
+        if self._contrary_chunks < _CHUNKS_TO_JUDGE:
+            return False
+        self._hurried, self._contrary_chunks = quick, 0
+        return self._chunk_bytes[0] != self._chunk_bytes[1]

@@ -49,6 +49,9 @@ class ndarray(NDArrayOperatorsMixin):
     copy, sum, mean, min, max, any, all, clip = map(
         _computing, ["copy", "sum", "mean", "min", "max", "any", "all", "clip"]
     )
+    flatten, take, repeat, round, prod, std, var, argmin, argmax, cumsum = map(
+        _computing, ["flatten", "take", "repeat", "round", "prod", "std", "var", "argmin", "argmax", "cumsum"]
+    )
     __int__, __float__, __bool__, __repr__, __str__ = map(_reading, [int, float, bool, repr, str])
     item, tolist, tobytes = map(_reading, [np.ndarray.item, np.ndarray.tolist, np.ndarray.tobytes])
 
@@ -82,6 +85,18 @@ class ndarray(NDArrayOperatorsMixin):
     def astype(self, dtype, copy=True):
         return self if not copy and self.dtype == dtype else _compute(lambda host: host.astype(dtype), self)
 
+    def dot(self, b):
+        return _compute(np.dot, self, b)
+
+    def __copy__(self):
+        return ndarray.copy(self)
+
+    def __deepcopy__(self, memo):
+        return ndarray.copy(self)
+
+    def __reduce__(self):
+        return array, (self.get(),)
+
     def __len__(self):
         return len(self._elements)
 
@@ -111,7 +126,7 @@ class ndarray(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc, method, *inputs, out=None, **options):
         result = _compute(lambda *hosts: getattr(ufunc, method)(*hosts, **options), *inputs)
         if out is None:
-            return result
+            return result if ufunc is np.matmul else result.view(self.__class__)
         if not np.can_cast(result.dtype, out[0].dtype, "same_kind"):
             raise TypeError(f"Cannot cast {result.dtype} to {out[0].dtype}")
         out[0][...] = result
@@ -120,8 +135,11 @@ class ndarray(NDArrayOperatorsMixin):
     def get(self, stream=None):
         stream = stream or get_current_stream(self.data.device_id)
         host = np.empty(self.shape, self.dtype)
-        with self.device, stream:
+        with self.device:
+            current = get_current_stream()
+            stream.use()
             packed = ascontiguousarray(self)
+            current.use()
             runtime.memcpyAsync(host.ctypes.data, packed.data.ptr, host.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
         return host
 

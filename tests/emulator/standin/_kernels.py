@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import types
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tests.emulator import build
 from tests.emulator.machine import INVALID_VALUE, CUDARuntimeError, Fault, machine
 from tests.emulator.standin._array import ndarray
 from tests.emulator.standin.cuda.memory import MemoryPointer
-from tests.emulator.standin.cuda.stream import _queue_of
+from tests.emulator.standin.cuda.stream import _queue_of, _register
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -36,7 +37,7 @@ class RawKernel:
     def __init__(self, library, name):
         if not hasattr(library, f"emu_launch_{name}"):
             raise CUDARuntimeError(500, f"no kernel is named {name!r}")
-        self.name = name
+        self.name, self._function = name, types.SimpleNamespace(ptr=_register(self))
         self.max_threads_per_block = library[f"emu_max_threads_{name}"]()
         self._launch = library[f"emu_launch_{name}"]
         self._launch.restype = ctypes.c_char_p
@@ -46,6 +47,10 @@ class RawKernel:
         self._parameters = [(chr(field & 255), field >> 8) for field in fields[1 : 1 + fields[0]]]
         if sum(size for _, size in self._parameters) > _MAX_PARAMETER_BYTES:
             raise CUDARuntimeError(INVALID_VALUE, f"{name} takes over {_MAX_PARAMETER_BYTES} bytes of parameters")
+
+    @property
+    def kernel(self):
+        return self._function
 
     def __call__(self, grid, block, args, *, stream=None):
         with machine:
@@ -60,11 +65,26 @@ class RawKernel:
                 raise CUDARuntimeError(
                     INVALID_VALUE, f"{self.name}: block {block} has over {self.max_threads_per_block} threads"
                 )
-            if len(args) != len(self._parameters):
-                raise TypeError(f"{self.name} takes {len(self._parameters)} arguments, but got {len(args)}")
+            self._check_count(args)
             used = []
             values = [self._pack(place, value, used) for place, value in enumerate(args)]
             machine.enqueue(queue, lambda: self._run(shape, values, used))
+
+    def _check_count(self, args):
+        if len(args) != len(self._parameters):
+            raise TypeError(f"{self.name} takes {len(self._parameters)} arguments, but got {len(args)}")
+
+    def _check_types(self, args):
+        self._check_count(args)
+        for place, (value, (kind, _)) in enumerate(zip(args, self._parameters, strict=True)):
+            if kind != "P" or not isinstance(value, np.uint64):
+                self._pack(place, value, [])
+
+    def _unpack(self, pointers):
+        """The arguments that the driver reads through these pointers."""
+        kinds = [np.dtype(np.uint64 if kind == "P" else f"{kind}{size}") for kind, size in self._parameters]
+        read = ctypes.string_at
+        return [np.frombuffer(read(pointers[place], kind.itemsize), kind)[0] for place, kind in enumerate(kinds)]
 
     def _dimensions(self, what, sizes, limits):
         if not isinstance(sizes, tuple) or not 1 <= len(sizes) <= 3:

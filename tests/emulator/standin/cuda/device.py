@@ -8,12 +8,15 @@ class Device:
 
     def __enter__(self):
         outer = machine.thread.device
-        self.use()
+        if self.id != outer:
+            self.use()
         machine.thread.outer_devices.append(outer)
         return self
 
     def __exit__(self, *error):
-        machine.thread.device = machine.thread.outer_devices.pop()
+        outer = machine.thread.outer_devices.pop()
+        if outer != machine.thread.device:
+            runtime.setDevice(outer)
 
     def __eq__(self, other):
         return isinstance(other, Device) and other.id == self.id

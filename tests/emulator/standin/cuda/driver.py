@@ -1,10 +1,10 @@
-from tests.emulator.machine import machine
+from tests.emulator.machine import CUDARuntimeError, machine
 
 
 class CUDADriverError(RuntimeError):
-    pass
-
-
-def ctxGetCurrent():
-    """0 until this thread has chosen a device."""
-    return machine.thread.device + 1 if machine.thread.has_context else 0
+    def __init__(self, status):
+        cause, machine.thread.driver_error = machine.thread.driver_error, None
+        if cause and not isinstance(cause, CUDARuntimeError):
+            raise cause  # such as Ctrl-C, which could not pass through C
+        super().__init__(str(cause or status))
+        self.status = status

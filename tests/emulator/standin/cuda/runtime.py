@@ -18,8 +18,8 @@ def runtimeGetVersion():
 
 
 def getDeviceCount():
-    with machine:
-        return machine.device_count
+    machine.check_driver(initialising=True)
+    return machine.device_count
 
 
 def getDevice():
@@ -35,7 +35,8 @@ def _check_device(device):
 
 def setDevice(device):
     _check_device(device)
-    machine.thread.device, machine.thread.has_context = device, True
+    machine.thread.device = machine.thread.chosen = device
+    machine.make_context()
 
 
 def getDeviceProperties(device):
@@ -63,7 +64,7 @@ def deviceSynchronize():
     with machine:
         machine.count(device_syncs=1)
         machine.drain()
-    getDeviceCount()  # raises the fault, if the work had one
+    memGetInfo()  # raises the fault, if the work had one
 
 
 def _pointer(value):

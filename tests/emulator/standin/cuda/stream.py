@@ -55,6 +55,9 @@ class Event:
             self._mark = (_null_queue(self._device), 0)  # an event that was never recorded holds nothing up
             self._polled = None
 
+    def __del__(self, make_context=machine.make_context):
+        make_context()
+
     @property
     def done(self):
         return _poll(self, self._mark)
@@ -81,15 +84,20 @@ class Stream:
                 self.ptr, self.device_id = _register(self), machine.thread.device
                 self._queue = Queue(self.device_id, blocking=not non_blocking)
 
+    def __del__(self, make_context=machine.make_context):
+        if self.ptr:
+            make_context()
+
     def __enter__(self):
-        outer = get_current_stream()
         self.use()
-        machine.thread.outer_streams.append((machine.thread.device, outer))
+        machine.thread.entered_streams.append((machine.thread.device, self))
         return self
 
     def __exit__(self, *error):
-        device, outer = machine.thread.outer_streams.pop()
-        machine.thread.streams[device] = outer
+        """As in CuPy, the enclosing `with` decides, and not a `use` before this one."""
+        entered = machine.thread.entered_streams
+        device, _ = entered.pop()
+        machine.thread.streams[device] = dict(entered).get(device, Stream.null)
 
     def use(self):
         if self.device_id not in (-1, machine.thread.device):
