@@ -69,7 +69,7 @@ COUNT = """
 import json, sys, time, zlib
 from tests.emulator import gil, install, machine
 install()
-machine.skip_device_work = True
+machine.skip_device_work, machine.total_bytes = True, 80 << 30
 import gpuloader as ds
 from gpuloader.cli.recipes import train_ops
 
