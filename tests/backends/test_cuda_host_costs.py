@@ -60,7 +60,7 @@ def test_the_quickest_loop_holds_under_3_gb_by_default(train, dtype):
 
 def test_what_a_quick_loop_was_allowed_comes_back_when_it_slows(train):
     steps = train(threads=3, memory_limit=24 << 30)
-    slow, quick, slow_again = steps(30, 0.1), steps(80, 0.001), steps(130, 0.1)
+    slow, quick, slow_again = steps(30, 0.1), steps(60, 0.001), steps(160, 0.1)
     assert max(quick) > 2 * max(slow)
     assert slow_again[-1] < 1.25 * max(slow)
 

@@ -15,7 +15,7 @@ _CHUNK_SECONDS = 0.05
 _MOST_ROWS = 16384
 _GROWTH = 8
 _HURRIED_SECONDS = 0.01  # for each element; the hurry ends at twice that
-_CHUNKS_TO_JUDGE = 4  # in a row
+_CHUNKS_TO_JUDGE = 8  # together, since the threads finish theirs in bursts
 
 
 class ChunkSizer:
@@ -28,7 +28,8 @@ class ChunkSizer:
         self, clock: Callable[[], float], chunk_bytes: Sequence[int] = HOST_CHUNK_BYTES, fewest_rows: int = 1
     ) -> None:
         self._clock, self._chunk_bytes, self._fewest_rows = clock, chunk_bytes, fewest_rows
-        self._hurried, self._contrary_chunks, self._last_made = False, 0, 0.0
+        self._hurried, self._judged_at = False, time.perf_counter()
+        self._unjudged: list[int] = []  # the elements of each chunk made since
         self.elements = 1
 
     def run(self, fetch: Callable[[Job], Chunk], stages: Sequence[Stage], job: Job) -> Chunk:
@@ -52,10 +53,10 @@ class ChunkSizer:
 
     def _notice_pace(self, elements: int) -> bool:
         """True if a hurry has just begun or ended."""
-        before, self._last_made = self._last_made, time.perf_counter()
-        quick = self._last_made - before < elements * _HURRIED_SECONDS * (1 + self._hurried)
-        self._contrary_chunks = 0 if quick == self._hurried else self._contrary_chunks + 1
-        if self._contrary_chunks < _CHUNKS_TO_JUDGE:
+        self._unjudged.append(elements)
+        if len(self._unjudged) < _CHUNKS_TO_JUDGE:
             return False
-        self._hurried, self._contrary_chunks = quick, 0
-        return self._chunk_bytes[0] != self._chunk_bytes[1]
+        was_hurried, before, self._judged_at = self._hurried, self._judged_at, time.perf_counter()
+        self._hurried = self._judged_at - before < sum(self._unjudged) * _HURRIED_SECONDS * (1 + was_hurried)
+        self._unjudged = []
+        return self._hurried != was_hurried and self._chunk_bytes[0] != self._chunk_bytes[1]
