@@ -16,11 +16,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from gpuloader.core import machine
 from gpuloader.core.settings import settings
+from gpuloader.native.threads import claim as claim
 
 MAX_THREADS = 256
 limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread_limit", default=None)
@@ -102,19 +101,6 @@ def occupying() -> Iterator[None]:
         yield
     finally:
         _occupied.discard(me)
-
-
-@intrinsic
-def claim(_: Any, cursor: Any) -> Any:
-    """The next unclaimed row, for compiled code; it may be past the last. `cursor` is an array or a pointer."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = arguments[0]
-        if isinstance(cursor, types.Array):
-            counter = context.make_array(cursor)(context, builder, counter).data
-        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
-
-    return types.int64(cursor), generate
 
 
 def share(work: Callable[..., Any], *arguments: Any, threads: int) -> None:

@@ -44,13 +44,38 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
 
 @intrinsic
 def at(_: Any, address: Any, dtype: Any) -> Any:
-    """A pointer to items of a NumPy type, to be indexed."""
+    """A pointer to items of a NumPy type, or of another pointer's, to be indexed."""
     pointer = types.CPointer(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(pointer))
 
     return pointer(types.int64, dtype), generate
+
+
+@intrinsic
+def after(_: Any, pointer: Any, items: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return pointer(pointer, types.int64), generate
+
+
+def record_at(dtype: np.dtype) -> Any:
+    """A function from an address to the record there. An ordinary compiled one cannot return a record by reference."""
+    record = numba.from_dtype(dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(record))
+
+    return intrinsic(lambda _, address: (record(types.int64), generate))
+
+
+@intrinsic
+def top_level(_: Any, pixels: Any) -> Any:
+    """The largest value of a pointer's integer type, and 0 for floats: a float32 constant."""
+    top = pixels.dtype.maxval if isinstance(pixels.dtype, types.Integer) else 0
+    return types.float32(pixels), lambda context, *_: context.get_constant(types.float32, top)
 
 
 @intrinsic

@@ -101,9 +101,7 @@ class Lanes:
 
     def pick(self, places: Iterable[int], other: "Lanes | None" = None) -> "Lanes":
         """Lanes by number, counting on into `other`."""
-        places = list(places)
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), places)
-        return self._new(self.builder.shuffle_vector(self.value, (other or self).value, mask))
+        return self._new(_shuffle(self.builder, self.value, (other or self).value, places))
 
     def repeated(self, count: int) -> "Lanes":
         return self.view(self.bits).pick([0] * count)
@@ -161,21 +159,105 @@ def interleave(vectors: Sequence[Lanes]) -> Lanes:
     return first.pick(range(2 * count), second).pick(places, third.pick(range(2 * count)))
 
 
+def join(items: Sequence[Lanes]) -> Lanes:
+    """A vector of these integers."""
+    builder = items[0].builder
+    vector = ir.VectorType(items[0].value.type, len(items))(ir.Undefined)
+    for lane, item in enumerate(items):
+        vector = builder.insert_element(vector, item.value, cgutils.int32_t(lane))
+    return Lanes(builder, vector)
+
+
+def sum_over(count: Lanes, starts: list[Lanes], terms: Callable[[Lanes], list[Lanes]]) -> list[Lanes]:
+    """The sums of each of `terms(index)`, in a loop whose length is known only at run time."""
+    builder = count.builder
+    totals = [cgutils.alloca_once_value(builder, start.value) for start in starts]
+    with cgutils.for_range(builder, count.value) as loop:
+        for total, term in zip(totals, terms(Lanes(builder, loop.index)), strict=True):
+            builder.store(builder.add(builder.load(total), term.value), total)
+    return [Lanes(builder, builder.load(total)) for total in totals]
+
+
+def zeros(beside: Lanes, bits: int, count: int) -> Lanes:
+    return Lanes(beside.builder, ir.VectorType(ir.IntType(bits), count)(0))
+
+
+def branches(condition: Lanes) -> Any:
+    """A context that gives two more: for what runs if the integer is not zero, and if it is."""
+    return condition.builder.if_else(cgutils.is_true(condition.builder, condition.value))
+
+
+class Floats:
+    """A vector of float32. As an operand, one with a single lane repeats across the lanes."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value, self.count = builder, value, value.type.count
+
+    @staticmethod
+    def load(address: Lanes, dtype: np.dtype, count: int) -> "Floats":
+        """Items of float32 or of an unsigned type."""
+        builder, items = address.builder, address.load(8 * dtype.itemsize, count)
+        convert = builder.bitcast if dtype.kind == "f" else builder.uitofp
+        return Floats(builder, convert(items.value, ir.VectorType(ir.FloatType(), count)))
+
+    def __add__(self, other: "Floats") -> "Floats":
+        return Floats(self.builder, self.builder.fadd(self.value, self._operand(other)))
+
+    def __mul__(self, other: "Floats") -> "Floats":
+        return Floats(self.builder, self.builder.fmul(self.value, self._operand(other)))
+
+    def _operand(self, other: "Floats") -> Any:
+        return (other.pick([0] * self.count) if other.count == 1 else other).value
+
+    def pick(self, places: Iterable[int]) -> "Floats":
+        return Floats(self.builder, _shuffle(self.builder, self.value, self.value, places))
+
+    def as_items(self, dtype: np.dtype) -> Lanes:
+        """The bits to store: float32 as it is, else clamped to the unsigned type and rounded half up."""
+        builder, value, words = self.builder, self.value, ir.VectorType(ir.IntType(32), self.count)
+        if dtype.kind == "f":
+            return Lanes(builder, builder.bitcast(value, words))
+        low, high, half = (value.type([float(level)] * self.count) for level in (0, np.iinfo(dtype).max, 0.5))
+        value = builder.select(builder.fcmp_ordered(">", value, low), value, low)
+        value = builder.select(builder.fcmp_ordered("<", value, high), value, high)
+        return Lanes(builder, builder.fptosi(builder.fadd(value, half), words)).truncated(8 * dtype.itemsize)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, places: Iterable[int]) -> Any:
+    places = list(places)
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(places))(places))
+
+
 def macro(write: Callable[..., Lanes | None]) -> Any:
-    """Make a function of `Lanes` callable from Numba with int64 arguments. It returns an int64: 0 for None."""
+    """Make a function that writes vector code callable from Numba. It returns an int64: 0 for None.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = write(*(Lanes(builder, argument) for argument in arguments))
-        return context.get_constant(types.int64, 0) if result is None else result.unsigned(64).value
+    A parameter's annotation says what it gets: `Lanes` an integer, `int` a constant, `np.dtype` the item type of a
+    pointer, and `list[Floats]` a tuple of float32.
+    """
+    wanted = [parameter.annotation for parameter in inspect.signature(write).parameters.values()]
 
-    def declare(_: Any, *arguments: Any) -> Any:
-        return types.int64(*[types.int64] * len(arguments)), generate
+    def declare(_: Any, *kinds: Any) -> Any:
+        if not all(isinstance(kind, types.Literal) for kind, want in zip(kinds, wanted, strict=True) if want is int):
+            return None
 
-    parameters = inspect.signature(write).parameters.values()
-    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    declare.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def argument(value: Any, kind: Any, want: Any) -> Any:
+                if want is int:
+                    return kind.literal_value
+                if want is np.dtype:
+                    return np.dtype(kind.dtype.name)
+                if want == list[Floats]:
+                    items, alone = cgutils.unpack_tuple(builder, value), ir.VectorType(ir.FloatType(), 1)
+                    return [Floats(builder, builder.bitcast(item, alone)) for item in items]
+                return Lanes(builder, context.cast(builder, value, kind, types.int64))
+
+            result = write(*map(argument, cgutils.unpack_tuple(builder, values[0]), kinds, wanted))
+            return context.get_constant(types.int64, 0) if result is None else result.unsigned(64).value
+
+        return types.int64(types.StarArgTuple.from_types(kinds)), generate
+
     declare.__name__ = write.__name__
-    return intrinsic(declare)
+    return intrinsic(prefer_literal=int in wanted)(declare)
 
 
 @macro

@@ -14,6 +14,19 @@ _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), cgutils.voidptr_t
 
 
 @intrinsic
+def claim(_: Any, cursor: Any) -> Any:
+    """The next unclaimed row, for compiled code; it may be past the last. `cursor` is an array or a pointer."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = arguments[0]
+        if isinstance(cursor, types.Array):
+            counter = context.make_array(cursor)(context, builder, counter).data
+        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(cursor), generate
+
+
+@intrinsic
 def run_together(typing: Any, threads: Any, work: Any, arguments: Any) -> Any:
     """Call the compiled function `work(*arguments)` on this thread and on `threads` - 1 new ones, and wait for them.
 

@@ -7,37 +7,15 @@ pointers that overlap. Arithmetic stays in float32, which Numba does not widen a
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, types
-from numba.extending import intrinsic, overload
 
 from gpuloader.core.edits import EDIT, GREY, MOST_MEASURED_CHANNELS
-from gpuloader.native.routines import at, inner
+from gpuloader.native.routines import at, inner, record_at, top_level
 
 SCRATCH_BYTES = MOST_MEASURED_CHANNELS * 256 * (8 + 1)  # counts, then tables
 _RED, _GREEN, _BLUE = GREY
 _SUMMED_AT_ONCE = 48  # a whole number of pixels and of vectors
 f32 = np.float32
-
-
-@intrinsic
-def edit_at(_: Any, address: Any) -> Any:
-    record = from_dtype(EDIT)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(record))
-
-    return record(types.int64), generate
-
-
-def top_level(pixels: Any) -> float:
-    """The largest value of an integer type, and 0 for floats: a constant, for compiled code."""
-    raise NotImplementedError
-
-
-@overload(top_level, strict=False, jit_options={"_nrt": False})
-def _top_level(pixels: Any) -> Any:
-    top = pixels.dtype.maxval if isinstance(pixels.dtype, types.Integer) else 0
-    return lambda pixels: np.float32(top)
+edit_at = record_at(EDIT)
 
 
 @inner

@@ -4,61 +4,41 @@ Routines take (target, source, record, scratch), where scratch has room for two 
 """
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from gpuloader.backends.cpu.edits.colours import edit_at, store
 from gpuloader.backends.cpu.passes import convert
 from gpuloader.core.edits import NOISE_BITS
-from gpuloader.native.routines import address_of, at, copy_bytes, inner
+from gpuloader.native.routines import address_of, after, at, copy_bytes, inner
+from gpuloader.native.simd import Floats, Lanes, macro
 
 f32 = np.float32
 _from_half, _to_half = inner(convert.from_half), inner(convert.to_half)
 
 
-@intrinsic
-def _like(_: Any, pointer: Any, address: Any) -> Any:
-    """A pointer to items of the same type at another address."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[1], values[0].type)
-
-    return pointer(pointer, types.int64), generate
-
-
-@intrinsic
-def _after(_: Any, pointer: Any, items: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.gep(values[0], [values[1]])
-
-    return pointer(pointer, types.int64), generate
-
-
 @inner
 def _copy(target: Any, source: Any, start: int, stop: int) -> None:
-    to = address_of(_after(target, start))
-    copy_bytes(to, address_of(_after(source, start)), address_of(_after(target, stop)) - to)
+    to = address_of(after(target, start))
+    copy_bytes(to, address_of(after(source, start)), address_of(after(target, stop)) - to)
 
 
 def fill(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
-    channels, pixel = edit.channels, _like(target, edit.data)
-    first, size = _after(target, (edit.box[0] * edit.width + edit.box[1]) * channels), edit.box[3] * channels
+    channels, pixel = edit.channels, at(edit.data, target)
+    first, size = after(target, (edit.box[0] * edit.width + edit.box[1]) * channels), edit.box[3] * channels
     for channel in range(channels):
         for index in range(channel, size, channels):
             first[index] = pixel[channel]
     for y in range(1, edit.box[2]):
-        _copy(_after(first, y * edit.width * channels), first, 0, size)
+        _copy(after(first, y * edit.width * channels), first, 0, size)
 
 
 def noise(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
-    key, items = edit.key, _like(target, edit.data)
+    key, items = edit.key, at(edit.data, target)
     for y in range(edit.box[0], edit.box[0] + edit.box[2]):
         start = (y * edit.width + edit.box[1]) * edit.channels
         for index in range(start, start + edit.box[3] * edit.channels):
@@ -70,7 +50,7 @@ def noise(target: Any, source: Any, record: int, scratch: int) -> None:
 
 def paste(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
-    partner, done = _like(target, edit.partner), 0
+    partner, done = at(edit.partner, target), 0
     for y in range(edit.box[0], edit.box[0] + edit.box[2]):
         start = (y * edit.width + edit.box[1]) * edit.channels
         _copy(target, source, done, start)
@@ -81,21 +61,21 @@ def paste(target: Any, source: Any, record: int, scratch: int) -> None:
 
 def mix(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
-    partner, own, other = _like(target, edit.partner), edit.values[0], edit.values[1]
+    partner, own, other = at(edit.partner, target), edit.values[0], edit.values[1]
     for index in range(edit.height * edit.width * edit.channels):
         store(target, index, own * f32(source[index]) + other * f32(partner[index]))
 
 
 def mix_halves(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
-    partner, own, other, size = _like(target, edit.partner), edit.values[0], edit.values[1], edit.width * edit.channels
+    partner, own, other, size = at(edit.partner, target), edit.values[0], edit.values[1], edit.width * edit.channels
     first, second = at(scratch, np.float32), at(scratch + 4 * size, np.float32)
     for start in range(0, edit.height * size, size):
-        _from_half(first, _after(source, start), size, 0, 0)
-        _from_half(second, _after(partner, start), size, 0, 0)
+        _from_half(first, after(source, start), size, 0, 0)
+        _from_half(second, after(partner, start), size, 0, 0)
         for index in range(size):
             first[index] = own * first[index] + other * second[index]
-        _to_half(_after(target, start), first, size, 0, 0)
+        _to_half(after(target, start), first, size, 0, 0)
 
 
 @inner
@@ -121,21 +101,21 @@ def nearest(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
     height, width, channels, out_width = edit.height, edit.width, edit.channels, edit.out_width
     xs, ys, places = at(scratch, np.float32), at(scratch + 4 * out_width, np.float32), at(scratch, np.int32)
-    outside = _like(source, edit.data)
+    outside = at(edit.data, source)
     for y in range(edit.out_height):
         _trace_line(edit, y, xs, ys)
         for x in range(out_width):
             left, top = np.int32(np.floor(xs[x] + f32(0.5))), np.int32(np.floor(ys[x] + f32(0.5)))
             inside = (left >= 0) & (left < width) & (top >= 0) & (top < height)
             places[x] = np.int32(top * width + left) if inside else np.int32(-1)
-        line = _after(target, y * out_width * channels)
+        line = after(target, y * out_width * channels)
         if channels == 3:
             for x in range(out_width):
-                pixel = _after(source, 3 * places[x]) if places[x] >= 0 else outside
+                pixel = after(source, 3 * places[x]) if places[x] >= 0 else outside
                 line[3 * x], line[3 * x + 1], line[3 * x + 2] = pixel[0], pixel[1], pixel[2]
         else:
             for x in range(out_width):
-                pixel = _after(source, channels * places[x]) if places[x] >= 0 else outside
+                pixel = after(source, channels * places[x]) if places[x] >= 0 else outside
                 for channel in range(channels):
                     line[channels * x + channel] = pixel[channel]
 
@@ -156,52 +136,29 @@ def _cubic_weights(part: Any) -> Any:
     )
 
 
-@intrinsic
-def _interpolate_rgb(_: Any, pixel: Any, corner: Any, pitch: Any, down: Any, across: Any) -> Any:
+@macro
+def _interpolate_rgb(
+    pixel: Lanes, corner: Lanes, pitch: Lanes, down: list[Floats], across: list[Floats], dtype: np.dtype
+) -> None:
     """`_interpolate` in vectors, for a square inside an RGB image. It reads 4 items a tap from each line, not 3."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        item, taps = values[0].type.pointee, down.count
-        integers = isinstance(item, ir.IntType)
-
-        def pick(vector: Any, lanes: Any) -> Any:
-            return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
-
-        def weighted_sum(vectors: list[Any], weights: Any) -> Any:
-            alone = [builder.bitcast(w, ir.VectorType(w.type, 1)) for w in cgutils.unpack_tuple(builder, weights)]
-            pairs = zip(vectors, alone, strict=True)
-            return functools.reduce(builder.fadd, [builder.fmul(v, pick(w, [0] * v.type.count)) for v, w in pairs])
-
-        lines = []
-        for y in range(taps):
-            start = builder.gep(values[1], [builder.mul(values[2], values[2].type(y))])
-            line = builder.load(builder.bitcast(start, ir.VectorType(item, 4 * taps).as_pointer()), align=1)
-            lines.append(builder.uitofp(line, ir.VectorType(ir.FloatType(), 4 * taps)) if integers else line)
-        columns = weighted_sum(lines, values[3])
-        total = weighted_sum([pick(columns, range(3 * x, 3 * x + 4)) for x in range(taps)], values[4])
-        if integers:
-            low, high, half = (total.type([float(level)] * 4) for level in (0, 2**item.width - 1, 0.5))
-            total = builder.select(builder.fcmp_ordered(">", total, low), total, low)
-            total = builder.select(builder.fcmp_ordered("<", total, high), total, high)
-            whole = builder.fptosi(builder.fadd(total, half), ir.VectorType(ir.IntType(32), 4))
-            total = builder.trunc(whole, ir.VectorType(item, 4))
-        three = pick(total, range(3))
-        builder.store(three, builder.bitcast(values[0], three.type.as_pointer()), align=1)
-
-    return types.void(pixel, corner, types.int64, down, across), generate
+    taps, item_bytes = range(len(down)), dtype.itemsize
+    lines = [Floats.load(corner + pitch * (y * item_bytes), dtype, 4 * len(taps)) for y in taps]
+    columns = functools.reduce(operator.add, map(operator.mul, lines, down))
+    pixels = [columns.pick(range(3 * x, 3 * x + 4)) for x in taps]
+    pixel.store(functools.reduce(operator.add, map(operator.mul, pixels, across)).as_items(dtype).pick(range(3)))
 
 
 @inner
 def _interpolate(pixel: Any, source: Any, edit: Any, top: int, left: int, down: Any, across: Any) -> None:
     """One pixel from the square of source pixels that starts at (top, left) and touches the image."""
-    height, width, channels, outside = edit.height, edit.width, edit.channels, _like(source, edit.data)
+    height, width, channels, outside = edit.height, edit.width, edit.channels, at(edit.data, source)
     for channel in range(channels):
         total = f32(0)
         for x in range(len(across)):
             column = f32(0)
             for y in range(len(down)):
                 inside = 0 <= top + y < height and 0 <= left + x < width
-                tap = _after(source, ((top + y) * width + left + x) * channels) if inside else outside
+                tap = after(source, ((top + y) * width + left + x) * channels) if inside else outside
                 column += down[y] * f32(tap[channel])
             total += across[x] * column
         store(pixel, channel, total)
@@ -210,16 +167,17 @@ def _interpolate(pixel: Any, source: Any, edit: Any, top: int, left: int, down: 
 @inner
 def _warp(target: Any, source: Any, edit: Any, scratch: int, weights: Any) -> None:
     height, width, channels, out_width = edit.height, edit.width, edit.channels, edit.out_width
-    xs, ys, outside = at(scratch, np.float32), at(scratch + 4 * out_width, np.float32), _like(source, edit.data)
+    xs, ys, outside = at(scratch, np.float32), at(scratch + 4 * out_width, np.float32), at(edit.data, source)
     taps = len(weights(f32(0)))
     for y in range(edit.out_height):
         _trace_line(edit, y, xs, ys)
         for x in range(out_width):
-            pixel, line, column = _after(target, (y * out_width + x) * channels), np.floor(ys[x]), np.floor(xs[x])
+            pixel, line, column = after(target, (y * out_width + x) * channels), np.floor(ys[x]), np.floor(xs[x])
             top, left = np.int64(line) - (taps // 2 - 1), np.int64(column) - (taps // 2 - 1)
             down, across = weights(ys[x] - line), weights(xs[x] - column)
             if channels == 3 and 0 <= top <= height - taps and 0 <= left <= width - taps - 2:
-                _interpolate_rgb(pixel, _after(source, 3 * (top * width + left)), 3 * width, down, across)
+                corner = address_of(after(source, 3 * (top * width + left)))
+                _interpolate_rgb(address_of(pixel), corner, 3 * width, down, across, source)
             elif -taps < top < height and -taps < left < width:
                 _interpolate(pixel, source, edit, top, left, down, across)
             else:
@@ -239,7 +197,7 @@ def sharpen(target: Any, source: Any, record: int, scratch: int) -> None:
     edit, sums = edit_at(record), at(scratch, np.float32)
     channels, size, own, other = edit.channels, edit.width * edit.channels, edit.values[0], edit.values[1]
     for y in range(edit.height):
-        line, to = _after(source, y * size), _after(target, y * size)
+        line, to = after(source, y * size), after(target, y * size)
         _copy(to, line, 0, size)
         if 0 < y < edit.height - 1:
             for index in range(size):
@@ -265,8 +223,8 @@ def blur_down(target: Any, source: Any, record: int, scratch: int) -> None:
         for index in range(size):
             sums[index] = weight * f32(source[y * size + index])
         for distance in range(1, edit.radius + 1):
-            above, weight = _after(source, _reflected(y - distance, edit.height) * size), weights[distance]
-            below = _after(source, _reflected(y + distance, edit.height) * size)
+            above, weight = after(source, _reflected(y - distance, edit.height) * size), weights[distance]
+            below = after(source, _reflected(y + distance, edit.height) * size)
             for index in range(size):
                 sums[index] += weight * (f32(above[index]) + f32(below[index]))
         for index in range(size):
@@ -277,7 +235,7 @@ def blur_across(target: Any, source: Any, record: int, scratch: int) -> None:
     edit, sums = edit_at(record), at(scratch, np.float32)
     width, channels, weights = edit.width, edit.channels, at(edit.data, np.float32)
     size = width * channels
-    line = _after(sums, size + edit.radius * channels)
+    line = after(sums, size + edit.radius * channels)
     for y in range(edit.height):
         weight = weights[0]
         for index in range(size):

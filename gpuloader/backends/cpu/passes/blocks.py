@@ -3,17 +3,10 @@
 `channels` and `size` must be constants at the call, because they decide the shuffles.
 """
 
-import inspect
-from collections.abc import Callable
-from typing import Any
-
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+import numpy as np
 
 from gpuloader.backends.cpu.passes.weights import OPENCV_BITS, PILLOW_BITS
-from gpuloader.native.simd import Lanes, macro
+from gpuloader.native.simd import Lanes, branches, join, macro, sum_over, zeros
 
 BLOCK = 32  # items in the steps that work down columns, and pixels in `split_three`
 REVERSE_BLOCK = 16
@@ -21,41 +14,7 @@ LOOKUP_BLOCK = 8
 HALF = 1 << (PILLOW_BITS - 1)
 
 
-def _specialised(write: Callable[..., None]) -> Any:
-    """A `simd.macro` whose `int` parameters are known while compiling: a constant, or a pointer's item size."""
-    fixed = [parameter.annotation is int for parameter in inspect.signature(write).parameters.values()]
-
-    def declare(_: Any, *kinds: Any) -> Any:
-        known = {place: kind for place, kind in enumerate(kinds) if fixed[place]}
-        if not all(isinstance(kind, types.Literal | types.CPointer) for kind in known.values()):
-            return None
-
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            arguments = cgutils.unpack_tuple(builder, values[0])
-            for place, kind in enumerate(kinds):
-                if place not in known:
-                    arguments[place] = Lanes(builder, context.cast(builder, arguments[place], kind, types.int64))
-                else:
-                    arguments[place] = (
-                        kind.literal_value if isinstance(kind, types.Literal) else kind.dtype.bitwidth // 8
-                    )
-            write(*arguments)
-
-        return types.void(types.StarArgTuple(kinds)), generate
-
-    declare.__name__ = write.__name__
-    return intrinsic(prefer_literal=True)(declare)
-
-
-def _join(items: list[Lanes]) -> Lanes:
-    builder = items[0].builder
-    vector = ir.VectorType(items[0].value.type, len(items))(ir.Undefined)
-    for lane, item in enumerate(items):
-        vector = builder.insert_element(vector, item.value, cgutils.int32_t(lane))
-    return Lanes(builder, vector)
-
-
-@_specialised
+@macro
 def reverse(to: Lanes, start: Lanes, size: int) -> None:
     """Copy pixels of `size` bytes, last first."""
     order = [pixel * size + byte for pixel in reversed(range(REVERSE_BLOCK)) for byte in range(size)]
@@ -70,16 +29,17 @@ def split_three(to: Lanes, pitch: Lanes, start: Lanes) -> None:
         (to + pitch * channel).store(pixels.pick(range(channel, 3 * BLOCK, 3)))
 
 
-@_specialised
-def look_up(to: Lanes, index: Lanes, start: Lanes, tables: Lanes, size: int, channels: int) -> None:
-    """Map pixels, from item `index` on, through a table of `size`-byte items for each channel.
+@macro
+def look_up(to: Lanes, index: Lanes, start: Lanes, tables: Lanes, dtype: np.dtype, channels: int) -> None:
+    """Map pixels, from item `index` on, through a table of `dtype` for each channel.
 
     Single loads beat the gather instruction on most processors, and wide stores keep more cache lines in flight.
     """
+    size = dtype.itemsize
     for first in range(0, LOOKUP_BLOCK * channels, LOOKUP_BLOCK):
         places = range(first, first + LOOKUP_BLOCK)
         entries = [(start + index + place).load(8).unsigned(64) + place % channels * 256 for place in places]
-        (to + (index + first) * size).store(_join([(tables + entry * size).load(8 * size) for entry in entries]))
+        (to + (index + first) * size).store(join([(tables + entry * size).load(8 * size) for entry in entries]))
 
 
 def _offsets(firsts: Lanes, channels: int) -> list[Lanes]:
@@ -93,11 +53,11 @@ def _pairs(line: Lanes, offsets: list[Lanes], channels: int) -> list[Lanes]:
     """
     if channels == 1:
         words = [(line + offset).load(16) for offset in offsets]
-        return [_join(half).view(8).unsigned(16) for half in (words[:8], words[8:])]
-    values = _join([(line + offset).load(64) for offset in offsets]).view(8)._opaque()
-    zeros = Lanes(line.builder, values.value.type(0))
+        return [join(half).view(8).unsigned(16) for half in (words[:8], words[8:])]
+    values = join([(line + offset).load(64) for offset in offsets]).view(8)._opaque()
+    blank = zeros(line, 8, values.count)
     starts = [[8 * pixel + byte for pixel in half for byte in (0, 3, 1, 4, 2, 5, 2, 5)] for half in ((0, 2), (1, 3))]
-    return [values.pick([lane for byte in half for lane in (byte, 32)], zeros).view(16)._opaque() for half in starts]
+    return [values.pick([lane for byte in half for lane in (byte, 32)], blank).view(16)._opaque() for half in starts]
 
 
 def _weigh(pairs: Lanes, weights: Lanes) -> Lanes:
@@ -106,7 +66,7 @@ def _weigh(pairs: Lanes, weights: Lanes) -> Lanes:
     return products.pick(range(0, 16, 2)) + products.pick(range(1, 16, 2))
 
 
-@_specialised
+@macro
 def linear_across(to: Lanes, line: Lanes, firsts: Lanes, weights: Lanes, channels: int) -> None:
     """OpenCV's two-tap sums, without their last four bits, as int16: for 16 grey pixels or 4 in colour."""
     pairs = _pairs(line, _offsets(firsts, channels), channels)
@@ -129,26 +89,24 @@ def linear_down(to: Lanes, upper: Lanes, lower: Lanes, upper_weight: Lanes, lowe
     to.store(((above.truncated(16) + below.truncated(16) + 2) >> 2).clamped(0, 255).truncated(8))
 
 
-@_specialised
+@macro
 def sum_across(
     to: Lanes, line: Lanes, firsts: Lanes, weights: Lanes, pairs: Lanes, rounds: Lanes, channels: int
 ) -> None:
     """Sums over pairs of taps as int32, rounded to bytes if `rounds`. Weights come as low bits, then high bits."""
-    builder, offsets = to.builder, _offsets(firsts, channels)
-    totals = [cgutils.alloca_once_value(builder, ir.VectorType(cgutils.int32_t, 8)(0)) for _ in range(4)]
-    with cgutils.for_range(builder, pairs.value) as loop:
-        pair = Lanes(builder, loop.index)
+    offsets = _offsets(firsts, channels)
+
+    def products(pair: Lanes) -> list[Lanes]:
         values = _pairs(line + pair * (2 * channels), offsets, channels)
-        for place, total in enumerate(totals):
-            products = _weigh(values[place % 2], weights + pair * 128 + 32 * place)
-            builder.store(builder.add(builder.load(total), products.value), total)
-    parts = [Lanes(builder, builder.load(total)) for total in totals]
+        return [_weigh(values[place % 2], weights + pair * 128 + 32 * place) for place in range(4)]
+
+    parts = sum_over(pairs, [zeros(to, 32, 8)] * 4, products)
     sums = [parts[half] + (parts[half + 2] << OPENCV_BITS) for half in range(2)]
     if channels == 1:
         ordered = sums[0].pick(range(16), sums[1])
     else:  # the last four lanes are of no use
         ordered = sums[0].pick([start + lane for start in (0, 8, 4, 12) for lane in range(3)] + [15] * 4, sums[1])
-    with builder.if_else(cgutils.is_true(builder, rounds.value)) as (rounded, exact):
+    with branches(rounds) as (rounded, exact):
         with rounded:
             to.store(((ordered + HALF) >> PILLOW_BITS).clamped(0, 255))
         with exact:

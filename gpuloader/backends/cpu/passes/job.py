@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from gpuloader.core.passes import HIGH_Y, LOW_Y, ORIGIN_Y, STEP_Y, Border
-from gpuloader.native.routines import inner
+from gpuloader.native.routines import inner, record_at
 
 MOST_CONVERTERS = 4
 Y, X = 0, 1  # added to a geometry field's y entry
@@ -37,17 +35,7 @@ FIELDS = (
 JOB = np.dtype([(name, np.int64) for name in FIELDS])
 RECORD_BYTES = JOB.itemsize
 FIRST_CONVERTER = 8 * FIELDS.index("converter_0")
-
-
-@intrinsic
-def job_at(_: Any, address: Any) -> Any:
-    """The job at an address. An ordinary compiled function cannot return a record by reference."""
-    record = numba.from_dtype(JOB)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(record))
-
-    return record(numba.int64), generate
+job_at = record_at(JOB)
 
 
 @inner
