@@ -262,7 +262,7 @@ def _parse_numbers(fields: Sequence[str], default: Any, line_numbers: Sequence[i
             raise DataError(
                 f"{_OWNER}: line {line_numbers[row]} of {place}, holds {field!r:.80}, which is not {wanted}. Write "
                 "numbers with a decimal point and no units or thousands separators, and leave missing ones empty; "
-                f"or give this column the default {other} in column_defaults."
+                f"or give this column the default {other} in column_defaults, which follows the order of the columns."
             )
         values[row] = value
     return values

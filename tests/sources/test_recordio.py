@@ -88,14 +88,14 @@ def test_insightface_keys_past_the_precision_of_float32_lose_no_image(tmp_path):
 def test_rows_follow_the_lines_of_the_idx_file_and_an_edit_of_it_is_seen(tmp_path):
     path = write_recordio(tmp_path / "a.rec", [b"zero", b"one_", b"two_"])
     assert as_bytes(read(raw(path))["data"]) == [b"zero", b"one_", b"two_"]
-    path.with_suffix(".idx").write_bytes(b"5\t24\r\n\r\n9\t0\r\n1\t12")
+    path.with_suffix(".idx").write_bytes(b"5\t24\r\n\r\n9\t0\r1\t12")
     assert as_bytes(read(raw(path))["data"]) == [b"two_", b"zero", b"one_"]
     path.with_suffix(".idx").write_text("5\t24\n")
     with pytest.warns(UserWarning, match="a.idx leaves out 2 of the records"):
         assert as_bytes(read(raw(path))["data"]) == [b"two_"]
 
 
-@pytest.mark.parametrize("text", ["0\t4\n", "0\t999\n", "0\t-1\n", "0\n1\n", "0\tx\n", "0 0 0\n", "0\t" + "9" * 30])
+@pytest.mark.parametrize("text", ["", "0\t4\n", "0\t999\n", "0\t-1\n", "0\n1\n", "0\tx\n", "0 0 0\n", "0\t" + "9" * 30])
 def test_a_wrong_idx_file_is_named(tmp_path, text):
     path = write_recordio(tmp_path / "a.rec", [b"zero", b"one_"])
     path.with_suffix(".idx").write_text(text)

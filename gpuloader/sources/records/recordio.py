@@ -1,6 +1,5 @@
 """MXNet's `.rec` files. Rows follow the lines of the `.idx` file of the same stem, or the file's order without one."""
 
-import io
 import warnings
 from collections.abc import Callable
 
@@ -52,9 +51,11 @@ def _as_listed(records: np.ndarray, listing: Files, name: str) -> tuple[np.ndarr
     """The records that an `.idx` file lists, and how many it leaves out."""
     way_out = "Restore it, or remove it: the records can be found without it."
     text = listing.read(0, 0, listing.sizes[0]).tobytes()
+    if not text.strip() and len(records):
+        raise DataError(f"{listing!r} is empty, but {name} is not. {way_out}")
     try:
         lines = (
-            np.loadtxt(io.BytesIO(text), np.int64, comments=None, ndmin=2) if text.strip() else np.empty((0, 2), int)
+            np.loadtxt(text.splitlines(), np.int64, comments=None, ndmin=2) if text.strip() else np.empty((0, 2), int)
         )
         keys, offsets = lines.T
     except ValueError as error:
