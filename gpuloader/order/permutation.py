@@ -41,6 +41,31 @@ def _permute(positions: np.ndarray, size: int, low_bits: int, highs: int, keys: 
     return out
 
 
+@jit()
+def _halves(size: int) -> tuple[int, int]:
+    """The bits of a value's low half, and how many high halves there are."""
+    length = 0
+    while size >> length:
+        length += 1
+    low_bits = max(_FEWEST_LOW_BITS, length // 2)
+    return low_bits, max(1 << _FEWEST_LOW_BITS, (size >> low_bits) + 1)
+
+
+@jit()
+def each(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each position's value in the `Permutation` of its own size and key."""
+    out, round_keys = positions.copy(), np.empty(_ROUNDS, np.uint64)
+    values = out.view(np.uint64)
+    for index in range(len(out)):
+        for number in range(_ROUNDS):
+            round_keys[number] = random.mix(keys[index], number)
+        low_bits, highs = _halves(sizes[index])
+        _encipher(values[index : index + 1], low_bits, highs, round_keys)
+        while out[index] >= sizes[index]:
+            _encipher(values[index : index + 1], low_bits, highs, round_keys)
+    return out
+
+
 class Permutation:
     """A shuffle of `range(size)` that takes no memory and is read at any position in constant time.
 
@@ -48,9 +73,8 @@ class Permutation:
     """
 
     def __init__(self, size: int, key: int) -> None:
-        self._size = size = int(size)
-        self._low_bits = max(_FEWEST_LOW_BITS, size.bit_length() // 2)
-        self._highs = max(1 << _FEWEST_LOW_BITS, (size >> self._low_bits) + 1)
+        self._size = int(size)
+        self._low_bits, self._highs = _halves(self._size)
         self._keys = random.row_keys(key, np.arange(_ROUNDS))
 
     def __len__(self) -> int:
@@ -91,7 +115,7 @@ def window_shuffle(size: int, buffer_size: int, key: int) -> np.ndarray | Permut
 
 
 class BlockShuffle:
-    """Blocks in random order, in windows of at least `window_rows` whose rows are mixed.
+    """Blocks in random order, in windows of at least `window_rows` whose rows are mixed: the case of one lane.
 
     The blocks of a window are spread evenly over the file, so that a class-sorted file mixes well.
     """

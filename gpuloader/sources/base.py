@@ -38,9 +38,10 @@ class IndexedSource(Source):
     """A source that can read any rows, from many threads at once."""
 
     # Where scattered reads are dear: each block's first row, then the row count. Shuffles then mix a few blocks
-    # at a time, as many as hold `shuffle_window_rows`, which the source keeps cheap to read.
+    # at a time, which the source keeps cheap to read: see `order.lanes.Blocks`.
     block_bounds: np.ndarray | None = None
     shuffle_window_rows: int = 0
+    shuffle_open_blocks: int = 0
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

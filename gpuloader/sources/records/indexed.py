@@ -65,7 +65,9 @@ class _RemoteSpans:
         np.maximum.at(self._stops, block_of, starts + index["sizes"])
         self._reaches = np.maximum.accumulate(self._stops)
         self.row_bounds = np.concatenate([[0], np.flatnonzero(np.diff(block_of)) + 1, [len(starts)]])
-        self.window_rows, self._cache = blocks.plan(len(starts), self._stops - self._starts, window_mb)
+        self.window_rows, self.open_blocks, self._cache = blocks.plan(
+            len(starts), self._stops - self._starts, window_mb
+        )
 
     def read_spans(
         self, files: np.ndarray, starts: np.ndarray, sizes: np.ndarray, staging: Staging
@@ -105,6 +107,7 @@ class RecordSource(IndexedSource):
         if isinstance(files, RemoteFiles):
             self._spans = _RemoteSpans(files, index, shuffle_window_mb)
             self.block_bounds, self.shuffle_window_rows = self._spans.row_bounds, self._spans.window_rows
+            self.shuffle_open_blocks = self._spans.open_blocks
         else:
             assert isinstance(files, LocalFiles)
             self._spans = files

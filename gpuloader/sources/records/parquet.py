@@ -63,7 +63,8 @@ class ParquetSource(IndexedSource):
         self.block_bounds = self._bounds = bounds_of(self._index["rows"])
         if not len(self):
             raise DataError(f"There is no row in {files!r}. Check that these are the right Parquet files.")
-        self.shuffle_window_rows, self._groups = blocks.plan(len(self), self._index["bytes"], shuffle_window_mb)
+        planned = blocks.plan(len(self), self._index["bytes"], shuffle_window_mb)
+        self.shuffle_window_rows, self.shuffle_open_blocks, self._groups = planned
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
