@@ -15,6 +15,9 @@ constexpr int CHUNK_BYTES = 128;  // one thread's share of a scan
 constexpr int CHUNK_WORDS = CHUNK_BYTES / 4;
 constexpr int CHUNK_BITS = CHUNK_BYTES * 8;
 constexpr int TILE_CHUNKS = 256;  // one group's share
+// A group of jpeg_synchronise takes a span of chunks, whose first few are the last of the span before.
+constexpr int SPAN_CHUNKS = 192, OVERLAP_CHUNKS = 16;
+constexpr int SPAN_THREADS = TILE_CHUNKS;
 constexpr int TRANSFORM_THREADS = 128;
 constexpr int COLOUR_THREADS = 256;
 constexpr int COLOUR_QUADS = 8 * COLOUR_THREADS;  // runs of four pixels for each group
@@ -44,13 +47,13 @@ struct Image {
     int top, left, height, width;    // the window
     Extent extents[2];               // luma, chroma
     int file_chunks;                 // enough for the scan at any alignment
-    int first_group[3];  // in the launches over tiles, blocks and pixels
+    int first_group[4];  // in the launches over tiles, blocks, pixels and spans
 
     __device__ int tiles() const { return tiles_for(file_chunks); }
     __device__ int luma_blocks() const { return sampling_x * sampling_y; }
     __device__ int mcu_blocks() const { return luma_blocks() + components - 1; }
 };
-static_assert(sizeof(Image) == 240, "IMAGE in jpeg.py");
+static_assert(sizeof(Image) == 248, "IMAGE in jpeg.py");
 
 // Zero at the start of a batch.
 struct Progress {

@@ -16,6 +16,20 @@ struct State {
     }
 };
 
+constexpr int TURN = 2 * sizeof(Table);
+
+// A state as the symbol loop keeps it. `turn` and `table` count bytes of tables.
+struct Place {
+    u32 along;
+    int turn;
+    u32 table;
+
+    static __device__ __forceinline__ Place of(State state) {
+        return {state.along, state.turn * TURN, max(state.turn, 0) * TURN + (state.along ? u32(sizeof(Table)) : 0)};
+    }
+    __device__ __forceinline__ State state(int back) const { return {back, along, turn / TURN}; }
+};
+
 // Chunk::end holds a packed state and a number of blocks.
 __device__ __forceinline__ u32 state_of(u32 end) { return end & 0xFFFF; }
 __device__ __forceinline__ u32 blocks_of(u32 end) { return end >> 16; }
@@ -59,44 +73,54 @@ struct Scan {
         return low;
     }
 
+    __device__ __forceinline__ const Table& table_at(Place place) const {
+        return *reinterpret_cast<const Table*>(reinterpret_cast<const u8*>(tables) + place.table);
+    }
+    __device__ __forceinline__ u32 symbol_at(Place place, u32 bits) const {
+        return find_symbol(table_at(place), place.table / sizeof(Table), bits, image, files);
+    }
+
+    // The place after a symbol that leads to `along`. It only selects, because a warp would run both sides of a branch.
+    __device__ __forceinline__ Place after(Place place, u32 along) const {
+        const bool ends = along >= 64 * STEP;
+        const int next = place.turn == last_turn * TURN ? first_turn * TURN : place.turn + TURN;
+        const u32 table = ends ? max(next, 0) : place.table | u32(sizeof(Table));
+        return {ends ? 0 : along, ends ? next : place.turn, table};
+    }
+
     // Decodes `chunk`, which is staged in `slot`, tells `visitor` of each symbol and segment end, and returns the state
     // after it. Any bits and any state are safe: each symbol takes at least a bit, and none passes the chunk's end.
     template <class Visitor>
     __device__ __forceinline__ State decode(int chunk, int slot, State start, Visitor& visitor) const {
-        // Positions count bits from the start of `staged`, and turns count bytes of tables, to save work in the loop.
-        constexpr int TURN = 2 * sizeof(Table);
+        // Positions count bits from the start of `staged`, to save work in the loop.
         const int end = (slot + 1) * STAGED_WORDS * 32, origin = chunk * CHUNK_BITS - (end - CHUNK_BITS);
-        int position = end - CHUNK_BITS - start.back, turn = start.turn * TURN;
-        u32 along = start.along;
+        int position = end - CHUNK_BITS - start.back;
+        Place place = Place::of(start);
         for (int segment = segment_at(chunk); segment < image.segments; ++segment) {
             const int bits_left = segment_ends[segment] - chunk * CHUNK_BITS;
             const int limit = end - CHUNK_BITS + min(bits_left, CHUNK_BITS);
             BitReader<volatile u32> reader(staged, position);
-            u32 table = max(turn, 0) + (along ? sizeof(Table) : 0);
             for (;;) {
-                const Table& entries = *reinterpret_cast<const Table*>(reinterpret_cast<const u8*>(tables) + table);
-                const u32 bits = reader.peek(), symbol = look_up(entries, table / sizeof(Table), bits, image, files);
+                u32 bits = reader.peek(), symbol = symbol_at(place, bits);
                 // Bits past the limit cannot change a symbol that fits. No code is all ones, so padding never fits.
-                const int after = reader.position + length_of(symbol);
-                if (after > limit) break;
-                reader.move_to(after);
-                const bool is_dc = along == 0;
-                along += move_of(symbol);
-                visitor.symbol(symbol, bits, is_dc, table, origin + after, along);
-                table |= sizeof(Table);
-                if (along >= 64 * STEP) {
-                    ++visitor.block;
-                    along = 0;
-                    turn = turn == last_turn * TURN ? first_turn * TURN : turn + TURN;
-                    table = max(turn, 0);
-                }
+                int target = reader.position + length_of(symbol);
+                if (target > limit) break;
+                do {
+                    reader.move_to(target);
+                    const u32 along = place.along + move_of(symbol);
+                    visitor.symbol(symbol, bits, place, origin + target, along);
+                    visitor.block += along >= 64 * STEP;
+                    place = after(place, along);
+                    bits = reader.peek(), symbol = look_up(table_at(place), bits);
+                    target += length_of(symbol);
+                } while ((target <= limit) & (symbol != 0));
             }
             position = reader.position;
             if (bits_left > CHUNK_BITS) break;
-            visitor.segment_end(segment, along, limit - position);
-            position = limit, along = 0, turn = first_turn * TURN;
+            visitor.segment_end(segment, place.along, limit - position);
+            position = limit, place = Place::of({0, 0, first_turn});
         }
-        return {end - position, along, turn / TURN};
+        return place.state(end - position);
     }
 };
 

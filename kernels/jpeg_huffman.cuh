@@ -7,8 +7,18 @@ namespace jpeg {
 // A symbol is 16 bits: its length with its value (5), how far it moves along the block (7), the value's size (4).
 // The move is left in place, so positions in a block count in steps of STEP.
 constexpr u32 STEP = 1 << 5;
-constexpr u32 END_OF_BLOCK = 80;  // further than any run can overshoot, so that the two can be told apart
-constexpr u32 INVALID = 15 << 12 | STEP | 16;  // larger than every valid symbol
+constexpr u32 END_OF_BLOCK = 127;  // further than any run can overshoot, so that the two can be told apart
+
+// An invalid code overshoots the block's end from anywhere, so one check finds both faults.
+__device__ __forceinline__ u32 invalid(bool is_ac) { return (is_ac ? 64 : 65) * STEP | 16; }
+
+// Sees where each symbol leads in its block.
+struct Overshoots {
+    u32 least = ~0u;  // past the block's end, less one; wraps within the block
+
+    __device__ __forceinline__ void see(u32 along) { least = min(least, along - 65 * STEP); }
+    __device__ __forceinline__ bool any() const { return least < (END_OF_BLOCK + 1 - 65) * STEP; }
+};
 
 __device__ __forceinline__ int length_of(u32 symbol) { return symbol & 31; }
 __device__ __forceinline__ u32 move_of(u32 symbol) { return symbol & (127 * STEP); }
@@ -31,15 +41,15 @@ __device__ __forceinline__ u32 search(const u8* stored, bool is_ac, u32 code, in
         if (rank < count) {
             if (length > known_bits) return 0;
             const u32 byte = stored[index + rank], run = byte >> 4, size = byte & 15;
-            if (!is_ac) return byte > 11 ? INVALID : size << 12 | STEP | (length + size);
+            if (!is_ac) return byte > 11 ? invalid(is_ac) : size << 12 | STEP | (length + size);
             if (byte == 0) return END_OF_BLOCK * STEP | length;
-            if (size > 10 || (size == 0 && run != 15)) return INVALID;
+            if (size > 10 || (size == 0 && run != 15)) return invalid(is_ac);
             return size << 12 | (run + 1) * STEP | (length + size);
         }
         code -= count << (16 - length);
         index += count;
     }
-    return INVALID;
+    return invalid(is_ac);
 }
 
 // Long codes crowd at the top of the code space, so a table tells 9 bits apart below MIDDLE, 13 bits from there, and
@@ -60,11 +70,17 @@ __device__ __forceinline__ u32 table_entry(const u8* stored, bool is_ac, int ent
     return search(stored, is_ac, min(FINE + entry - FINE_ENTRY, 0xFFFF), 16);
 }
 
-// The symbol at the top of `bits`. `table` is in shared memory, and `number` is its index in `image.huffman`.
-__device__ __forceinline__ u32 look_up(const Table& table, int number, u32 bits, const Image& image, const u8* files) {
+// The symbol at the top of `bits`, or 0. `table` is in shared memory. Symbol loops use this, and leave by their one
+// branch when they get 0, so that the search costs them none.
+__device__ __forceinline__ u32 look_up(const Table& table, u32 bits) {
     const int middle = int(bits >> 19) + (MIDDLE_ENTRY - (MIDDLE >> 3)), fine = int(bits >> 16) + (FINE_ENTRY - FINE);
-    const u32 symbol = table.entries[max(max(int(bits >> 23), middle), fine)];
-    if (__builtin_expect(symbol != 0, 1)) return symbol;
+    return table.entries[max(max(int(bits >> 23), middle), fine)];
+}
+
+// Never 0. `number` is the table's index in `image.huffman`.
+__device__ __forceinline__ u32 find_symbol(const Table& table, int number, u32 bits, const Image& image,
+                                           const u8* files) {
+    if (const u32 symbol = look_up(table, bits)) return symbol;
     return search(files + image.file + image.huffman[number], number & 1, bits >> 16, 16);
 }
 

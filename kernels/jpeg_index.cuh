@@ -5,10 +5,6 @@
 
 namespace jpeg {
 
-struct PlainSum {
-    static __device__ __forceinline__ u64 join(u64 earlier, u64 later) { return earlier + later; }
-};
-
 // Each component's DC differences since the last restart, modulo 2^16 as in libjpeg's coefficients.
 struct DcSums {
     static constexpr u64 RESTARTED = 1ull << 63, FIELDS = 0xFFFFull << 40 | 0xFFFFull << 20 | 0xFFFF;
@@ -20,25 +16,35 @@ struct DcSums {
     static __device__ __forceinline__ u32 get(u64 sums, int component) { return sums >> 20 * component & 0xFFFF; }
 };
 
+// Written in C, this becomes a second branch in the symbol loop.
+__device__ __forceinline__ void store_if(bool wanted, Record* records, int block, Record record) {
+#ifdef __CUDA_ARCH__
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(u32(wanted)),
+                 "l"(__cvta_generic_to_global(records) + i64(block) * sizeof(Record)), "r"(record.position),
+                 "r"(record.dc));
+#else
+    if (wanted) records[block] = record;
+#endif
+}
+
 struct Indexer {
     const Image& image;
     Record* records;
     u32 record_count;
     int block, block_count;  // both less image.first_record
     u32 luma = 0, blue = 0, red = 0, whole = 0;
-    u32 largest = 0;    // symbol
-    u32 nearest = ~0u;  // the least that a symbol moved past a block's end, less one; wraps within the block
+    Overshoots overshoots;
     bool regular = true;
 
-    __device__ __forceinline__ void symbol(u32 symbol, u32 bits, bool is_dc, u32 table, int end, u32 along) {
+    __device__ __forceinline__ void symbol(u32 symbol, u32 bits, Place place, int end, u32 along) {
         // Some cameras write spare bytes after the last block, which libjpeg skips.
-        if (block < block_count) largest = max(largest, symbol), nearest = min(nearest, along - 65 * STEP);
+        if (block < block_count) overshoots.see(along);
         const u32 difference = value_of(symbol, bits);
         u32 dc = 0;
-        if (table == 0) dc = luma += difference;
-        if (table == 2 * sizeof(Table)) dc = blue += difference;
-        if (table == 4 * sizeof(Table)) dc = red += difference;
-        if (is_dc && u32(block) < record_count) records[block] = {u32(end), (dc & 0xFFFF) | whole};
+        if (place.table == 0) dc = luma += difference;
+        if (place.table == TURN) dc = blue += difference;
+        if (place.table == 2 * TURN) dc = red += difference;
+        store_if(place.along == 0 && u32(block) < record_count, records, block, {u32(end), (dc & 0xFFFF) | whole});
     }
     __device__ __forceinline__ void segment_end(int segment, u32 along, int spare_bits) {
         if (segment == image.segments - 1) {
@@ -50,9 +56,7 @@ struct Indexer {
         luma = blue = red = 0, whole = DC_IS_WHOLE;
     }
 
-    __device__ __forceinline__ bool accepts() const {
-        return regular && largest < INVALID && nearest >= (END_OF_BLOCK + 1 - 65) * STEP;
-    }
+    __device__ __forceinline__ bool accepts() const { return regular && !overshoots.any(); }
     __device__ __forceinline__ u64 sums() const {
         return DcSums::only(0, luma) | DcSums::only(1, blue) | DcSums::only(2, red) | (whole ? DcSums::RESTARTED : 0);
     }

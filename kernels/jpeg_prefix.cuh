@@ -1,8 +1,13 @@
-// Prefix sums within a tile and across an image's tiles. `Sum::join(earlier, later)` is associative, with identity 0.
+// Prefix sums and votes within a tile, and sums across an image's tiles.
+// `Sum::join(earlier, later)` is associative, with identity 0.
 #pragma once
 #include "jpeg_batch.cuh"
 
 namespace jpeg {
+
+struct PlainSum {
+    static __device__ __forceinline__ u64 join(u64 earlier, u64 later) { return earlier + later; }
+};
 
 // The sum of the values of all earlier threads. All TILE_CHUNKS threads call it, and all get `total`.
 template <class Sum>
@@ -25,6 +30,35 @@ __device__ __forceinline__ u64 sum_before(u64 value, u64& total) {
     __syncthreads();
     return lane ? Sum::join(before, in_warp) : before;
 }
+
+// A yes or no from each of TILE_CHUNKS threads, in shared memory.
+struct Votes {
+    u32 warps[TILE_CHUNKS / 32];
+
+    // All threads call it, and learn whether any says yes. Its barriers also order the caller's own writes.
+    __device__ __forceinline__ bool cast(bool yes) {
+        const u32 lanes = __ballot_sync(ALL_LANES, yes);
+        __syncthreads();
+        if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = lanes;
+        return __syncthreads_or(yes);
+    }
+
+    // The nearest thread that said yes, or -1.
+    __device__ __forceinline__ int last_up_to(int thread) const {
+        int warp = thread / 32;
+        u32 lanes = warps[warp] & ALL_LANES >> (31 - thread % 32);
+        while (!lanes && warp) lanes = warps[--warp];
+        return 32 * warp + 31 - __clz(lanes);
+    }
+
+    // Likewise, or TILE_CHUNKS.
+    __device__ __forceinline__ int first_from(int thread) const {
+        int warp = thread / 32;
+        u32 lanes = warps[warp] & ALL_LANES << thread % 32;
+        while (!lanes && warp + 1 < TILE_CHUNKS / 32) lanes = warps[++warp];
+        return lanes ? 32 * warp + __ffs(lanes) - 1 : TILE_CHUNKS;
+    }
+};
 
 // True in the last of `groups` groups to get here, which may then read what the others wrote, through `fresh`.
 // This saves a launch, and no group waits for another.

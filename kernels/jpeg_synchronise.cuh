@@ -1,182 +1,231 @@
-// Finding the decoder's state at the start of every chunk. The first chunk's is known, so once each chunk starts as its
-// predecessor ends, all are exact.
+// Searching for the decoder's state at the start of every chunk.
+//
+// A decoder that starts from a guess falls into step by chance, and from then on is right. Each chunk remembers the
+// starts that it was decoded from as "trials", and each trial leads to one of the next chunk, so they form trails that
+// merge. A wrong trail sooner or later overshoots a block, and is forgotten. The search ends when one trail crosses the
+// span. That trail is very likely the right one, and jpeg_mend makes sure.
 #pragma once
-#include "jpeg_chunk.cuh"
 #include "jpeg_prefix.cuh"
+#include "jpeg_skim.cuh"
 
 namespace jpeg {
 
-struct BlockCounter {
-    u32 block = 0;
+// These were tuned with tests/backends/test_cuda_jpeg_work.py.
+constexpr int SLOTS = 12;                // trials that a chunk remembers; they fill the shared memory
+constexpr int GUESS_SLOTS = 10;          // the others are kept for trails that are under way
+constexpr int FIRST_GUESSING_ROUND = 5;  // most spans are done before it, and more guesses would only add work
+constexpr int BLIND_CHUNKS = 4;          // in which a trail from a guess need not be right yet
+constexpr int ENTRY_ROUNDS = 8;          // for which the search insists on a state before each flat area
+constexpr int MAX_ROUNDS = 64;           // noise needs about 40; in a damaged file no trail crosses the damage
 
-    __device__ __forceinline__ void symbol(u32, u32, bool, u32, int, u32) {}
-    __device__ __forceinline__ void segment_end(int, u32, int) {}
+// In place of a slot. A trial leads to PENDING until it is decoded.
+constexpr u32 PENDING = SLOTS, NONE = SLOTS + 1;
+
+// A packed state, the blocks that end in the chunk, and the next chunk's slot.
+struct Trial {
+    u32 bits;
+
+    static constexpr u32 FREE = ~0u;
+    static __device__ __forceinline__ u32 packed(u32 start, u32 blocks, u32 next) {
+        return start | blocks << 16 | next << 28;
+    }
+    __device__ __forceinline__ u32 start() const { return bits & 0xFFFF; }
+    __device__ __forceinline__ u32 blocks() const { return bits >> 16 & 0xFFF; }
+    __device__ __forceinline__ u32 next() const { return bits >> 28; }
 };
 
-// Chunk::end for a packed start.
-__device__ __forceinline__ u32 skim(const Scan& scan, int chunk, int slot, u32 start) {
-    BlockCounter counter;
-    const u32 state = scan.decode(chunk, slot, State::unpacked(start), counter).packed();
-    return state | counter.block << 16;
+// A chunk to decode. A guess has no slot: it is rarely right at once, so only where it leads is remembered.
+struct Job {
+    u16 start;
+    u8 chunk, slot;
+};
+
+// Most bits are those of AC coefficients, and a guess that lags is put right by the block's end, so each turn is
+// first tried at its first coefficient. Blocks that are filled to their last need the very coefficient.
+__device__ __forceinline__ u16 guess(const Scan& scan, int chunk, int number) {
+    const int turns = scan.last_turn - scan.first_turn + 1;
+    const u32 mixed = (u32(chunk) * 256 + number) * 0x9E3779B1u;
+    if (number < turns) return State{0, STEP, scan.first_turn + number}.packed();
+    return State{int(mixed >> 20 & 7), (mixed >> 26) * STEP, scan.first_turn + number % turns}.packed();
 }
 
-// Where all components share their tables, nothing in the stream shows whose turn it is, and a wrong guess would never
-// be corrected. The turn does not matter then, and is left out of the state.
-__device__ __forceinline__ Scan scan_to_skim(const Image& image, const u8* files, const Table* tables, u32* staged,
-                                             u8* scratch) {
-    bool alike = true;
-    for (int number = 2; number < 2 * image.components; ++number) {
-        alike &= image.huffman[number] == image.huffman[number - 2];
+// In shared memory. The chunk after the span only holds where trails lead. The whole group calls `clear`,
+// `extend` and `choose`.
+struct Trails {
+    u32 trials[SLOTS][SPAN_CHUNKS + 1];
+    u32 used[SPAN_CHUNKS + 2];  // a bit for each slot
+    u8 chosen[SPAN_CHUNKS + 1];
+
+    __device__ __forceinline__ Trial at(int chunk, u32 slot) const { return {trials[slot][chunk]}; }
+
+    // Where the chunk's chosen trial leads.
+    __device__ __forceinline__ u32 lead(int chunk) const {
+        return chunk < 0 || chosen[chunk] == NONE ? NONE : at(chunk, chosen[chunk]).next();
     }
-    const int* segment_ends = at<int>(scratch, image.segment_ends);
-    return {image, files, tables, staged, segment_ends, alike ? 0 : 1 - image.luma_blocks(), alike ? 0 : 2};
-}
 
-constexpr int MAX_ROUNDS = 48;
-
-// One warp walks along a tile whose first chunk starts in `state`, decodes again each chunk that does not start as its
-// predecessor ends, and returns the tile's number of blocks.
-struct Mender {
-    const Scan& scan;
-    Chunk* chunks;
-    int chunk_count;
-    const u32* stream;
-    u16* starts;  // shared memory for a tile
-
-    __device__ __forceinline__ u32 mend(int tile, u32 state) const {
-        const int lane = threadIdx.x, count = min(chunk_count - tile * TILE_CHUNKS, TILE_CHUNKS);
-        u32 blocks = 0;
-        for (int base = 0; base < count; base += 32) {
-            const int first = tile * TILE_CHUNKS + base, chunk = first + lane;
-            const bool exists = base + lane < count;
-            u32 start = exists ? fresh(chunks[chunk].start) : 0, end = exists ? fresh(chunks[chunk].end) : 0;
-            bool is_staged = false;
-            for (;;) {
-                starts[base + lane] = start;
-                const u32 earlier = state_of(__shfl_up_sync(ALL_LANES, end, 1)), wanted = lane ? earlier : state;
-                const u32 broken = __ballot_sync(ALL_LANES, exists && start != wanted);
-                if (!broken) break;
-                if (!is_staged) stage_chunks(scan.staged, stream, first, min(count - base, 32));
-                is_staged = true;
-                __syncwarp();
-
-                // A flat area repeats, so it never corrects a wrong guess, but its states repeat too. If the right
-                // state was seen `period` chunks ago, the lanes after the front try the states that followed it then.
-                const int front = __ffs(broken) - 1, seen = base + front - 1 - lane;
-                const u32 right = __shfl_sync(ALL_LANES, wanted, front);
-                const int period = __ffs(__ballot_sync(ALL_LANES, seen >= 0 && starts[seen] == right));
-                const bool tries = exists && (lane == front || (lane > front && period));
-                const u32 trial = tries && period ? starts[base + front - period + (lane - front) % period] : right;
-                const u32 result = tries ? skim(scan, chunk, lane, trial) : 0;
-                __syncwarp();
-
-                const bool follows = state_of(__shfl_up_sync(ALL_LANES, result, 1)) == trial;
-                const u32 failed = __ballot_sync(ALL_LANES, lane > front && !(tries && follows));
-                if (tries && !(failed << (31 - lane))) {
-                    chunks[chunk].start = start = trial;
-                    chunks[chunk].end = end = result;
-                }
-            }
-            blocks += blocks_of(end);
-            state = state_of(__shfl_sync(ALL_LANES, end, 31));
+    __device__ __forceinline__ u32 find(int chunk, u32 start) const {
+        for (u32 left = used[chunk]; left; left &= left - 1) {
+            if (at(chunk, __ffs(left) - 1).start() == start) return __ffs(left) - 1;
         }
-        for (int step = 1; step < 32; step *= 2) blocks += __shfl_xor_sync(ALL_LANES, blocks, step);
-        return blocks;
+        return NONE;
+    }
+
+    // Threads try the slots in one order, so those that add the same start get the same slot.
+    __device__ __forceinline__ u32 add(int chunk, u32 start, int slots) {
+        for (int slot = 0; slot < slots; ++slot) {
+            const u32 old = atomicCAS(&trials[slot][chunk], Trial::FREE, Trial::packed(start, 0, PENDING));
+            if (old == Trial::FREE) atomicOr(&used[chunk], 1u << slot);
+            if (old == Trial::FREE || Trial{old}.start() == start) return slot;
+        }
+        return NONE;
+    }
+
+    __device__ __forceinline__ void clear() {
+        const int own = threadIdx.x;
+        if (own <= SPAN_CHUNKS + 1) used[own] = 0;
+        if (own > SPAN_CHUNKS) return;
+        chosen[own] = NONE;
+        for (int slot = 0; slot < SLOTS; ++slot) trials[slot][own] = Trial::FREE;
+    }
+
+    // Notes the result of each thread's job, if it has one. Where a wrong trail leads is as good as a new guess.
+    __device__ __forceinline__ void extend(bool has_job, Job job, Skimmed result) {
+        const bool goes_on = has_job && job.slot != NONE && !result.overshoots;
+        const bool is_chosen = goes_on && job.slot == chosen[job.chunk];
+        u32 next = has_job ? find(job.chunk + 1, state_of(result.end)) : NONE;
+        // Chosen trails go first, to get the slot that `choose` keeps free.
+        for (int pass = 0; pass < 2; ++pass) {
+            __syncthreads();
+            if (has_job && next == NONE && is_chosen == (pass == 0)) {
+                next = add(job.chunk + 1, state_of(result.end), goes_on ? SLOTS : GUESS_SLOTS);
+            }
+        }
+        if (has_job && job.slot != NONE) {
+            // A trial that found no room is tried again.
+            next = !goes_on ? NONE : next == NONE ? PENDING : next;
+            atomicExch(&trials[job.slot][job.chunk], Trial::packed(job.start, blocks_of(result.end), next));
+        }
+        __syncthreads();
+    }
+
+    // Forgets the trails that lead nowhere, and has each chunk choose a trial: the one that its predecessor's leads to,
+    // else the one that it had, else any. Each step carries these changes one chunk further, and decodes nothing.
+    __device__ __forceinline__ void choose(int count) {
+        const int own = threadIdx.x;
+        const bool exists = own <= count;
+        for (;;) {
+            u32 kept = 0, choice = NONE;
+            if (exists) {
+                for (u32 left = used[own]; left; left &= left - 1) {
+                    const int slot = __ffs(left) - 1;
+                    kept |= ((used[own + 1] | 1 << PENDING) >> at(own, slot).next() & 1) << slot;
+                }
+                const u32 led = lead(own - 1);
+                choice = kept >> led & 1 ? led : kept >> chosen[own] & 1 ? chosen[own] : kept ? __ffs(kept) - 1 : NONE;
+            }
+            if (!__syncthreads_or(exists && (kept != used[own] || choice != chosen[own]))) {
+                // Only now is it sure that no chosen trail runs through the trial that a full chunk gives up.
+                const bool is_full = __popc(kept) == SLOTS;
+                if (!__syncthreads_or(is_full)) return;
+                if (is_full) kept ^= 1 << (SLOTS - 1 - (choice == SLOTS - 1));
+            }
+            u32 dropped = exists ? used[own] ^ kept : 0;
+            if (exists) used[own] = kept, chosen[own] = choice;
+            for (; dropped; dropped &= dropped - 1) trials[__ffs(dropped) - 1][own] = Trial::FREE;
+            __syncthreads();
+        }
     }
 };
 
 }  // namespace jpeg
 
-// jpeg_synchronise: decode every chunk from a guess, then from its predecessor's end until the tile agrees with itself.
-//   scratch   gets Chunk::start and Chunk::end. Each end follows from its start, but starts may still be wrong.
-// Launch: TILE_CHUNKS threads; one group for each tile.
-extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 4)
+// jpeg_synchronise: find a likely start for every chunk that is not flat.
+//   scratch   gets Chunk::start and Chunk::end. Each end follows from its start, unless that is UNKNOWN.
+//   owners    the image of each span
+// Launch: SPAN_THREADS threads; one group for each span.
+extern "C" __global__ void __launch_bounds__(jpeg::SPAN_THREADS, 4)
     jpeg_synchronise(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
                      const int* __restrict__ owners, const unsigned char* __restrict__ files) {
     using namespace jpeg;
     __shared__ Table tables[6];
-    __shared__ u32 staged[TILE_CHUNKS * STAGED_WORDS + READ_AHEAD_WORDS];
-    __shared__ u32 ends[TILE_CHUNKS];
-    __shared__ u16 starts[TILE_CHUNKS];
-    __shared__ u32 jobs[TILE_CHUNKS];  // a start, and its chunk in the low byte
-    __shared__ int job_counts[MAX_ROUNDS];
+    __shared__ u32 staged[SPAN_CHUNKS * STAGED_WORDS + READ_AHEAD_WORDS];
+    __shared__ Trails trails;
+    __shared__ Job jobs[SPAN_THREADS];
+    __shared__ int job_count;
+    __shared__ Votes flats, breaks;
     const Image& image = images[owners[blockIdx.x]];
-    const int first = (blockIdx.x - image.first_group[0]) * TILE_CHUNKS, own = threadIdx.x;
-    const int count = min(progress[owners[blockIdx.x]].chunks - first, TILE_CHUNKS);
-    if (count <= 0) return;
+    const int first = (blockIdx.x - image.first_group[3]) * (SPAN_CHUNKS - OVERLAP_CHUNKS), own = threadIdx.x;
+    const int chunk_count = progress[owners[blockIdx.x]].chunks;
+    const int count = min(chunk_count - first, SPAN_CHUNKS), overlap = first ? OVERLAP_CHUNKS : 0;
+    if (count <= overlap) return;
 
     const Scan scan = scan_to_skim(image, files, tables, staged, scratch);
+    const u32* stream = at<u32>(scratch, image.stream);
     load_tables(tables, at<Table>(scratch, image.tables), 2 * image.components);
-    stage_chunks(staged, at<u32>(scratch, image.stream), first, count);
-    // Most bits are those of luma's AC coefficients.
-    jobs[own] = State{0, first + own ? STEP : 0, scan.first_turn}.packed() << 8 | own;
-    if (own < MAX_ROUNDS) job_counts[own] = 0;
-    __syncthreads();
+    stage_chunks(staged, stream, first, count);
+    trails.clear();
+    const bool is_searched = own < count && !is_flat(scan, stream, first + own);
+    if (own == 0) job_count = 0;
+    flats.cast(!is_searched);
+    // Trails start blind after a flat area, and at the span's start unless that is the scan's.
+    const int flat_before = flats.last_up_to(own);
+    const int sighted_chunks = first == 0 && flat_before < 0 ? MAX_ROUNDS + 1 : own - flat_before;
+    const bool precedes_flat = own + 1 < count && flats.first_from(own) == own + 1;
+    if (first + own == 0) trails.add(0, first_state(scan), SLOTS);
+    int guesses = first + own == 0, new_guesses = is_searched && first + own > 0;
 
-    // Jobs are packed into as few warps as hold them. Groups take different warps first, to use all of the schedulers.
-    const int job = (own + 32 * blockIdx.x) % TILE_CHUNKS;
-    for (int round = 0, job_count = count; round < MAX_ROUNDS; ++round) {
-        if (job < job_count) {
-            const u32 chunk = jobs[job] & 0xFF, start = jobs[job] >> 8;
-            starts[chunk] = start;
-            ends[chunk] = skim(scan, first + chunk, chunk, start);
+    bool is_broken, is_done = false;
+    for (int round = 0; round < MAX_ROUNDS && !is_done; ++round) {
+        // A job adds at most one trial, so the pending ones fit. Guesses share the threads that are left.
+        for (u32 left = is_searched ? trails.used[own] : 0; left; left &= left - 1) {
+            const u8 slot = __ffs(left) - 1;
+            const Trial trial = trails.at(own, slot);
+            if (trial.next() == PENDING) jobs[atomicAdd(&job_count, 1)] = {u16(trial.start()), u8(own), slot};
         }
-        __syncthreads();
-        if (own > 0 && own < count && starts[own] != state_of(ends[own - 1])) {
-            jobs[atomicAdd(&job_counts[round], 1)] = state_of(ends[own - 1]) << 8 | own;
+        if (const int guessers = __syncthreads_count(new_guesses)) {
+            new_guesses = min(new_guesses, (SPAN_THREADS - job_count + guessers - 1) / guessers);
+            __syncthreads();
+            const int place = new_guesses ? atomicAdd(&job_count, new_guesses) : 0;
+            for (int job = place; job < min(place + new_guesses, SPAN_THREADS); ++job) {
+                jobs[job] = {guess(scan, first + own, guesses++), u8(own), NONE};
+            }
+            __syncthreads();
         }
-        __syncthreads();
-        // Many jobs that do not become fewer mean a flat area, which jpeg_mend crosses with less work.
-        const int left = job_counts[round];
-        if (left == 0 || (round >= 2 && left > 32 && left >= job_count - job_count / 32)) break;
-        job_count = left;
+
+        // Jobs are packed into as few warps as hold them. Groups take different warps first, to use all schedulers.
+        const int number = (own + 32 * blockIdx.x) % SPAN_THREADS;
+        const bool has_job = number < job_count;
+        const Job job = has_job ? jobs[number] : Job{};
+        Skimmed result{};
+        if (has_job) result = skim(scan, first + job.chunk, job.chunk, job.start);
+        result.overshoots &= first + job.chunk < chunk_count - 1;  // spare bytes may follow the last block
+        trails.extend(has_job, job, result);
+        if (own == 0) job_count = 0;
+        trails.choose(count);
+
+        // The right trail may never reach the first chunks after a blind start, so ever more of them are left to
+        // jpeg_mend. It takes flat areas one after another unless it has some state to enter each with.
+        const int blind_chunks = max(round - 2, BLIND_CHUNKS);
+        const bool is_decoded = is_searched && trails.lead(own) < SLOTS;
+        const bool follows = is_searched && (first + own == 0 || trails.lead(own - 1) == trails.chosen[own]);
+        is_broken = is_searched && !(is_decoded && follows);
+        const bool matters =
+            sighted_chunks > blind_chunks + is_decoded || (precedes_flat && !is_decoded && round < ENTRY_ROUNDS);
+        is_done = !breaks.cast(is_broken && matters);
+        const bool is_near = is_searched && breaks.last_up_to(own) >= max(own - 1, 0);
+        new_guesses = is_near && round + 1 >= FIRST_GUESSING_ROUND ? 1 + 2 * (round + 1 - FIRST_GUESSING_ROUND) : 0;
     }
-    if (own < count) {
-        Chunk& chunk = at<Chunk>(scratch, image.chunks)[first + own];
-        chunk.start = starts[own], chunk.end = ends[own];
-    }
-}
 
-// jpeg_mend: make every chunk start as its predecessor ends, across tiles too.
-//   scratch   gets the exact Chunk::start and Chunk::end, and TileSums::blocks
-// Launch: 32 threads; one group for each tile.
-extern "C" __global__ void __launch_bounds__(32, 8)
-    jpeg_mend(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
-              const int* __restrict__ owners, const unsigned char* __restrict__ files) {
-    using namespace jpeg;
-    __shared__ Table tables[6];
-    __shared__ u32 staged[32 * STAGED_WORDS + READ_AHEAD_WORDS];
-    __shared__ u16 starts[TILE_CHUNKS];
-    const Image& image = images[owners[blockIdx.x]];
-    Progress& state = progress[owners[blockIdx.x]];
-    const int own_tile = blockIdx.x - image.first_group[0], tiles = tiles_for(state.chunks);
-    if (own_tile >= tiles) return;
-
-    const Scan scan = scan_to_skim(image, files, tables, staged, scratch);
-    load_tables(tables, at<Table>(scratch, image.tables), 2 * image.components);
-    Chunk* chunks = at<Chunk>(scratch, image.chunks);
-    TileSums* sums = at<TileSums>(scratch, image.sums);
-    const Mender mender{scan, chunks, state.chunks, at<u32>(scratch, image.stream), starts};
-    // Lane 0 decides for all, because the previous tile's group may be changing that word.
-    auto start_of = [&](int tile) {
-        const u32 start = tile ? state_of(fresh(chunks[tile * TILE_CHUNKS - 1].end)) : fresh(chunks[0].start);
-        return __shfl_sync(ALL_LANES, start, 0);
-    };
-
-    const u32 own_blocks = mender.mend(own_tile, start_of(own_tile));
-    if (threadIdx.x == 0) sums[own_tile].blocks = own_blocks;
-    if (!finishes_last(state.finished[1], tiles)) return;
-
-    // A tile is still wrong only if a correction ran to the very end of the one before it.
-    u64 before = 0;
-    for (int tile = 0; tile < tiles; ++tile) {
-        const u32 old_start = fresh(chunks[tile * TILE_CHUNKS].start);
-        u64 blocks = fresh(sums[tile].blocks);
-        const u32 start = start_of(tile);
-        __syncwarp();
-        if (start != old_start) blocks = mender.mend(tile, start);
-        if (threadIdx.x == 0) sums[tile].blocks = before;
-        before += blocks;
-        __syncwarp();
+    // jpeg_mend would follow a trail that breaks off, and it is likely wrong. But if the search has failed, any state
+    // is better than none, because jpeg_mend can then work on many chunks at once.
+    breaks.cast(is_broken);
+    if (own < overlap || own >= count) return;
+    const bool is_kept = trails.lead(own) < SLOTS && (!is_done || breaks.first_from(own + 1) >= flats.first_from(own));
+    Chunk& chunk = at<Chunk>(scratch, image.chunks)[first + own];
+    if (is_kept) {
+        const Trial trial = trails.at(own, trails.chosen[own]);
+        chunk.start = trial.start(), chunk.end = trails.at(own + 1, trial.next()).start() | trial.blocks() << 16;
+    } else {
+        chunk.start = UNKNOWN, chunk.end = is_searched && !is_done ? guess(scan, 0, 0) : UNKNOWN;
     }
 }

@@ -108,11 +108,16 @@ extern "C" __global__ void __launch_bounds__(jpeg::TRANSFORM_THREADS, 8)
         *reinterpret_cast<short*>(reinterpret_cast<u8*>(&pairs[0][own]) + (place >> 8)) = short(value);
     };
     store(0, dc_of(record, component, image, scratch));
-    for (u32 along = 0; along < 63 * STEP;) {
-        const u32 bits = reader.peek(), symbol = look_up(table, 2 * component + 1, bits, image, files);
-        reader.move_to(reader.position + length_of(symbol));
-        along += move_of(symbol);
-        if (along <= 63 * STEP) store(along, value_of(symbol, bits));
+    // The symbol after a full block is not this block's, but any symbol leads past the end from there.
+    for (u32 along = 0;;) {
+        u32 bits = reader.peek(), symbol = find_symbol(table, 2 * component + 1, bits, image, files);
+        if (along + move_of(symbol) > 63 * STEP) break;
+        do {
+            reader.move_to(reader.position + length_of(symbol));
+            along += move_of(symbol);
+            store(along, value_of(symbol, bits));
+            bits = reader.peek(), symbol = look_up(table, bits);
+        } while ((along + move_of(symbol) <= 63 * STEP) & (symbol != 0));
     }
 
 #pragma unroll 1

@@ -193,6 +193,39 @@ def test_scans_that_synchronise_late_or_never():
     )
 
 
+def on_canvas(pixels, height, width, level=255):
+    canvas = np.full((height, width, 3), level, np.uint8)
+    top, left = (height - len(pixels)) // 2, (width - pixels.shape[1]) // 2
+    canvas[top : top + len(pixels), left : left + pixels.shape[1]] = pixels
+    return canvas
+
+
+def stripes(height, width, period):
+    return np.tile(np.uint8(np.arange(width) % period * 2 // period * 255)[:, None], (height, 1, 3))
+
+
+@pytest.mark.parametrize("sampling", images.SAMPLINGS)
+def test_flat_and_repeating_areas(sampling):
+    pictures = [on_canvas(images.picture(100, 40), 1100, 4000), stripes(200, 1500, 8), stripes(600, 1500, 32)]
+    assert_exact([images.jpeg(pixels, sampling, optimize=own) for pixels in pictures for own in (False, True)])
+
+
+def test_a_flat_area_of_more_tiles_than_are_looked_back_over():
+    blocks = [[3, (0, 5), END], *[DC.bits(0, 0) + AC.bits(*END)] * 359_998, [-9, (2, 7), END]]
+    file = written_jpeg(blocks, across=600)
+    assert len(file) > 17 * TILE_BYTES
+    assert_exact([file])
+
+
+def test_scans_that_end_around_the_end_of_a_span():
+    blocks = random_blocks(4500, np.random.default_rng(5))
+    sizes = np.cumsum([len(DC.bits(0, dc) + "".join(AC.bits(*pair) for pair in ac)) for dc, *ac in blocks]) / 8
+    ends = [jpeg.OVERLAP_CHUNKS, jpeg.SPAN_CHUNKS, jpeg.TILE_CHUNKS, 2 * jpeg.SPAN_CHUNKS - jpeg.OVERLAP_CHUNKS]
+    counts = np.searchsorted(sizes, [(end + more) * jpeg.CHUNK_BYTES for end in ends for more in (-1, 0, 0.3, 1)])
+    assert counts.max() < len(blocks)
+    assert_exact([written_jpeg(blocks[:count]) for count in counts])
+
+
 def test_stuffing_and_markers_at_every_alignment_across_tiles():
     file = images.jpeg(images.picture(150, 150, "noisy"), "grey", 100, restart=1)
     scan = images.segments(file, 0xDA)[0][1]

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 # These mirror kernels/jpeg_batch.cuh, which explains them.
 CHUNK_BYTES = 128
 TILE_CHUNKS = 256
+SPAN_CHUNKS, OVERLAP_CHUNKS = 192, 16
+SPAN_THREADS = TILE_CHUNKS
 TRANSFORM_THREADS = 128
 COLOUR_THREADS = 256
 COLOUR_QUADS = 8 * COLOUR_THREADS
@@ -33,14 +35,14 @@ IMAGE = np.dtype(
         ("window", "i4", 4),
         ("extents", "i4", 8),
         ("file_chunks", "i4"),
-        ("first_group", "i4", 3),
+        ("first_group", "i4", 4),
     ],
     align=True,
 )
 
 
-# Each row's bytes of scratch memory; its thread blocks over tiles, blocks and pixels; and the totals of those.
-Plan = tuple[np.ndarray, np.ndarray, tuple[int, int, int]]
+# Each row's bytes of scratch memory; its thread blocks over tiles, blocks, pixels and spans; and the totals of those.
+Plan = tuple[np.ndarray, np.ndarray, tuple[int, int, int, int]]
 
 
 def scratch_bytes(encoded: Column, windows: np.ndarray) -> np.ndarray:
@@ -58,8 +60,8 @@ def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) ->
     if not rows:
         return np.zeros(0, bool)
     images = queue.staging(rows * IMAGE.itemsize, temporary=True)
-    sizes, groups, (tiles, transforms, colours) = _plan(images.view(IMAGE), encoded, windows, out.offsets)
-    work = queue.staging(4 * (_PROGRESS_WORDS * rows + tiles + transforms + colours), temporary=True)
+    sizes, groups, (tiles, transforms, colours, spans) = _plan(images.view(IMAGE), encoded, windows, out.offsets)
+    work = queue.staging(4 * (_PROGRESS_WORDS * rows + tiles + transforms + colours + spans), temporary=True)
     _list_work(work.view(np.int32), groups)
 
     start, progress = queue.upload(images), queue.upload(work)
@@ -69,8 +71,9 @@ def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) ->
     over_tiles = scratch, *batch, np.uint64(owners), files
     queue.launch("jpeg", "jpeg_count", rows + tiles, TILE_CHUNKS, *over_tiles, np.int32(rows))
     queue.launch("jpeg", "jpeg_unstuff", tiles, TILE_CHUNKS, *over_tiles)
-    queue.launch("jpeg", "jpeg_synchronise", tiles, TILE_CHUNKS, *over_tiles)
-    queue.launch("jpeg", "jpeg_mend", tiles, 32, *over_tiles)
+    span_owners = np.uint64(owners + 4 * (tiles + transforms + colours))
+    queue.launch("jpeg", "jpeg_synchronise", spans, SPAN_THREADS, scratch, *batch, span_owners, files)
+    queue.launch("jpeg", "jpeg_mend", tiles, TILE_CHUNKS, *over_tiles)
     queue.launch("jpeg", "jpeg_index", tiles, TILE_CHUNKS, *over_tiles)
     owners += 4 * tiles
     queue.launch("jpeg", "jpeg_transform", transforms, TRANSFORM_THREADS, scratch, *batch, np.uint64(owners), files)
@@ -106,8 +109,8 @@ def _describe(
     windows: np.ndarray,
     pixels: np.ndarray,
 ) -> Plan:
-    sizes, groups = np.zeros(len(headers), np.int64), np.zeros((len(headers), 3), np.int64)
-    used = tiles = transforms = colours = 0
+    sizes, groups = np.zeros(len(headers), np.int64), np.zeros((len(headers), 4), np.int64)
+    used, totals = 0, np.zeros(4, np.int64)
     for row in range(len(headers)):
         image, header = images[min(row, len(images) - 1)], headers[row]
         if not header.baseline:
@@ -148,8 +151,10 @@ def _describe(
         groups[row, 0] = _divide_up(image.file_chunks, TILE_CHUNKS)
         groups[row, 1] = _divide_up(luma_blocks, TRANSFORM_THREADS) + 2 * _divide_up(chroma_blocks, TRANSFORM_THREADS)
         groups[row, 2] = _divide_up(height * ((width + 6) // 4), COLOUR_QUADS)
-        image.first_group[0], image.first_group[1], image.first_group[2] = tiles, transforms, colours
-        tiles, transforms, colours = tiles + groups[row, 0], transforms + groups[row, 1], colours + groups[row, 2]
+        groups[row, 3] = _divide_up(max(image.file_chunks - OVERLAP_CHUNKS, 1), SPAN_CHUNKS - OVERLAP_CHUNKS)
+        for launch in range(4):
+            image.first_group[launch] = totals[launch]
+            totals[launch] += groups[row, launch]
 
         parts = (
             2 * components * _TABLE_BYTES,
@@ -166,7 +171,7 @@ def _describe(
             image.parts[part] = used + sizes[row]
             sizes[row] += _divide_up(size + 16, 128) * 128  # readers load a few words past the stream and the planes
         used += sizes[row]
-    return sizes, groups, (tiles, transforms, colours)
+    return sizes, groups, (totals[0], totals[1], totals[2], totals[3])
 
 
 @jit()
@@ -174,7 +179,7 @@ def _list_work(work: np.ndarray, groups: np.ndarray) -> None:
     """Zeroed progress for each image, then each thread block's image."""
     place = _PROGRESS_WORDS * len(groups)
     work[:place] = 0
-    for launch in range(3):
+    for launch in range(4):
         for row in range(len(groups)):
             for group in range(groups[row, launch]):
                 work[np.uint64(place + group)] = row
