@@ -2,6 +2,7 @@
 
 from gpuloader import config, transforms, vision
 from gpuloader.core.errors import DamagedSampleError, DataError
+from gpuloader.core.ragged import Ragged
 from gpuloader.datasets.arguments import DatasetCache
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.dataset import zip_datasets as zip
@@ -23,12 +24,13 @@ from gpuloader.datasets.records import (
     TFRecordDataset,
     WebDataset,
 )
+from gpuloader.datasets.roles import Boxes, Image, Mask, Outlines, Points
 from gpuloader.datasets.schema import Schema
+from gpuloader.order.own_samplers import Sampler
 from gpuloader.order.samplers import (
     DistributedSampler,
     PKSampler,
     RandomSampler,
-    Sampler,
     SequentialSampler,
     Shuffle,
     SubsetRandomSampler,
@@ -40,6 +42,7 @@ from gpuloader.pipeline.running.batching import BatchInfo
 
 __all__ = [
     "BatchInfo",
+    "Boxes",
     "CSVDataset",
     "Cifar100Dataset",
     "Cifar10Dataset",
@@ -50,15 +53,20 @@ __all__ = [
     "DistributedSampler",
     "FashionMnistDataset",
     "GeneratorDataset",
+    "Image",
     "ImageFolderDataset",
     "ImageRecordDataset",
     "Loader",
     "ManifestDataset",
+    "Mask",
     "MnistDataset",
     "NpyDataset",
     "NumpySlicesDataset",
+    "Outlines",
     "PKSampler",
     "ParquetDataset",
+    "Points",
+    "Ragged",
     "RandomSampler",
     "RecordFileDataset",
     "Sampler",

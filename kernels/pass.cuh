@@ -5,7 +5,7 @@
 #pragma once
 #include "common.cuh"
 
-enum Filter { NONE, NEAREST, LINEAR, CUBIC, AREA, LANCZOS, LINEAR_ANTIALIASED, CUBIC_ANTIALIASED };
+enum Filter { NONE, NEAREST_CENTRED, NEAREST, LINEAR, CUBIC, AREA, LANCZOS, LINEAR_ANTIALIASED, CUBIC_ANTIALIASED };
 enum Border { CONSTANT, EDGE, REFLECT, SYMMETRIC };
 enum Dtype {
     BOOL, INT8, INT16, UINT8, UINT16, FLOAT16, BFLOAT16, FLOAT32,  // float32 holds each of these exactly
@@ -102,10 +102,20 @@ INLINE int place(const Geometry& geometry, int axis, int index, int border) {
 
 INLINE double opencv_scale(int size, int resized) { return 1.0 / ((double)resized / size); }
 
-// The window's line or column that an output one shows under NONE and NEAREST, or -1 for the fill.
+// Pillow adds up steps, so where a centre falls between two pixels, the rounding of that sum chooses.
+INLINE int centred_tap(int index, int size, int resized) {
+    long long twice = (2LL * index + 1) * size;
+    if (twice % (2LL * resized) || size % resized == 0) return (int)(twice / (2LL * resized));
+    double step = (double)size / resized, position = step / 2;
+    for (int before = 0; before < index; before++) position += step;
+    return (int)position;
+}
+
+// The window's line or column that an output one shows under the filters up to NEAREST, or -1 for the fill.
 INLINE int point(const Pass& pass, const Geometry& geometry, int axis, int index) {
     int at = place(geometry, axis, index, pass.border);
     if (pass.filter == NONE || at < 0) return at;
     int size = geometry.window[axis];
+    if (pass.filter == NEAREST_CENTRED) return centred_tap(at, size, geometry.resized[axis]);
     return min((int)(at * opencv_scale(size, geometry.resized[axis])), size - 1);
 }

@@ -1,4 +1,4 @@
-// pass_any_point, pass_any_weighted: a pass on any dtypes, channels and sizes, under NONE or NEAREST, or under a
+// pass_any_point, pass_any_weighted: a pass on any dtypes, channels and sizes, under a filter up to NEAREST or a
 // filter whose taps pass_weights has listed. pass_bytes.cuh has the fast form for uint8 images.
 // Launch: one block per tile, whose threads take its elements in their output order.
 // Reference: the cpu back end, matched exactly.

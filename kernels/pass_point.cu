@@ -1,4 +1,4 @@
-// pass_point_<channels>: a uint8 pass under NONE or NEAREST. The contract is in pass_bytes.cuh.
+// pass_point_<channels>: a uint8 pass under a filter up to NEAREST. The contract is in pass_bytes.cuh.
 #include "pass_bytes.cuh"
 
 struct Point {

@@ -17,6 +17,7 @@ from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
 from gpuloader.core.redaction import public
 from gpuloader.formats.image import IMAGE_EXTENSIONS, read_headers
+from gpuloader.order.epochs import Position
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.running.chunk import Chunk
@@ -92,9 +93,11 @@ def open_for_checking(options: argparse.Namespace) -> ds.Dataset:
 
 def read_through(dataset: ds.Dataset, title: str | None, names: Sequence[str] | None = None) -> Iterator[Chunk]:
     """Every row, the failed ones too, with a progress bar."""
-    total = None if queries.reads_a_stream(dataset.step) else len(dataset)
+    total = None if dataset.step.reads_a_stream else len(dataset)
     with progress(title or "Reading", total, "rows") as bar:
-        for chunk in queries.chunks(dataset.step, Request.of(dataset.step, 0, 0), names or dataset.get_col_names()):
+        for chunk in queries.chunks(
+            dataset.step, Request.of(dataset.step, 0, Position(0)), names or dataset.get_col_names()
+        ):
             bar.update(len(chunk))
             yield chunk
 

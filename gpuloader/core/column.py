@@ -73,7 +73,7 @@ class Column:
     Values that fit no common dtype and rank are kept whole, as rows of shape () in an object array.
     """
 
-    data: np.ndarray | DeviceData
+    data: np.ndarray | DeviceData  # in a plan, the work that will write it
     offsets: np.ndarray  # int64 (rows,)
     shapes: np.ndarray  # int64 (rows, rank)
     lasting: bool = False  # `data` is a source's own unchanging array, so a GPU may keep a copy of it
@@ -169,3 +169,10 @@ class Column:
 
     def rows(self) -> list[Any]:
         return [self.row(index) for index in range(len(self))]
+
+
+def split_rows(column: Column, counts: np.ndarray) -> Column:
+    """Each row as `counts[row]` flat rows of equal size."""
+    sizes = column.sizes // np.maximum(counts, 1)
+    offsets = split_offsets(column.offsets, counts, sizes)
+    return Column(column.data, offsets, np.repeat(sizes, counts)[:, None], column.lasting)

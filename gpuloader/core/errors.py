@@ -1,6 +1,9 @@
 """Errors about data. Lower layers know a row's number; the pipeline adds the name of its file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
 
 from gpuloader.core.redaction import redacted
 
@@ -34,3 +37,13 @@ class BadRows(DataError):
 
     def __str__(self) -> str:
         return next(iter(self.reasons.values()))
+
+    def among(self, places: Any) -> "BadRows":
+        """The same error, if row `i` was taken from place `places[i]`."""
+        return BadRows({places[row]: reason for row, reason in self.reasons.items()}, self.damaged)
+
+
+def refuse(owner: str, bad: np.ndarray, reason: Callable[[int], str]) -> None:
+    """Raise for the rows where `bad` is set, if there are any."""
+    if np.count_nonzero(bad):
+        raise BadRows({row: f"{owner}: {reason(row)}" for row in np.flatnonzero(bad).tolist()})

@@ -19,16 +19,17 @@ import numpy as np
 
 
 class Filter(enum.IntEnum):
-    """How a pass resamples. The first five follow OpenCV's `resize`; the antialiased ones follow Pillow's."""
+    """How a pass resamples. The centred and the antialiased ones follow Pillow's `resize`, the others OpenCV's."""
 
     NONE = 0
-    NEAREST = 1
-    LINEAR = 2
-    CUBIC = 3
-    AREA = 4
-    LANCZOS = 5
-    LINEAR_ANTIALIASED = 6
-    CUBIC_ANTIALIASED = 7
+    NEAREST_CENTRED = 1
+    NEAREST = 2
+    LINEAR = 3
+    CUBIC = 4
+    AREA = 5
+    LANCZOS = 6
+    LINEAR_ANTIALIASED = 7
+    CUBIC_ANTIALIASED = 8
 
 
 class Border(enum.IntEnum):
@@ -58,7 +59,7 @@ class Arithmetic(enum.IntEnum):
 class Pass:
     """One pass over a chunk. The dtypes are those of the columns that it is run on.
 
-    Input is any real or bool dtype without a filter, and uint8, uint16, float32 or float64 with one other than
+    Input is any real or bool dtype without a filter, and uint8, uint16, float32 or float64 with one past
     `NEAREST`. Output is any real or bool dtype, or `BFLOAT16`.
     """
 

@@ -1,6 +1,8 @@
 """Counter-based random numbers: a draw is a hash of who asks, so no state is shared, saved or replayed."""
 
 import itertools
+import os
+import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator
@@ -103,7 +105,27 @@ def following_rows(keys: np.ndarray, index: Callable[[], int]) -> Iterator[None]
 def next_direct_key() -> int:
     """The key of a call such as `op(image)`: repeatable from the seed, and new each time."""
     row = getattr(_local, "row", None)
-    return derive(settings.seed, "direct", next(_direct_calls)) if row is None else row.next_key()
+    if row is not None:
+        return row.next_key()
+    return derive(settings.seed, "direct", *_which_child(), next(_direct_calls))
+
+
+def _which_child() -> list[int | str]:
+    """Nothing in a main process. Workers start from one state, and would otherwise repeat one another's draws."""
+    torch_data, processes = sys.modules.get("torch.utils.data"), sys.modules.get("multiprocessing")
+    if torch_data and (worker := torch_data.get_worker_info()):
+        return [worker.seed]  # another for each worker and epoch, and repeated by torch.manual_seed
+    if processes and processes.parent_process():
+        return [processes.current_process().name, *_forks[:-1]]
+    return [*_forks[:-1]]
+
+
+def _count_fork() -> None:
+    _forks[-1] += 1
+
+
+_forks = [0]  # which child this process is of each of its forebears, and how many it has had itself
+os.register_at_fork(before=_count_fork, after_in_child=lambda: _forks.append(0))
 
 
 def restart_direct_keys() -> None:

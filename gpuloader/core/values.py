@@ -11,6 +11,7 @@ import numpy as np
 from gpuloader.core import gather
 from gpuloader.core.column import Column
 from gpuloader.core.errors import DataError
+from gpuloader.core.ragged import Ragged
 
 _NUMBERS = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")})
 IMMUTABLE = _NUMBERS | {str, bytes}
@@ -33,6 +34,8 @@ def snapshot(value: Any) -> Any:
         return _copy_of_objects(value) if value.dtype.hasobject else value.copy()
     if kind in IMMUTABLE or kind is Opaque:
         return value
+    if kind is Ragged:
+        return value.converted(np.array)
     if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, str | bytes | bytearray | memoryview):
@@ -130,4 +133,4 @@ def size_bytes(column: Column) -> int:
 def _object_bytes(value: Any) -> int:
     if isinstance(value, dict):
         return sum(map(_object_bytes, value.values()))
-    return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
+    return value.nbytes if isinstance(value, np.ndarray | Ragged) else sys.getsizeof(value)

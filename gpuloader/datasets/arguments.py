@@ -8,10 +8,10 @@ from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.threads import MAX_THREADS
 from gpuloader.ops.base import Op
-from gpuloader.order.cuts import Share
-from gpuloader.order.samplers import DistributedSampler, RandomSampler, SequentialSampler, as_sampler, wants_shuffle
+from gpuloader.order.batches import Shard
+from gpuloader.order.own_samplers import as_sampler
+from gpuloader.order.samplers import DistributedSampler, RandomSampler, SequentialSampler, wants_shuffle
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.running.cache import Cache
 from gpuloader.pipeline.workers.user_code import Workers
 from gpuloader.sources.base import Source, StreamSource
 
@@ -44,7 +44,7 @@ class Sampling:
 
     def __post_init__(self) -> None:
         workers(self.owner, self.num_parallel_workers)
-        share(self.owner, self.num_shards, self.shard_id)
+        shard(self.owner, self.num_shards, self.shard_id)
         if self.num_samples is not None:
             checks.integer(self.owner, "num_samples", self.num_samples, 0)
         if self.shuffle is not None:
@@ -71,7 +71,7 @@ class Sampling:
             sampler = default if self.sampler is None else as_sampler(self.sampler, len(source))
             sampler.check(len(source))
             step = steps.Read((), source.columns, source, sampler)
-        if mine := share(self.owner, self.num_shards, self.shard_id):
+        if mine := shard(self.owner, self.num_shards, self.shard_id):
             step = steps.Shard((step,), step.columns, mine)
         if self.num_samples:
             step = steps.Take((step,), step.columns, int(self.num_samples))
@@ -84,7 +84,7 @@ def cached(last: steps.Step, cache: DatasetCache | None) -> steps.Step:
     if not isinstance(cache, DatasetCache):
         raise TypeError(f"cache must be a DatasetCache, not {cache!r}.")
     _check_cacheable(last, None)
-    return steps.Keep((last,), last.columns, Cache(int(cache.size * 2**20) or None))
+    return steps.Cache((last,), last.columns, int(cache.size * 2**20) or None)
 
 
 def _check_cacheable(step: steps.Step, later: steps.Step | None) -> None:
@@ -100,16 +100,16 @@ def _check_cacheable(step: steps.Step, later: steps.Step | None) -> None:
     elif isinstance(step, steps.Filter | steps.Batch) or (isinstance(step, steps.Zip) and later):
         raise UsageError(f"cache: it keeps single rows of a source, so it must come before {step.label()}.")
     for before in step.inputs:
-        _check_cacheable(before, step if isinstance(step, steps.Map | steps.Select) else later)
+        _check_cacheable(before, step if isinstance(step, steps.Map | steps.Select | steps.Declare) else later)
 
 
-def share(owner: str, num_shards: int | None, shard_id: int | None) -> Share | None:
+def shard(owner: str, num_shards: int | None, shard_id: int | None) -> Shard | None:
     if num_shards is None and shard_id is None:
         return None
     if num_shards is None or shard_id is None:
         raise UsageError(f"{owner}: give both num_shards and shard_id, or neither.")
     world = checks.integer(owner, "num_shards", num_shards, 1)
-    return Share(world, checks.integer(owner, "shard_id", shard_id, 0, world - 1))
+    return Shard(world, checks.integer(owner, "shard_id", shard_id, 0, world - 1))
 
 
 def workers(owner: str, count: int | None, processes: bool = True) -> Workers:
@@ -121,6 +121,7 @@ def operations(given: Any) -> tuple[Callable[..., Any], ...]:
     listed = given if isinstance(given, list | tuple) else [given]
     for function in listed:
         checks.function("map", "each of operations", function)
+        _check_takes_arrays(function)
         if isinstance(function, type) and issubclass(function, Op):
             raise TypeError(f"map: {function.__name__} is a class. Give an op, as in {function.__name__}().")
     flat = tuple(
@@ -129,6 +130,18 @@ def operations(given: Any) -> tuple[Callable[..., Any], ...]:
     if not flat:
         raise ValueError("map: operations is empty.")
     return flat
+
+
+def _check_takes_arrays(function: Any) -> None:
+    """torchvision's v2 transforms hand back a NumPy array untouched, and say nothing."""
+    while steps_of_it := getattr(function, "transforms", None) if type(function).__name__ == "Compose" else None:
+        function = steps_of_it[0]
+    is_v2 = any(kind.__module__.startswith("torchvision.transforms.v2") for kind in type(function).__mro__)
+    if is_v2 and type(function).__name__ not in ("ToImage", "ToTensor", "ToPILImage", "Lambda"):
+        raise TypeError(
+            f"map: torchvision's v2.{type(function).__name__} does nothing to a NumPy array. "
+            "Give v2.Compose([v2.ToImage(), ...]), or use the op of gpuloader.vision."
+        )
 
 
 def batching(owner: str, batch_size: Any, drop_remainder: bool) -> tuple[Any, bool]:

@@ -5,12 +5,10 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.datasets import arguments, splitting
+from gpuloader.datasets import arguments, roles, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
-from gpuloader.order.cuts import Share
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.loading.queries import never_ends
 from gpuloader.pipeline.running.batching import BatchInfo
 
 Names = str | Sequence[str]
@@ -33,11 +31,17 @@ class Dataset(Readable):
         return self._then(steps.Shuffle, checks.integer("shuffle", "buffer_size", buffer_size, 2))
 
     def shard(self, num_shards: int | None = None, shard_id: int | None = None) -> "Dataset":
-        """Every `num_shards`-th row. With no arguments: this rank's part, or everything when run alone."""
-        if any(isinstance(step, steps.Shard) for step in self.step.upstream()):
+        """Every `num_shards`-th row. With no arguments: this rank's rows, or everything when run alone."""
+        if self.step.has(steps.Shard):
             raise UsageError("shard: the dataset is already sharded, and a second shard would lose rows. Keep one.")
-        share: Share | None = arguments.share("shard", num_shards, shard_id)
-        return self._then(steps.Shard, share)
+        return self._then(steps.Shard, arguments.shard("shard", num_shards, shard_id))
+
+    def declare(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> "Dataset":
+        """Say what columns are: an `Image`, `Boxes`, `Points`, `Outlines` or a `Mask`; None takes a role away.
+
+        Annotations then follow every op that moves their image. A dict gives names that cannot be keywords.
+        """
+        return Dataset(roles.declared(self.step, {**(columns or {}), **named}))
 
     def map(
         self,
@@ -49,13 +53,15 @@ class Dataset(Readable):
         python_multiprocessing: bool = True,
         batched: bool = False,
         masks: Names | None = None,
+        follow: bool = True,
         cache: arguments.DatasetCache | None = None,
         max_rowsize: Any = None,
     ) -> "Dataset":
-        """Apply ops and Python functions, in order, to `input_columns` (by default the first).
+        """Apply ops and Python functions, in order, to `input_columns` (by default the first, with its annotations).
 
         A function gets one NumPy array for each column and returns a value or a tuple of them. With `batched=True` it
-        gets whole batches on the device. `masks` names the inputs that are label maps. `max_rowsize` has no effect,
+        gets whole batches on the device. `masks` names the inputs that are label maps. Moving an image away from
+        annotations that are not named is an error, unless `follow` is False. `max_rowsize` has no effect,
         since rows of any size pass between processes.
         """
         listed = arguments.operations(operations)
@@ -69,11 +75,14 @@ class Dataset(Readable):
             if not set(masks) <= set(reads):
                 raise UsageError(f"map: masks {list(masks)} must be among input_columns {list(reads)}.")
         mixing = [op for op in listed if isinstance(op, Op) and op.mixes_rows]
-        if mixing and not any(isinstance(step, steps.Batch) for step in self.step.upstream()):
+        if mixing and not self.step.has(steps.Batch):
             raise UsageError(f"map: {mixing[0]!r} mixes the rows of a batch, so it must come after batch().")
-        columns = self._replacing("map", reads, writes)
-        mapped = self._then(steps.Map, listed, reads, writes, masks, workers, batched, columns=columns)
-        return Dataset(arguments.cached(mapped.step, cache))
+        follows = checks.flag("map", "follow", follow) and (input_columns is None or None)
+        following, owners = roles.following(self.step, listed, reads, writes, masks, follows)
+        changed = following.reads != following.writes
+        columns = self._replacing("map", reads + following.reads * changed, writes + following.writes * changed)
+        fields = listed, reads, writes, masks, workers, batched, following
+        return Dataset(arguments.cached(steps.Map((self.step,), tuple(columns), *fields, owners=owners), cache))
 
     def filter(
         self,
@@ -116,7 +125,10 @@ class Dataset(Readable):
         reads = self._known("batch", "input_columns", input_columns)
         writes = reads if output_columns is None else checks.names("batch", "output_columns", output_columns)
         columns = self._replacing("batch", reads, writes)
-        return self._then(steps.Batch, *fields, {}, per_batch_map, reads, writes, workers, columns=columns)
+        owners = steps.renamed(self.step.owners, {name: name for name in columns})
+        return Dataset(
+            steps.Batch((self.step,), tuple(columns), *fields, {}, per_batch_map, reads, writes, workers, owners=owners)
+        )
 
     def padded_batch(
         self,
@@ -135,14 +147,19 @@ class Dataset(Readable):
         """The first `count` elements; -1 takes all."""
         if checks.integer("take", "count", count, -1) == 0:
             raise ValueError("take: count must be above 0, or -1 for all.")
-        return Dataset(self.step) if count == -1 else self._then(steps.Take, int(count))
+        return Dataset(self.step) if count == -1 else self._cut(steps.Take, int(count))
 
     def skip(self, count: int) -> "Dataset":
         """All but the first `count` elements."""
-        return self._then(steps.Skip, checks.integer("skip", "count", count, 0))
+        return self._cut(steps.Skip, checks.integer("skip", "count", count, 0))
+
+    def _cut(self, kind: Callable[..., steps.Step], count: int) -> "Dataset":
+        cut = self._then(kind, count)
+        splitting.check_cut_does_not_leak(cut.step)
+        return cut
 
     def repeat(self, count: int | None = None) -> "Dataset":
-        """`count` passes in one epoch, each with its own order and draws; None or -1 is without end."""
+        """The dataset `count` times in one epoch, each with its own order and draws; None or -1 is without end."""
         if count is not None and checks.integer("repeat", "count", count, -1) == 0:
             raise ValueError("repeat: count must be above 0, or None for no end.")
         return self._then(steps.Repeat, None if count is None or count == -1 else int(count))
@@ -160,27 +177,30 @@ class Dataset(Readable):
             raise UsageError(f"rename: {list(old)} and {list(new)} must be equally long.")
         return self._then(steps.Select, self.step.columns, columns=self._replacing("rename", old, new))
 
-    def zip(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
-        """The columns of all the datasets side by side, until the shortest ends."""
-        parts = (self.step, *_steps_of("zip", datasets))
-        columns = [name for part in parts for name in part.columns]
+    def zip(self, datasets: "Dataset | Sequence[Dataset]", *, paired: bool = True) -> "Dataset":
+        """The columns of all the datasets side by side, until the shortest ends.
+
+        The rows of equally long datasets stay paired through their shuffles, or it is an error; unless not `paired`.
+        """
+        inputs = (self.step, *_steps_of("zip", datasets))
+        columns = [name for each in inputs for name in each.columns]
         if repeated := sorted({name for name in columns if columns.count(name) > 1}):
             raise UsageError(f"zip: more than one dataset has the columns {repeated}. Rename them first.")
-        return Dataset(steps.Zip(parts, tuple(columns)))
+        return Dataset(steps.Zip(inputs, tuple(columns), checks.flag("zip", "paired", paired)))
 
     def concat(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
         """The rows of one dataset after another. Their columns must agree in name, order, type and rank."""
-        parts = (self.step, *_steps_of("concat", datasets))
-        for part in parts:
-            if part.columns != self.step.columns:
+        inputs = (self.step, *_steps_of("concat", datasets))
+        for each in inputs:
+            if each.columns != self.step.columns:
                 raise UsageError(
-                    f"concat: the columns {list(self.step.columns)} and {list(part.columns)} differ. "
+                    f"concat: the columns {list(self.step.columns)} and {list(each.columns)} differ. "
                     "Use rename() and project() to match them."
                 )
-        if any(map(never_ends, parts[:-1])):
+        if any(each.never_ends for each in inputs[:-1]):
             raise UsageError("concat: a dataset that repeats without end would hide those after it. Repeat the whole.")
         # Flat, so that adding thousands of datasets one by one builds no deep chain.
-        flat = tuple(inner for part in parts for inner in (part.inputs if type(part) is steps.Concat else [part]))
+        flat = tuple(inner for each in inputs for inner in (each.inputs if type(each) is steps.Concat else [each]))
         return Dataset(steps.Concat(flat, self.step.columns))
 
     __add__ = concat
@@ -224,7 +244,7 @@ def _steps_of(owner: str, datasets: Any) -> list[steps.Step]:
     return [dataset.step for dataset in listed]
 
 
-def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:
+def zip_datasets(datasets: Sequence[Dataset], *, paired: bool = True) -> Dataset:
     """The columns of all the datasets side by side, until the shortest ends."""
     first, *others = map(Dataset, _steps_of("zip", datasets))
-    return first.zip(others)
+    return first.zip(others, paired=paired)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -12,17 +12,26 @@ from gpuloader.core.errors import UsageError
 from gpuloader.ops.decode import Decode
 from gpuloader.pipeline.chain import steps
 
-if TYPE_CHECKING:
-    from gpuloader.datasets.readable import Readable
-
 MOST_IMAGES = 4096
 LABEL_COLUMNS = ("label", "fine_label", "cls")
 _CELL, _CAPTION, _GAP = 160, 16, 4  # pixels
 _CHANNELS = (1, 3, 4)
 
 
-def draw_dataset(dataset: "Readable", count: int, column: str | None) -> Image.Image:
-    if any(isinstance(step, steps.Batch) for step in dataset.step.upstream()):
+class Shown(Protocol):
+    """What is asked of a dataset."""
+
+    step: steps.Step
+
+    def first_rows(self, count: int) -> list[tuple[Any, ...]]: ...
+
+    def get_batch_size(self) -> int: ...
+
+    def get_class_indexing(self) -> dict[str, int]: ...
+
+
+def draw_dataset(dataset: Shown, count: int, column: str | None) -> Image.Image:
+    if dataset.step.has(steps.Batch):
         batches = dataset.first_rows(-(-count // max(dataset.get_batch_size(), 1)))
         rows = [row for batch in batches for row in zip(*batch, strict=False)][:count]
     else:
@@ -32,9 +41,10 @@ def draw_dataset(dataset: "Readable", count: int, column: str | None) -> Image.I
     return draw_rows(dataset, rows, column)
 
 
-def draw_rows(dataset: "Readable", rows: Sequence[Sequence[Any]], column: str | None) -> Image.Image:
-    names = dataset.get_col_names()
-    shown = dataset._known("show", "column", column or ("image" if "image" in names else names[0]))[0]
+def draw_rows(dataset: Shown, rows: Sequence[Sequence[Any]], column: str | None) -> Image.Image:
+    names = dataset.step.columns
+    if (shown := column or ("image" if "image" in names else names[0])) not in names:
+        raise UsageError(f"show: column names {shown!r}, but the columns are {list(names)}.")
     label = next((name for name in LABEL_COLUMNS if name in names and name != shown), None)
     class_names = {number: name for name, number in dataset.get_class_indexing().items()}
     captions = [_caption(row[names.index(label)], class_names) if label else "" for row in rows]

@@ -11,8 +11,10 @@ import numpy as np
 
 from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
+from gpuloader.core.ragged import Ragged
 from gpuloader.core.settings import settings
 from gpuloader.datasets.iterators import EpochIterator
+from gpuloader.order.epochs import Position
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.loading.loader import Loader
@@ -39,7 +41,7 @@ class Readable:
     def __iter__(self) -> Iterator[list[Any]]:
         """One epoch; the next loop gives the next."""
         loader = self._runner(Loader, Readable(self.step))
-        loader.set_epoch(self.step.passes)
+        loader.clock.catch_up()
         return iter(loader)
 
     def __getitem__(self, index: int) -> list[Any]:
@@ -49,14 +51,18 @@ class Readable:
         return self._runner(queries.RandomAccess, self.step, settings.seed, settings.device)[operator.index(index)]
 
     def __len__(self) -> int:
-        return queries.length(self.step, settings.seed, self.step.passes, settings.device)
+        return queries.length(self.step, settings.seed, self._coming_epoch, settings.device)
+
+    @property
+    def _coming_epoch(self) -> int:
+        return self.step.epochs.begun(self.step.has(steps.Shard))
 
     def __bool__(self) -> bool:
         return True
 
     def __repr__(self) -> str:
-        counts = queries.reads_a_stream(self.step) or any(isinstance(s, steps.Filter) for s in self.step.upstream())
-        size = "endless" if queries.never_ends(self.step) else "length not known" if counts else f"length {len(self)}"
+        counts = self.step.reads_a_stream or self.step.has(steps.Filter)
+        size = "endless" if self.step.never_ends else "length not known" if counts else f"length {len(self)}"
         lines = [f"Dataset(columns={self.get_col_names()}, {size})"]
         return "\n  ".join(lines + [step.label() for step in self.step.upstream()])
 
@@ -130,12 +136,16 @@ class Readable:
 
     def output_types(self) -> list[np.dtype]:
         """The dtypes of the first element."""
-        return [np.asarray(value).dtype for row in self.first_rows(1) for value in row]
+        return [
+            (value if isinstance(value, Ragged) else np.asarray(value)).dtype
+            for row in self.first_rows(1)
+            for value in row
+        ]
 
     def first_rows(self, count: int) -> list[tuple[Any, ...]]:
-        """The start of the coming epoch as NumPy arrays. Looking at it counts as no pass."""
+        """The start of the coming epoch as NumPy arrays. Looking at it counts as no epoch."""
         head = steps.Take((self.step,), self.step.columns, count)
-        request = Request.of(head, settings.seed, self.step.passes)
+        request = Request.of(head, settings.seed, Position(self._coming_epoch))
         with closing(queries.good_chunks(head, request, head.columns)) as chunks:
             return [
                 row

@@ -1,15 +1,15 @@
-"""Choosing the members of each part of a split."""
+"""Choosing the members of each part of a split, and refusing splits that would leak."""
 
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from gpuloader.core import gather, random
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
+from gpuloader.order.epochs import Position
 from gpuloader.order.permutation import shuffled
 from gpuloader.order.samplers import grouped_by_class
 from gpuloader.pipeline.chain import steps
@@ -18,10 +18,10 @@ from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.running.reading import one_class_each
 
 
-def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: str | None) -> list[steps.Part]:
+def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: str | None) -> list[steps.Split]:
     _check_rows_are_distinct(step)
-    key = random.derive(settings.seed, "split", sum(isinstance(before, steps.Part) for before in step.upstream()))
-    request = replace(Request.of(step, settings.seed, 0), order_key=key, source_order=True)
+    key = random.derive(settings.seed, "split", sum(isinstance(before, steps.Split) for before in step.upstream()))
+    request = Request.of(step, settings.seed, Position(0)).for_members(key)
     mixing = random.derive(key, "members") if randomize else None
     if stratify is None:
         counts = _counts(sizes, total := queries.count(step, request))
@@ -30,7 +30,35 @@ def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: s
         labels = [chunk.columns[stratify] for chunk in queries.good_chunks(step, request, [stratify])]
         counts = _counts(sizes, total := sum(map(len, labels)))
         members = _stratified(one_class_each("split", stratify, gather.concatenate(labels)), counts, mixing)
-    return [steps.Part((step,), step.columns, rows, total, key) for rows in members]
+    return [steps.Split((step,), step.columns, rows, total, key) for rows in members]
+
+
+def check_cut_does_not_leak(cut: steps.Step) -> None:
+    """Ranges that take() and skip() cut from one dataset look disjoint, but are not if each epoch has another order."""
+    step, start, end, shuffled = cut, 0, math.inf, False
+    while True:
+        if isinstance(step, steps.Skip | steps.Take) and not shuffled:
+            start, end = (
+                (start + step.count, end + step.count) if type(step) is steps.Skip else (start, min(end, step.count))
+            )
+        elif isinstance(step, steps.Batch) and isinstance(step.size, int):
+            start, end = start * step.size, end * step.size
+        elif isinstance(step, steps.Shuffle):
+            shuffled = True
+        elif not isinstance(step, steps.IN_PLACE | steps.Shard):
+            break
+        step = step.inputs[0]
+    if step.has(steps.Repeat) or (isinstance(cut, steps.Take) and cut.count == 1):  # a count of steps, or a peek
+        return
+    shuffled |= step.shuffles
+    for other_start, other_end, other_shuffled, label in step.windows:
+        if (shuffled or other_shuffled) and max(start, other_start) >= min(end, other_end) > min(start, other_start):
+            raise UsageError(
+                f"{cut.label()} and {label} cut one dataset whose order changes in every epoch, so the rows of each "
+                "would turn up in the other. Use split(), as in `train, val = dataset.split([0.8, 0.2])`."
+            )
+    if (window := (start, end, shuffled, cut.label())) not in step.windows:
+        step.windows.append(window)
 
 
 def _check_rows_are_distinct(last: steps.Step) -> None:
@@ -53,7 +81,7 @@ def _repeats_rows(step: steps.Step) -> bool:
 
 def _with_the_same_rows(step: steps.Step) -> steps.Step:
     """The earliest step that has exactly this one's rows."""
-    while isinstance(step, steps.Map | steps.Select | steps.Keep | steps.Shuffle):
+    while isinstance(step, steps.IN_PLACE | steps.Shuffle):
         step = step.inputs[0]
     return step
 

@@ -1,93 +1,151 @@
-"""Running a chain of ops over the columns of a chunk."""
+"""Lowering a chain of ops over the columns of a chunk, and running the plan that comes of it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from gpuloader.backends.base import Workspace
-from gpuloader.core.column import Column
-from gpuloader.core.errors import BadRows
+from gpuloader.core import gather
+from gpuloader.core.column import Column, packed_offsets
+from gpuloader.core.errors import BadRows, DataError, UsageError
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.core.spec import Role
+from gpuloader.engine import plan
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor
 
 
 @dataclass(slots=True)
 class Context:
     """What an op may need to know beyond its columns."""
 
-    workspace: Workspace
+    executor: Executor  # for the few ops that need values, or that part the rows: it runs what is planned so far
     outputs: int | None = None  # how many columns the chain must give; None for as many as it takes
-    masks_unstated: bool = False  # there are several columns, and nobody said which are masks
     batch_sizes: np.ndarray | None = None  # the rows in each batch of the chunk, for ops that mix rows
-    stacked_patches: bool = False  # set once an op has put patches on each row's first axis
     active: np.ndarray | None = None  # bool (rows,): the rows to change, for ops that can skip rows; None for all
 
 
 class Link(Protocol):
     """What the engine needs of an op."""
 
-    @property
-    def is_random(self) -> bool: ...
+    name: str
+    is_random: bool
+    mixes_rows: bool
+    resamples: bool
+    takes_objects: bool
 
-    @property
-    def mixes_rows(self) -> bool: ...
-
-    @property
-    def takes_objects(self) -> bool: ...
-
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]: ...
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]: ...
 
 
-def run_chain(
-    links: Sequence[tuple[int, Link]], columns: list[LazyColumn], draws: Draws, context: Context
-) -> list[LazyColumn]:
-    """Apply each link with the draws of its place. The last pass is left for the caller to run or extend."""
+Links = Sequence[tuple[int, Link]]  # with each one's place in the chain, which its draws depend on
+
+
+def run_ops(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+    """Lower the ops, then execute the plan. Raises `BadRows` for rows that an op cannot take."""
+    if len(columns) > 1:
+        _check_masks_are_known(links, columns)
+    drafts = lower(links, columns, draws, context)
+    write(drafts, context.executor, temporary=False)
+    return drafts
+
+
+def lower(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+    """Apply each link with the draws of its place. The last pass is left open."""
     for index, (place, link) in enumerate(links):
         if not link.takes_objects and any(column.dtype.kind == "O" for column in columns):
-            return _run_by_kind(links[index:], columns, draws, context)
+            return _lower_by_kind(links[index:], columns, draws, context)
         columns = link.apply(columns, draws.fork(place) if link.is_random else draws, context)
     return columns
 
 
-def _run_by_kind(
-    links: Sequence[tuple[int, Link]], columns: list[LazyColumn], draws: Draws, context: Context
-) -> list[LazyColumn]:
-    """Rows that share no dtype and rank, such as grey and colour images: run each kind apart, and join on the host."""
-    workspace, name = context.workspace, type(links[0][1]).__name__
-    sources = [column.column(temporary=True) for column in columns]
-    arrays = {
-        index: [np.asarray(row) for row in source.rows()]
-        for index, source in enumerate(sources)
-        if source.dtype.kind == "O"
-    }
-    groups = defaultdict(list)
-    for row, parts in enumerate(zip(*arrays.values(), strict=True)):
-        if any(part.dtype.kind == "O" for part in parts):
-            raise BadRows({row: f"{name}: the row holds Python objects, not numbers. Turn it into an array first."})
-        groups[tuple((part.dtype, part.ndim) for part in parts)].append(row)
-    if len(groups) > 1 and any(link.mixes_rows for _, link in links):
-        row = list(groups.values())[1][0]
-        raise BadRows({row: f"{name}: rows that are mixed must share a dtype and rank. Convert them first."})
+def with_annotations(drafts: Sequence[Draft]) -> list[Draft]:
+    return [each for draft in drafts for each in (draft, *with_annotations([*draft.annotations.values()]))]
 
-    results: dict[int, list[np.ndarray | None]] = defaultdict(lambda: [None] * len(draws))
-    masks: list[bool] = []
-    for rows in groups.values():
-        chosen = np.array(rows)
-        group = []
-        for index, (column, source) in enumerate(zip(columns, sources, strict=True)):
-            part = Column.from_rows([arrays[index][row] for row in rows]) if index in arrays else source.take(chosen)
-            group.append(LazyColumn(part, workspace, column.is_mask))
+
+def write(drafts: Sequence[Draft], executor: Executor, temporary: bool = True) -> None:
+    """Run all that is planned for these drafts and their annotations."""
+    every = with_annotations(drafts)
+    for draft, column in zip(every, executor.run([draft.column() for draft in every], temporary), strict=True):
+        draft.begin(column)
+
+
+def _check_masks_are_known(links: Links, columns: list[Draft]) -> None:
+    blended = [column.role for column in columns if not column.is_mask]
+    if len(blended) > 1 and Role.OTHER in blended and (link := next((op for _, op in links if op.resamples), None)):
+        raise DataError(
+            f"{link.name}: resampling several columns would blend the class ids of a mask. "
+            "Say which columns are masks with masks=[...], even if that list is empty."
+        )
+
+
+def lower_apart(
+    owner: str,
+    groups: Sequence[np.ndarray],
+    lower_group: Callable[[int, list[Draft]], list[Draft]],
+    columns: list[Draft],
+    executor: Executor,
+) -> list[Draft]:
+    """Send each group of rows its own way, and put the results back in order."""
+    taken = [[column.take(rows) for column in columns] for rows in groups]
+    executor.run([source for draft in taken[0] for source in draft.sources()])  # what all groups share
+    pieces = []
+    for number, rows in enumerate(groups):
         try:
-            group = run_chain(links, group, Draws(draws.keys[chosen]), context)
-            if len(groups) == 1:
-                return group
-            for index, column in enumerate(group):
-                for row, value in zip(rows, workspace.to_host(column.column(temporary=True)).rows(), strict=True):
-                    results[index][row] = value
-        except BadRows as error:
-            raise BadRows({rows[row]: reason for row, reason in error.reasons.items()}, error.damaged) from None
-        masks = [column.is_mask for column in group]
-    return [LazyColumn(Column.from_rows(results[index]), workspace, mask) for index, mask in enumerate(masks)]
+            pieces.append(lower_group(number, taken[number]))
+            write(pieces[-1], executor)
+        except BadRows as bad:
+            raise bad.among(rows) from None
+    if len(set(map(len, pieces))) > 1:
+        raise UsageError(f"{owner}: every choice must give the same number of columns.")
+    return [_joined(owner, column, groups, executor) for column in zip(*pieces, strict=True)]
+
+
+def _joined(owner: str, pieces: Sequence[Draft], groups: Sequence[np.ndarray], executor: Executor) -> Draft:
+    first, columns, order = pieces[0], [piece.column() for piece in pieces], np.concatenate(groups).argsort()
+    if len({(piece.spec.format, piece.spec.normalized) for piece in pieces}) > 1:
+        raise UsageError(f"{owner}: only some choices change the form of the boxes. Move ConvertBoxes after it.")
+    if len({piece.axes == "CHW" for piece in pieces}) > 1:
+        raise UsageError(f"{owner}: only some choices put the channels first. Move HWC2CHW after it.")
+    if len({(piece.dtype, piece.rank) for piece in pieces}) > 1 or not first.axes:
+        whole = gather.concatenate(list(map(executor.on_host, columns))).take(order)
+    else:
+        shapes = np.concatenate([column.shapes for column in columns])[order]
+        offsets = tuple(packed_offsets(shapes)[0][rows] for rows in groups)
+        whole = plan.Copying(offsets, inputs=tuple(columns), shapes=shapes, dtype=first.dtype).column()
+    joined = first.holding(whole, max(pieces, key=lambda piece: len(piece.axes)).spec)
+    joined.annotations = {
+        name: _joined(owner, [piece.annotations[name] for piece in pieces], groups, executor)
+        for name in first.annotations
+    }
+    return joined
+
+
+def _lower_by_kind(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+    """Rows that share no dtype and rank, such as grey and colour images: each kind goes its own way."""
+    name = links[0][1].name
+    arrays = {
+        index: [np.asarray(row) for row in context.executor.on_host(column.column()).rows()]
+        for index, column in enumerate(columns)
+        if column.dtype.kind == "O"
+    }
+    kinds = defaultdict(list)
+    for row, values in enumerate(zip(*arrays.values(), strict=True)):
+        if any(value.dtype.kind == "O" for value in values):
+            raise BadRows({row: f"{name}: the row holds Python objects, not numbers. Turn it into an array first."})
+        kinds[tuple((value.dtype, value.ndim) for value in values)].append(row)
+    groups = list(map(np.array, kinds.values()))
+    if len(groups) > 1 and any(link.mixes_rows for _, link in links):
+        advice = "rows that are mixed must share a dtype and rank. Convert them first."
+        raise BadRows({groups[1][0]: f"{name}: {advice}"})
+
+    def lower_group(number: int, taken: list[Draft]) -> list[Draft]:
+        rows, taken = groups[number], taken.copy()
+        for index, values in arrays.items():
+            taken[index] = taken[index].holding(Column.from_rows([values[row] for row in rows]))
+        return lower(links, taken, Draws(draws.keys[rows]), context)
+
+    if len(groups) <= 1:
+        return lower_group(0, columns) if groups else columns
+    return lower_apart(name, groups, lower_group, columns, context.executor)

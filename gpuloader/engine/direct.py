@@ -12,9 +12,12 @@ from gpuloader.backends.base import Output, Workspace
 from gpuloader.core import random
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
-from gpuloader.engine.chain import Context, Link, run_chain
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.core.spec import UNKNOWN, Role, Spec
+from gpuloader.engine.chain import Context, Link, run_ops
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor
 
+_MASK, _NO_MASK = Spec(Role.MASK), Spec(Role.CONTINUOUS)
 _MEMORY_LIMIT = 256 << 20  # these back ends last as long as the process, so they keep little for reuse
 
 
@@ -28,30 +31,27 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
 
     Results are NumPy arrays, or CuPy arrays on the same GPU if any value is one. Ops that mix rows take whole batches.
     """
-    name = type(links[0]).__name__
+    name = links[0].name
     if not sample:
         raise TypeError(f"{name}: give the op a value to work on, as in op(image).")
-    flags = [False] * len(sample) if masks is None else masks
-    if len(flags) != len(sample) or not all(isinstance(flag, bool) for flag in flags):
+    if masks is not None and (len(masks) != len(sample) or not all(isinstance(flag, bool) for flag in masks)):
         raise TypeError(f"{name}: masks must hold True or False for each of the {len(sample)} values, not {masks!r}.")
+    specs = [UNKNOWN] * len(sample) if masks is None else [_MASK if flag else _NO_MASK for flag in masks]
     gpu = next((value.device.id for value in sample if _is_cupy(value)), None)
     key = random.next_direct_key() if any(link.is_random for link in links) else 0
     size = _batch_size(name, sample) if any(link.mixes_rows for link in links) else None
     draws = random.Draws(np.array([key], np.uint64) if size is None else random.row_keys(key, np.arange(size)))
     try:
         with _backend("cpu" if gpu is None else f"cuda:{gpu}").workspace() as workspace:
-            context = Context(workspace, masks_unstated=masks is None and len(sample) > 1)
-            context.batch_sizes = None if size is None else np.array([size])
+            context = Context(Executor(workspace), batch_sizes=None if size is None else np.array([size]))
             rows = [_column(value, workspace) if size is None else workspace.adopt(value) for value in sample]
-            lazy = [LazyColumn(column, workspace, flag) for column, flag in zip(rows, flags, strict=True)]
-            columns = [column.column() for column in run_chain(list(enumerate(links)), lazy, draws, context)]
-            output = workspace.finish(columns)
+            drafts = run_ops(list(enumerate(links)), list(map(Draft, rows, specs)), draws, context)
+            output = workspace.finish([draft.column() for draft in drafts])
     except BadRows as error:
         raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None
     output.claim(None)
     results = [_result(output, column, size) for column in output.columns]
-    if context.stacked_patches:
-        results = [list(result) for result in results]
+    results = [list(each) if draft.spec.per == "patch" else each for each, draft in zip(results, drafts, strict=True)]
     return results[0] if len(results) == 1 else tuple(results)
 
 

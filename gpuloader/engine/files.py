@@ -1,23 +1,23 @@
-"""Columns of encoded images: their bytes, their headers, and the decoding that only the host does."""
+"""Columns of encoded images: their bytes, their headers, and turning them upright."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from gpuloader.core import threads
 from gpuloader.core.column import Column
-from gpuloader.core.errors import BadRows, DamagedSampleError
+from gpuloader.core.errors import BadRows
+from gpuloader.engine.execute import Executor
 from gpuloader.engine.geometry import TURNS
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.primitives import affine
 from gpuloader.formats import image
 
 
-def with_headers(lazy: LazyColumn, owner: str) -> Column:
+def with_headers(column: Column, executor: Executor, owner: str) -> Column:
     """The rows as uint8 vectors, with their image headers set."""
-    column = lazy.column(temporary=True)
+    (column,) = executor.run([column])
     if column.headers is not None:
         return column
-    column = lazy.workspace.to_host(column) if column.on_device else column
+    column = executor.workspace.to_host(column) if column.on_device else column
     if column.dtype != np.uint8 or column.rank != 1:
         files = [_file_bytes(row) for row in column.rows()]
         advice = "Give it the bytes of an image file, or drop it if the images are decoded already."
@@ -48,23 +48,17 @@ def _describe(value: object) -> str:
     return f"{value.dtype} of shape {value.shape}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
-def decode_on_host(files: Column, mode: str) -> list[np.ndarray]:
-    """Each row's pixels as stored, in a mode of `formats.image.decode_file`."""
-    pixels, reasons = {}, {}
-
-    def decode(row: int) -> None:
-        try:
-            pixels[row] = image.decode_file(files.row(row), mode)
-        except DamagedSampleError as error:
-            reasons[row] = str(error)
-
-    threads.each(decode, len(files))
-    if reasons:
-        raise BadRows(dict(sorted(reasons.items())), damaged=True)
-    return [pixels[row] for row in range(len(files))]
+def turn_matrices(orientations: np.ndarray, heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """The forward matrices from stored images of these sizes to upright ones."""
+    transposed, upside_down, mirrored = TURNS[orientations].T
+    heights, widths = np.where(transposed, widths, heights), np.where(transposed, heights, widths)
+    down, across, straight = 1 - 2 * upside_down, 1 - 2 * mirrored, 1 - transposed
+    x, y = (across * straight, across * transposed, mirrored * widths), (down * transposed, down * straight)
+    return affine(len(orientations), *x, *y, upside_down * heights)
 
 
 def upright(pixels: list[np.ndarray], orientations: np.ndarray) -> Column:
+    """HW or HWC rows, turned."""
     turned = []
     for array, (transposed, upside_down, mirrored) in zip(pixels, TURNS[orientations].tolist(), strict=True):
         array = array.swapaxes(0, 1) if transposed else array

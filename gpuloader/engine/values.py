@@ -56,7 +56,7 @@ def arithmetic(chain: Chain, channels: int) -> tuple[tuple[Arithmetic, np.ndarra
 
 
 @functools.lru_cache(_CACHED_CHAINS)
-def fill_pixel(fill: tuple[int, ...], channels: int, dtype: np.dtype) -> np.ndarray:
+def fill_pixel(fill: tuple[float, ...], channels: int, dtype: np.dtype) -> np.ndarray:
     levels = np.resize(fill, channels)
     return cast(np.minimum(levels, 127) if dtype == np.int8 else levels, dtype)
 

@@ -1,35 +1,38 @@
 """What all ops share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core.column import BFLOAT16
-from gpuloader.core.errors import BadRows, DataError
+from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
+from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS
+from gpuloader.engine import annotations
 from gpuloader.engine.chain import Context
 from gpuloader.engine.direct import run_on_sample
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Primitive, Slot
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.edits import Edit
+from gpuloader.engine.primitives import Primitive
 
 
 class Op:
     """A transform of rows. Subclasses are frozen dataclasses that define `lower`, or `apply` if they need more."""
 
     # Subclasses set these without annotations, so that they do not become dataclass fields.
-    slots: tuple[Slot, ...] = (Slot.WHOLE,)  # what its primitives fill, for `explain_ops`
     is_random: bool = False
     mixes_rows: bool = False  # a row's result depends on the other rows of its batch
     resamples: bool = False  # it blends neighbouring pixels, so it must know which columns are masks
-    skips_masks: bool = False  # a colour or value op
+    skips_masks: bool = False  # it is not lowered for masks, since they would fail its checks
     needs_equal_sizes: bool = False  # its draws mean the same only on columns of one size
     takes_objects: bool = False  # it handles columns of Python objects itself
-    skips_rows: bool = False  # it keeps every row's shape, and leaves alone the rows outside `Context.active`
+    skips_rows: bool = False  # it asks only for edits, so the rows outside `Context.active` can be left alone
 
-    @property
-    def name(self) -> str:
-        return type(self).__name__
+    name: str
+
+    def __init_subclass__(cls) -> None:
+        cls.name = cls.__name__
 
     def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
         """Apply the op to one array, `bytes` or PIL image, or with one draw to several."""
@@ -39,33 +42,26 @@ class Op:
         """The ops and plain functions that this op runs in turn."""
         return [self]
 
-    def lower(self, images: LazyColumn, draws: Draws) -> Sequence[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> Sequence[Primitive]:
         """The primitives for one column. Every column is given the same draws."""
         raise NotImplementedError
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         """Add the op's work to the columns, and return the columns that follow."""
-        for column, primitive in self.lowered(columns, draws, context):
-            column.add(primitive)
-        return columns
-
-    def lowered(
-        self, columns: list[LazyColumn], draws: Draws, context: Context
-    ) -> Iterator[tuple[LazyColumn, Primitive]]:
-        if self.resamples and context.masks_unstated:
-            raise DataError(
-                f"{self.name}: resampling several columns would blend the class ids of a mask. "
-                "Say which columns are masks with masks=[...], even if that list is empty."
-            )
         if self.needs_equal_sizes:
             for other in columns[1:]:
                 self._check_sizes(columns[0], other)
         for column in columns:
-            if not (self.skips_masks and column.is_mask):
-                for primitive in self.lower(column, Draws(draws.keys, draws.used)):
-                    yield column, primitive
+            if self.skips_masks and column.is_mask:
+                continue
+            for primitive in self.lower(column, Draws(draws.keys, draws.used)):
+                if (active := context.active) is not None:
+                    assert isinstance(primitive, Edit)
+                    primitive.chosen = active if primitive.chosen is None else primitive.chosen & active
+                annotations.add(column, primitive, self.name)
+        return columns
 
-    def _check_sizes(self, first: LazyColumn, other: LazyColumn) -> None:
+    def _check_sizes(self, first: Draft, other: Draft) -> None:
         heights, widths = self.image_sizes(first)
         other_heights, other_widths = self.image_sizes(other)
         self.refuse(
@@ -83,38 +79,59 @@ class Op:
 
     def refuse(self, bad: np.ndarray, reason: Callable[[int], str]) -> None:
         """Raise for the rows where `bad` is set, if there are any."""
-        if np.count_nonzero(bad):
-            raise BadRows({row: f"{self.name}: {reason(row)}" for row in np.flatnonzero(bad).tolist()})
+        refuse(self.name, bad, reason)
 
-    def refuse_all(self, column: LazyColumn, reason: str) -> None:
-        shapes = column.shapes
-        self.refuse(
-            np.ones(len(column), bool),
-            lambda row: f"got {_dtype_name(column.dtype)} of shape {tuple(shapes[row].tolist())}, but {reason}",
-        )
+    def refuse_all(self, column: Draft, reason: str) -> None:
+        column.refuse_all(self.name, reason)
 
-    def check_numbers(self, column: LazyColumn) -> None:
+    def check_numbers(self, column: Draft) -> None:
         if column.dtype == BFLOAT16:
             self.refuse_all(column, "bfloat16 can only be moved, not computed with. Cast to it last.")
         elif column.dtype.kind not in "biuf":
             self.refuse_all(column, "it needs real numbers. Decode or convert the column first.")
 
-    def image_sizes(self, images: LazyColumn) -> tuple[np.ndarray, np.ndarray]:
-        """The heights and widths of rows that must be HW or HWC images."""
-        if not images.layout or (images.dtype.kind not in "biuf" and images.dtype != BFLOAT16):
+    def image_sizes(self, images: Draft) -> tuple[np.ndarray, np.ndarray]:
+        """The heights and widths of rows that must be images."""
+        if images.role in COORDINATES:
+            self.refuse_all(images, f"it needs an image, not {images.role.name.lower()}. Map them with their image.")
+        if not images.axes or (images.dtype.kind not in "biuf" and images.dtype != BFLOAT16):
             self.refuse_all(images, "it needs an image of shape (H, W) or (H, W, C). Put Decode() first for files.")
-        if images.layout == "CHW":
-            self.refuse_all(images, "it needs channels last. Put it before HWC2CHW or ToTensor.")
-        self.refuse_empty(images)
-        return images.heights, images.widths
-
-    def refuse_empty(self, images: LazyColumn) -> None:
+        heights, widths = images.heights, images.widths
         if images.may_be_empty:
             self.refuse(
-                images.heights * images.widths * images.channels == 0,
+                heights * widths * images.channels == 0,
                 lambda row: f"the image of shape {tuple(images.shapes[row].tolist())} is empty. Filter such rows out.",
             )
+        return heights, widths
+
+    def check_channels_last(self, images: Draft) -> None:
+        self.image_sizes(images)
+        if images.axes == "CHW":
+            self.refuse_all(images, "its channels come first already. Put it before HWC2CHW or ToTensor, or drop it.")
+
+    def read_axes(self, images: Draft, is_hwc: bool, setting: str) -> None:
+        """Take the images to have the axes that `setting` states, unless they plainly have the others."""
+        wanted = "HWC" if is_hwc else "CHW"
+        if images.axes not in ("HWC", "CHW"):
+            return
+        shapes = images.shapes
+        stated, other = (shapes[:, -1], shapes[:, -3]) if is_hwc else (shapes[:, -3], shapes[:, -1])
+        self.refuse(
+            (stated > MOST_COLOUR_CHANNELS) & ((other == 1) | (other == 3)) | (is_hwc and images.axes == "CHW"),
+            lambda row: (
+                f"shape {tuple(shapes[row].tolist())} has its channels {'first' if is_hwc else 'last'}, but "
+                f"{setting} means {wanted}. Change that, or move the op to the other side of HWC2CHW or ToTensor."
+            ),
+        )
+        images.read_as(wanted)
 
 
-def _dtype_name(dtype: np.dtype) -> str:
-    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+class EditOp(Op):
+    """A random or fixed choice of edits that keep each row's shape."""
+
+    skips_rows = True
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        for column in columns:
+            self.image_sizes(column)
+        return super().apply(columns, draws, context)

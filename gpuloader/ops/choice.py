@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks, random, values
-from gpuloader.core.column import Column
-from gpuloader.core.errors import BadRows, UsageError
+from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws
-from gpuloader.engine.chain import Context, run_chain
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.chain import Context, lower, lower_apart
+from gpuloader.engine.draft import Draft
 from gpuloader.ops.base import Op
 from gpuloader.ops.compose import Compose, checked_transforms, describe
 from gpuloader.ops.mix import first_rows
@@ -28,8 +27,8 @@ class _Function(Op):
     is_random = True  # the ops that it calls draw from the row's key
     takes_objects = True
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
-        inputs = [values.rows_of(context.workspace.to_host(column.column(temporary=True))) for column in columns]
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        inputs = [values.rows_of(context.executor.on_host(column.column())) for column in columns]
         results: list[list[Any]] = []
         with random.following_rows(draws.keys, results.__len__):
             for sample in zip(*inputs, strict=True):
@@ -37,9 +36,11 @@ class _Function(Op):
                 results.append([values.snapshot(item) for item in (result if isinstance(result, tuple) else [result])])
         if any(len(result) != len(columns) for result in results):
             raise UsageError(f"{describe(self.function)} must return a value for each of its {len(columns)} columns.")
+        context.executor.note(f"Python {describe(self.function)} on each row")
+        made = [values.column_of([result[index] for result in results]) for index in range(len(columns))]
         return [
-            LazyColumn(values.column_of([result[index] for result in results]), context.workspace, column.is_mask)
-            for index, column in enumerate(columns)
+            column.holding(new, column.spec.returned(column.column(), new))
+            for column, new in zip(columns, made, strict=True)
         ]
 
 
@@ -50,10 +51,11 @@ class _Branching(Op):
     def settle_branches(self, branches: Sequence[Sequence[Transform]]) -> None:
         flat = [Compose(branch).flatten() if branch else [] for branch in branches]
         self.settle(_branches=tuple(tuple(op if isinstance(op, Op) else _Function(op) for op in ops) for ops in flat))
-        self.settle(mixes_rows=any(op.mixes_rows for ops in self._branches for op in ops))
+        for name in ("mixes_rows", "resamples"):
+            self.settle(**{name: any(getattr(op, name) for ops in self._branches for op in ops)})
 
-    def run_branch(self, number: int, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
-        return run_chain(list(enumerate(self._branches[number])), columns, draws.fork(number), context)
+    def run_branch(self, number: int, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        return lower(list(enumerate(self._branches[number])), columns, draws.fork(number), context)
 
 
 class _Choosing(_Branching):
@@ -69,7 +71,7 @@ class _Choosing(_Branching):
     def choose(self, draws: Draws) -> np.ndarray:
         raise NotImplementedError
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         choices = self.choose(draws)
         if self.mixes_rows:
             choices = choices[first_rows(self.name, context)]
@@ -78,41 +80,17 @@ class _Choosing(_Branching):
                 active = choices == number if context.active is None else (choices == number) & context.active
                 columns = self.run_branch(number, columns, draws, replace(context, active=active))
             return columns
-        groups = {number: np.flatnonzero(choices == number) for number in np.unique(choices).tolist()}
-        if len(groups) <= 1:
-            return self.run_branch(next(iter(groups), 0), columns, draws, context)
-        parts = [self._run_on_rows(number, rows, columns, draws, context) for number, rows in groups.items()]
-        if len({len(part) for part in parts}) > 1:
-            raise UsageError(f"{self.name}: every choice must give the same number of columns.")
-        return [self._join(pieces, list(groups.values())) for pieces in zip(*parts, strict=True)]
+        numbers = np.unique(choices).tolist()
+        if len(numbers) <= 1:
+            return self.run_branch(next(iter(numbers), 0), columns, draws, context)
+        groups = [np.flatnonzero(choices == number) for number in numbers]
 
-    def _run_on_rows(
-        self, number: int, rows: np.ndarray, columns: list[LazyColumn], draws: Draws, context: Context
-    ) -> list[LazyColumn]:
-        sizes = np.unique(first_rows(self.name, context)[rows], return_counts=True)[1] if self.mixes_rows else None
-        taken = [column.take(rows) for column in columns]
-        try:
-            made = self.run_branch(number, taken, Draws(draws.keys[rows]), replace(context, batch_sizes=sizes))
-            for column in made:
-                column.column(temporary=True)
-        except BadRows as error:
-            raise BadRows({rows[row]: reason for row, reason in error.reasons.items()}, error.damaged) from None
-        return made
+        def lower_group(group: int, taken: list[Draft]) -> list[Draft]:
+            rows = groups[group]
+            sizes = np.unique(first_rows(self.name, context)[rows], return_counts=True)[1] if self.mixes_rows else None
+            return self.run_branch(numbers[group], taken, Draws(draws.keys[rows]), replace(context, batch_sizes=sizes))
 
-    def _join(self, pieces: Sequence[LazyColumn], groups: list[np.ndarray]) -> LazyColumn:
-        first, columns = pieces[0], [piece.column() for piece in pieces]
-        workspace, order = first.workspace, np.concatenate(groups).argsort()
-        if len({(piece.dtype, piece.rank) for piece in pieces}) > 1 or not columns[0].is_numeric:
-            rows = [row for column in columns for row in workspace.to_host(column).rows()]
-            return LazyColumn(Column.from_rows([rows[index] for index in order]), workspace, first.is_mask)
-        if len({piece.layout for piece in pieces}) > 1:
-            raise UsageError(f"{self.name}: only some choices put the channels first. Move HWC2CHW after it.")
-        out = workspace.empty(np.concatenate([column.shapes for column in columns])[order], first.dtype, temporary=True)
-        for column, chosen in zip(columns, groups, strict=True):
-            workspace.copy(column, out.take(chosen))
-        joined = LazyColumn(out, workspace, first.is_mask)
-        joined.read_as(first.layout)
-        return joined
+        return lower_apart(self.name, groups, lower_group, columns, context.executor)
 
 
 @dataclass(frozen=True, repr=False)
@@ -182,7 +160,7 @@ class Views(_Branching):
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(describe, self.views))})"
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         inner = replace(context, outputs=None)
         return [
             view

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine import edits
+from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.editing import MEASURABLE, RGB, EditOp, copies
+from gpuloader.ops.base import EditOp
 
 MOST_FACTOR = 1 << 24
 # ImageNet's principal components of colour (Krizhevsky et al., 2012), each times its eigenvalue, in levels of 255.
 _AXES = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
 _COMPONENTS = _AXES * [55.46, 4.794, 1.148]
-_ADJUSTMENTS = (Kind.SCALE.value, Kind.CONTRAST.value, Kind.BLEND.value, Kind.HUE.value)
+_ADJUSTMENTS = (edits.Scale, edits.Contrast, edits.Blend, edits.Hue)
+_UNADJUSTED = (1.0, 1.0, 1.0, 0.0)
 
 
 class _ColourOp(EditOp):
@@ -41,34 +42,36 @@ class RandomColorAdjust(_ColourOp):
     hue: Any = (0, 0)
 
     is_random = True
-    channel_counts = RGB
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation"):
             self.settle(**{name: arguments.around(self.name, name, getattr(self, name), 1, 0, MOST_FACTOR)})
         self.settle(hue=arguments.around(self.name, "hue", self.hue, 0, -0.5, 0.5))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records = copies(self.records(images, Kind.NOTHING), len(_ADJUSTMENTS))
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         ranges = np.array([self.brightness, self.contrast, self.saturation, self.hue])
-        _draw_adjustments(records, draws.uniforms(2 * len(_ADJUSTMENTS)), ranges)
-        return [Edits(records)]
+        amounts, turns = _draw_adjustments(draws.uniforms(2 * len(_ADJUSTMENTS)), ranges)
+        return [
+            adjust(amount, chosen=chosen)
+            for number, turn in enumerate(turns)
+            for adjust, amount, chosen in zip(_ADJUSTMENTS, amounts, turn, strict=True)
+            if np.count_nonzero(chosen) or not number  # so that the images are checked, whatever is drawn
+        ]
 
 
 @jit()
-def _draw_adjustments(records: np.ndarray, uniforms: np.ndarray, ranges: np.ndarray) -> None:
-    """`records` holds every row's first step, then every row's second, and so on."""
-    rows, steps = len(uniforms), len(_ADJUSTMENTS)
+def _draw_adjustments(uniforms: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The amounts, by adjustment and row; and by turn, adjustment and row, whether it is made then."""
+    rows, steps = len(uniforms), len(ranges)
+    amounts, turns = np.empty((steps, rows)), np.zeros((steps, steps, rows), np.bool_)
     for row in range(rows):
         for step in range(steps):
             turn = 0  # the steps are in the order of one draw each
             for other in range(steps):
                 turn += (uniforms[row, other], other) < (uniforms[row, step], step)
-            edit, kind = records[turn * rows + row], _ADJUSTMENTS[step]
-            amount = ranges[step, 0] + (ranges[step, 1] - ranges[step, 0]) * uniforms[row, steps + step]
-            if amount != (0 if kind == Kind.HUE else 1):
-                edit.kind, edit.values[0] = kind, amount
-                edit.values[2 if kind == Kind.CONTRAST else 1] = int(255 * amount) if kind == Kind.HUE else 1 - amount
+            amounts[step, row] = ranges[step, 0] + (ranges[step, 1] - ranges[step, 0]) * uniforms[row, steps + step]
+            turns[turn, step, row] = amounts[step, row] != _UNADJUSTED[step]
+    return amounts, turns
 
 
 @dataclass(frozen=True)
@@ -86,16 +89,13 @@ class RandomGrayscale(_ColourOp):
     def __post_init__(self) -> None:
         self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records = self.records(images, Kind.BLEND * (draws.uniform() < self.prob))
-        channels = records["channels"]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        channels = images.channels
         self.refuse(
             (channels != 1) & (channels != 3),
             lambda row: f"it needs 1 or 3 channels, not {channels[row]}. Convert the image to RGB first.",
         )
-        records["kind"] *= channels == 3
-        records["values"][:, 1] = 1
-        return [Edits(records)]
+        return [edits.Grey(chosen=(draws.uniform() < self.prob) & (channels == 3))]
 
 
 @dataclass(frozen=True)
@@ -105,17 +105,13 @@ class RandomLighting(_ColourOp):
     alpha: float = 0.05
 
     is_random = True
-    channel_counts = RGB
 
     def __post_init__(self) -> None:
         self.settle(alpha=checks.within(self.name, "alpha", self.alpha, 0, MOST_FACTOR))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records = self.records(images, Kind.BLEND)
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         normals = np.sqrt(-2 * np.log1p(-draws.uniforms(3))) * np.cos(2 * math.pi * draws.uniforms(3))
-        records["values"][:, 0] = 1
-        records["values"][:, 3:6] = self.alpha * (normals[:, None] * _COMPONENTS).sum(axis=2)
-        return [Edits(records)]
+        return [edits.Blend(1, self.alpha * (normals[:, None] * _COMPONENTS).sum(axis=2))]
 
 
 @dataclass(frozen=True)
@@ -126,12 +122,8 @@ class Invert(_ColourOp):
     [[255, 55]]
     """
 
-    channels_first = True
-
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records = self.records(images, Kind.SCALE)
-        records["values"][:, :4] = -1, 0, 0, 255
-        return [Edits(records)]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Scale(-1, 255)]
 
 
 @dataclass(frozen=True)
@@ -145,18 +137,14 @@ class RandomSolarize(_ColourOp):
     threshold: Any = (0, 255)
 
     is_random = True
-    dtypes = ("uint8",)
 
     def __post_init__(self) -> None:
         self.settle(threshold=arguments.integer_range(self.name, "threshold", self.threshold, (2,), 0, 255))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records, (low, high) = self.records(images, Kind.LEVELS), self.threshold
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        low, high = self.threshold
         first, second = (low + draws.integers(high - low + 1) for _ in range(2))
-        values = records["values"]
-        values[:, 0], values[:, 2] = np.minimum(first, second), 255
-        values[:, 1] = 255 if low == high else np.maximum(first, second)
-        return [Edits(records)]
+        return [edits.Levels(8, np.minimum(first, second), 255 if low == high else np.maximum(first, second))]
 
 
 @dataclass(frozen=True)
@@ -170,16 +158,13 @@ class RandomPosterize(_ColourOp):
     bits: Any = (8, 8)
 
     is_random = True
-    dtypes = ("uint8",)
 
     def __post_init__(self) -> None:
         self.settle(bits=arguments.integer_range(self.name, "bits", self.bits, (1, 2), 1, 8))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         bits = self.bits[0] + draws.integers(self.bits[1] - self.bits[0] + 1)
-        records = self.records(images, Kind.LEVELS * (bits < 8))
-        records["values"][:, 0], records["values"][:, 2] = 255, 256 - (256 >> bits)
-        return [Edits(records)]
+        return [edits.Levels(bits, chosen=bits < 8)]
 
 
 @dataclass(frozen=True)
@@ -195,9 +180,6 @@ class AutoContrast(_ColourOp):
     cutoff: float = 0.0
     ignore: Any = None
 
-    dtypes = ("uint8",)
-    channel_counts = MEASURABLE
-
     def __post_init__(self) -> None:
         listed = np.asarray([] if self.ignore is None else self.ignore, object).ravel()
         self.settle(
@@ -205,10 +187,8 @@ class AutoContrast(_ColourOp):
             ignore=tuple(checks.integer(self.name, "ignore", level, 0, 255) for level in listed),
         )
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records, counted = self.records(images, Kind.STRETCH), np.ones(256, np.uint8)
-        records["values"][:, 0], counted[list(self.ignore)] = self.cutoff / 100, 0
-        return [Edits(records, counted.tobytes())]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Stretch(self.cutoff / 100, self.ignore)]
 
 
 @dataclass(frozen=True)
@@ -219,8 +199,5 @@ class Equalize(_ColourOp):
     [[0, 85, 170, 255]]
     """
 
-    dtypes = ("uint8",)
-    channel_counts = MEASURABLE
-
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        return [Edits(self.records(images, Kind.EQUALIZE))]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Equalize()]

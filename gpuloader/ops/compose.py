@@ -7,9 +7,9 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.random import Draws
-from gpuloader.engine.chain import Context, run_chain
+from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.direct import run_on_sample
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.draft import Draft
 from gpuloader.ops.base import Op
 
 
@@ -31,7 +31,7 @@ class Compose(Op):
         self.settle(transforms=checked_transforms(self.name, self.transforms))
         ops = [item for item in self.flatten() if isinstance(item, Op)]
         self.settle(
-            slots=tuple(slot for op in ops for slot in op.slots),
+            resamples=any(op.resamples for op in ops),
             is_random=any(op.is_random for op in ops),
             mixes_rows=any(op.mixes_rows for op in ops),
         )
@@ -52,12 +52,12 @@ class Compose(Op):
                     result = function(*_spread(result))
         return result
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         items = self.flatten()
         ops = [item for item in items if isinstance(item, Op)]
         if len(ops) < len(items):
             raise TypeError(f"{self!r} holds a Python function, so it cannot run inside another op. Move it out.")
-        return run_chain(list(enumerate(ops)), columns, draws, context)
+        return lower(list(enumerate(ops)), columns, draws, context)
 
 
 def checked_transforms(owner: str, transforms: Any) -> tuple[Callable[..., Any], ...]:

@@ -9,8 +9,8 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.passes import Border
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Flip, Frame, Primitive, Slot, per_row
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Flip, Frame, Primitive, per_row
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 
@@ -26,13 +26,11 @@ class Crop(Op):
     coordinates: Sequence[int]
     size: Any
 
-    slots = (Slot.WINDOW,)
-
     def __post_init__(self) -> None:
         corner = arguments.integers(self.name, "coordinates", self.coordinates, (2,), 0, arguments.MAX_SIDE)
         self.settle(coordinates=corner, size=arguments.size(self.name, self.size))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         (top, left), (height, width) = self.coordinates, self.size
         self.refuse(
@@ -55,12 +53,10 @@ class CenterCrop(Op):
 
     size: Any
 
-    slots = (Slot.WINDOW,)
-
     def __post_init__(self) -> None:
         self.settle(size=arguments.size(self.name, self.size))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         height, width = self.size
         self.refuse(
@@ -81,7 +77,7 @@ class _Padding(Op):
         arguments.member(self.name, "padding_mode", self.padding_mode, Border)
         self.settle(fill_value=arguments.fill(self.name, self.fill_value))
 
-    def _frame(self, images: LazyColumn, *box: int | np.ndarray) -> Frame:
+    def _frame(self, images: Draft, *box: int | np.ndarray) -> Frame:
         if len(self.fill_value) > 1 and self.padding_mode == Border.CONSTANT and not images.is_mask:
             channels = images.channels
             self.refuse(
@@ -103,13 +99,11 @@ class Pad(_Padding):
     fill_value: Any = 0
     padding_mode: Border = Border.CONSTANT
 
-    slots = (Slot.PAD,)
-
     def __post_init__(self) -> None:
         self._check_border()
         self.settle(padding=arguments.padding(self.name, self.padding))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         left, top, right, bottom = self.padding
         return [self._frame(images, -top, -left, heights + (top + bottom), widths + (left + right))]
@@ -137,10 +131,9 @@ class RandomCrop(_Padding):
         self._check_border()
         checks.flag(self.name, "pad_if_needed", self.pad_if_needed)
         padding = arguments.padding(self.name, 0 if self.padding is None else self.padding)
-        slots = (Slot.PAD,) if any(padding) or self.pad_if_needed else (Slot.WINDOW,)
-        self.settle(size=arguments.size(self.name, self.size), padding=padding, slots=slots)
+        self.settle(size=arguments.size(self.name, self.size), padding=padding)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         (height, width), (left, top, right, bottom) = self.size, self.padding
         heights, widths = heights + (top + bottom), widths + (left + right)
@@ -165,9 +158,8 @@ class RandomCrop(_Padding):
 
 class _Flip(Op):
     axis: int
-    slots = (Slot.WINDOW,)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.image_sizes(images)
         return [Flip(self.axis, self._choose(draws))]
 

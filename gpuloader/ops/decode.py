@@ -1,25 +1,30 @@
 """Turning image files into pixels."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from gpuloader.backends.cpu.decode import decode_whole
 from gpuloader.core import checks
+from gpuloader.core.column import Column
 from gpuloader.core.random import Draws
-from gpuloader.engine import files
+from gpuloader.engine import annotations, files
 from gpuloader.engine.chain import Context
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor
 from gpuloader.engine.geometry import TURNS
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Slot
+from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 
 
 @dataclass(frozen=True)
 class Decode(Op):
-    """Decode JPEG, PNG, WebP, GIF, BMP or TIFF bytes to upright RGB uint8 of shape (H, W, 3).
+    """Decode the bytes of an image file to upright RGB uint8 of shape (H, W, 3).
 
-    Only the pixels that later ops keep are decoded. `mode="grey"` gives one uint8 channel and `mode="uint16"`
-    keeps 16-bit samples; both decode on the host. A mask keeps its stored values, palette indices included.
+    Only the pixels that later ops keep are decoded. `mode="grey"` gives one uint8 channel, `"uint16"` keeps 16-bit
+    samples, and `"unchanged"` gives every channel in the file's dtype; these decode on the host. A transparent image
+    is laid on `background`, an RGB colour, or else loses its alpha. A mask keeps its stored values or palette indices.
 
     >>> import io, PIL.Image
     >>> file = io.BytesIO()
@@ -32,61 +37,109 @@ class Decode(Op):
     _: KW_ONLY
     apply_exif_orientation: bool = True
     mode: str = "rgb"
+    background: Any = None
 
-    slots = (Slot.DECODE,)
     takes_objects = True
 
     def __post_init__(self) -> None:
         checks.flag(self.name, "apply_exif_orientation", self.apply_exif_orientation)
-        checks.one_of(self.name, "mode", self.mode, ("rgb", "grey", "uint16"))
+        checks.one_of(self.name, "mode", self.mode, ("rgb", "grey", "uint16", "unchanged"))
+        if self.background is not None:
+            if self.mode == "unchanged":
+                raise ValueError('Decode: mode="unchanged" keeps the alpha channel, so it takes no background.')
+            levels = arguments.integers(self.name, "background", self.background, (1, 3), 0, 255)
+            self.settle(background=levels * (3 // len(levels)))
         if checks.flag(self.name, "to_pil", self.to_pil):
             raise ValueError(
                 "Decode: to_pil=True is not offered, because every op takes arrays. Drop it, and put "
                 "PIL.Image.fromarray before any function of yours that needs a PIL image."
             )
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
-        return self.decode(columns, self.name)
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        return self.decode(columns, context.executor, self.name)
 
-    def decode(self, columns: list[LazyColumn], owner: str) -> list[LazyColumn]:
+    def decode(self, columns: list[Draft], executor: Executor, owner: str) -> list[Draft]:
         """The decoded columns; errors name `owner`."""
-        decoded, first_headers = {}, None
-        for index, column in enumerate(columns):
-            if not column.is_mask:
-                decoded[index], headers = self._image(column, owner)
-                first_headers = headers if first_headers is None else first_headers
+        encoded = {
+            index: files.with_headers(column.column(), executor, owner)
+            for index, column in enumerate(columns)
+            if not column.is_mask
+        }
+        headers = next((column.headers for column in encoded.values()), None)
         return [
-            self._mask(column, first_headers, owner) if column.is_mask else decoded[index]
+            self._image(column, encoded[index], executor, owner)
+            if index in encoded
+            else self._mask(column, headers, executor, owner)
             for index, column in enumerate(columns)
         ]
 
     def _orientations(self, headers: np.ndarray) -> np.ndarray:
         return headers["orientation"] if self.apply_exif_orientation else np.ones(len(headers), np.int64)
 
-    def _image(self, column: LazyColumn, owner: str) -> tuple[LazyColumn, np.ndarray]:
-        workspace, encoded = column.workspace, files.with_headers(column, owner)
-        assert encoded.headers is not None
-        orientations = self._orientations(encoded.headers)
-        if self.mode == "rgb":
-            return LazyColumn.of_files(encoded, orientations, workspace), encoded.headers
-        pixels = files.decode_on_host(workspace.to_host(encoded), self.mode)
-        workspace.decoded["host"] += len(pixels)
-        return LazyColumn(files.upright(pixels, orientations), workspace), encoded.headers
+    def _image(self, column: Draft, encoded: Column, executor: Executor, owner: str) -> Draft:
+        headers = encoded.headers
+        assert headers is not None
+        orientations = self._orientations(headers)
+        if self.mode == "rgb" and (self.background is None or headers["baseline"].all()):
+            images = column.decoding(encoded, orientations, owner)
+        else:
+            pixels = _on_host(encoded, self.mode, self.background, executor, owner)
+            executor.workspace.decoded["host"] += len(pixels)
+            images = column.holding(files.upright(pixels, orientations), replace(column.spec, axes="HWC"))
+        if images.left_behind and (orientations != 1).any():
+            annotations.check_none_left_behind(images, f"{owner}, in turning a photo upright,")
+        if images.annotations:
+            images.annotations = {
+                name: self._annotation(name, each, images, headers, executor, owner)
+                for name, each in images.annotations.items()
+            }
+        return images
 
-    def _mask(self, column: LazyColumn, image_headers: np.ndarray | None, owner: str) -> LazyColumn:
+    def _annotation(
+        self, name: str, draft: Draft, images: Draft, headers: np.ndarray, executor: Executor, owner: str
+    ) -> Draft:
+        """The annotation, on the decoded image."""
+        masks = {
+            field: self._annotation(field, each, images, headers, executor, owner)
+            for field, each in draft.annotations.items()
+            if each.is_mask
+        }
+        if draft.is_mask:
+            draft = self._mask(draft, headers, executor, owner)
+            annotations.check_mask_size(name, draft, images.heights, images.widths, owner)
+        elif (headers["orientation"] != 1).any() and draft.spec.upright != self.apply_exif_orientation:
+            after = annotations.sizes_of(images)
+            before = np.where(TURNS[headers["orientation"], :1], after[:, ::-1], after)
+            forward = files.turn_matrices(headers["orientation"], headers["height"], headers["width"])
+            forward = np.linalg.inv(forward) if draft.spec.upright else forward
+            draft = annotations.moved(draft, forward, before, after, turning=True)
+        draft.annotations = draft.annotations | masks
+        return draft
+
+    def _mask(self, column: Draft, image_headers: np.ndarray | None, executor: Executor, owner: str) -> Draft:
         """A mask, from files or already pixels, turned as its image is."""
-        workspace = column.workspace
-        if column.layout:
+        if column.axes:
             if image_headers is None or (self._orientations(image_headers) == 1).all():
                 return column
-            pixels, headers = workspace.to_host(column.column(temporary=True)).rows(), image_headers
+            pixels, headers, spec = executor.on_host(column.column()).rows(), image_headers, column.spec
         else:
-            encoded = files.with_headers(column, owner)
+            encoded = files.with_headers(column.column(), executor, owner)
             assert encoded.headers is not None
-            pixels = files.decode_on_host(workspace.to_host(encoded), "mask")
+            pixels, spec = _on_host(encoded, "mask", None, executor, owner), replace(column.spec, axes="HWC")
             headers = encoded.headers if image_headers is None else image_headers
-        orientations = self._orientations(headers)
+        orientations, stacked = self._orientations(headers), column.spec.per == "object"
+        pixels = [np.moveaxis(masks, 0, -1) for masks in pixels] if stacked else pixels
         heights, widths = np.array([mask.shape[:2] for mask in pixels]).T
         fits_only_upright = (heights == headers["width"]) & (widths == headers["height"]) & (heights != widths)
         turned_already = fits_only_upright & (TURNS[orientations, 0] == 1)
-        return LazyColumn(files.upright(pixels, np.where(turned_already, 1, orientations)), workspace, is_mask=True)
+        turned = files.upright(pixels, np.where(turned_already, 1, orientations))
+        return column.holding(
+            Column.from_rows([np.moveaxis(each, -1, 0) for each in turned.rows()]) if stacked else turned, spec
+        )
+
+
+def _on_host(encoded: Column, mode: str, background: Any, executor: Executor, owner: str) -> list[np.ndarray]:
+    """Now, since only the pixels tell the dtype and channels."""
+    executor.note(f"{owner} on the host")
+    with executor.decoding():
+        return decode_whole(executor.workspace.to_host(encoded), mode, background)

@@ -1,20 +1,24 @@
 """The last op on a column, which fuses a loader's `dtype` and `channels_last` into the final pass."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Primitive, Slot, Store, Values
+from gpuloader.core.spec import Role
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 
 
 @dataclass(frozen=True)
 class ForDelivery(Op):
-    """Cast floating rows of rank 2 or more to `dtype`, and leave all other values alone.
+    """Cast floating images to `dtype`, and leave all other values alone.
+
+    A column that nobody has described is an image if its rows have `presumed_rank` axes or more.
 
     With `channels_last`, every real, bool or bfloat16 row of rank 3 is taken as (C, H, W) and comes out with
     shape (H, W, C), for the loader to show as a permuted view.
@@ -22,8 +26,8 @@ class ForDelivery(Op):
 
     dtype: Any = None
     channels_last: bool = False
+    presumed_rank: float = math.inf
 
-    slots = (Slot.VALUES, Slot.LAYOUT)
     takes_objects = True
 
     def __post_init__(self) -> None:
@@ -31,10 +35,12 @@ class ForDelivery(Op):
         if self.dtype is not None:
             self.settle(dtype=arguments.dtype("Loader", "dtype", self.dtype))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         primitives: list[Primitive] = []
         floating = images.dtype.kind == "f" or images.dtype == BFLOAT16
-        if self.dtype is not None and floating and images.layout and images.dtype != self.dtype:
+        presumed = images.role in (Role.OTHER, Role.CONTINUOUS) and images.rank >= self.presumed_rank
+        is_image = images.axes and (images.role is Role.IMAGE or presumed)
+        if self.dtype is not None and floating and is_image and images.dtype != self.dtype:
             self.check_numbers(images)
             primitives.append(Values((), self.dtype))
         if self.channels_last and images.rank == 3 and (floating or images.dtype.kind in "biu"):

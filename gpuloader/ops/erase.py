@@ -1,21 +1,18 @@
 """Ops that paint over boxes. They take any dtype and leave masks alone."""
 
-import functools
 import math
-import statistics
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.edits import NOISE_BITS, Edits, Kind
 from gpuloader.core.random import Draws, unit
-from gpuloader.engine import values
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine import edits, values
+from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.editing import EditOp
+from gpuloader.ops.base import EditOp
 
 _MOST_PATCHES = _MOST_ATTEMPTS = 1 << 12
 
@@ -23,17 +20,16 @@ _MOST_PATCHES = _MOST_ATTEMPTS = 1 << 12
 class _Erasing(EditOp):
     is_random = True
     skips_masks = True
-    channels_first = True
-    dtypes = None
 
 
-def draw_clipped_boxes(records: np.ndarray, heights: Any, widths: Any, draws: Draws) -> None:
-    """Give each record a box of this size around any of its pixels, less what falls outside the image."""
-    boxes = records["box"]
-    for axis, (sizes, sides) in enumerate(((records["height"], heights), (records["width"], widths))):
+def clipped_boxes(images: Draft, heights: Any, widths: Any, draws: Draws) -> np.ndarray:
+    """For each image, a box of this size around any of its pixels, less what falls outside."""
+    boxes = np.empty((len(images), 4), np.int64)
+    for axis, (sizes, sides) in enumerate(((images.heights, heights), (images.widths, widths))):
         starts = draws.integers(sizes) - sides // 2
         boxes[:, axis] = np.maximum(starts, 0)
         boxes[:, 2 + axis] = np.minimum(starts + sides, sizes) - boxes[:, axis]
+    return boxes
 
 
 @dataclass(frozen=True)
@@ -51,13 +47,9 @@ class CutOut(_Erasing):
             num_patches=checks.integer(self.name, "num_patches", self.num_patches, 1, _MOST_PATCHES),
         )
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        self.read_layout(images, self.is_hwc, f"is_hwc={self.is_hwc}")
-        patches = [self.records(images, Kind.FILL) for _ in range(self.num_patches)]
-        for records in patches:
-            draw_clipped_boxes(records, self.length, self.length, draws)
-        zeros = bytes(int(images.channels.max(initial=1)) * images.dtype.itemsize)
-        return [Edits(records, zeros) for records in patches]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        self.read_axes(images, self.is_hwc, f"is_hwc={self.is_hwc}")
+        return [edits.Fill(clipped_boxes(images, self.length, self.length, draws)) for _ in range(self.num_patches)]
 
 
 @dataclass(frozen=True)
@@ -98,51 +90,51 @@ class RandomErasing(_Erasing):
             max_attempts=checks.integer(self.name, "max_attempts", self.max_attempts, 1, _MOST_ATTEMPTS),
         )
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        self.read_layout(images, self.is_hwc, f"is_hwc={self.is_hwc}")
-        noisy = self.value == "random"
-        records = self.records(images, (Kind.NOISE if noisy else Kind.FILL) * (draws.uniform() < self.prob))
-        records["key"] = draws.integers(2**32)
-        _draw_boxes(records, draws.keys, draws.used, self.scale, self.ratio, self.max_attempts)
-        return [Edits(records, _noise(images.dtype) if noisy else self._pixel(images))]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        self.read_axes(images, self.is_hwc, f"is_hwc={self.is_hwc}")
+        chosen, keys = draws.uniform() < self.prob, draws.integers(2**32)
+        sizes = images.heights, images.widths
+        boxes = _draw_boxes(chosen, *sizes, draws.keys, draws.used, self.scale, self.ratio, self.max_attempts)
+        if self.value == "random":
+            return [edits.Noise(boxes, keys, chosen=chosen)]
+        self._check_value(images)
+        return [edits.Fill(boxes, self.value, chosen=chosen)]
 
-    def _pixel(self, images: LazyColumn) -> bytes:
+    def _check_value(self, images: Draft) -> None:
         channels, count = images.channels, len(self.value)
         self.refuse(
             (channels != count) & (count > 1),
             lambda row: f"value has {count} numbers, but the image has {channels[row]} channels. Give one for each.",
         )
-        wanted = np.resize(self.value, channels.max(initial=1))
         with np.errstate(all="ignore"):
-            pixel = values.cast(wanted, images.dtype)
-        if images.dtype.kind in "biu" and (pixel != wanted).any():
-            self.refuse_all(images, f"that cannot hold the value {self.value}. Change it, or put TypeCast first.")
-        return pixel.tobytes()
-
-
-@functools.cache
-def _noise(dtype: np.dtype) -> bytes:
-    """Evenly spaced quantiles, for the back ends to pick from."""
-    shares = (np.arange(1 << NOISE_BITS) + 0.5) / (1 << NOISE_BITS)
-    if dtype.kind in "biu":
-        return (shares * (2 if dtype.kind == "b" else 256)).astype(np.uint8).astype(dtype).tobytes()
-    return values.cast(np.array([statistics.NormalDist().inv_cdf(share) for share in shares]), dtype).tobytes()
+            if images.dtype.kind in "biu" and (values.cast(np.array(self.value), images.dtype) != self.value).any():
+                self.refuse_all(images, f"that cannot hold the value {self.value}. Change it, or put TypeCast first.")
 
 
 @jit()
 def _draw_boxes(
-    records: np.ndarray, keys: np.ndarray, used: int, scale: tuple[float, float], ratio: tuple[float, float], tries: int
-) -> None:
-    for row in range(len(records)):
-        edit, key = records[row], keys[row]
-        for counter in range(used + 2, used + 2 + 2 * tries * (edit.kind != Kind.NOTHING), 2):
-            area = edit.height * edit.width * (scale[0] + (scale[1] - scale[0]) * unit(key, counter))
+    chosen: np.ndarray,
+    heights: np.ndarray,
+    widths: np.ndarray,
+    keys: np.ndarray,
+    used: int,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    tries: int,
+) -> np.ndarray:
+    """A row where no box fits stops being chosen."""
+    boxes = np.empty((len(keys), 4), np.int64)
+    for row in range(len(keys)):
+        key = keys[row]
+        for counter in range(used + 2, used + 2 + 2 * tries * chosen[row], 2):
+            area = heights[row] * widths[row] * (scale[0] + (scale[1] - scale[0]) * unit(key, counter))
             aspect = ratio[0] * (ratio[1] / ratio[0]) ** unit(key, counter + 1)
             height, width = np.rint(math.sqrt(area * aspect)), np.rint(math.sqrt(area / aspect))
-            if 0 < height < edit.height and 0 < width < edit.width:
-                edit.box[0] = int(unit(key, used) * (edit.height - height + 1))
-                edit.box[1] = int(unit(key, used + 1) * (edit.width - width + 1))
-                edit.box[2], edit.box[3] = int(height), int(width)
+            if 0 < height < heights[row] and 0 < width < widths[row]:
+                boxes[row, 0] = int(unit(key, used) * (heights[row] - height + 1))
+                boxes[row, 1] = int(unit(key, used + 1) * (widths[row] - width + 1))
+                boxes[row, 2], boxes[row, 3] = int(height), int(width)
                 break
         else:
-            edit.kind = Kind.NOTHING.value
+            chosen[row] = False
+    return boxes

@@ -8,7 +8,7 @@ from gpuloader.core import checks, gather
 from gpuloader.core.column import Column
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import per_row
 from gpuloader.ops.base import Op
 
@@ -32,13 +32,14 @@ class OneHot(Op):
             smoothing_rate=checks.within(self.name, "smoothing_rate", self.smoothing_rate, 0, 1),
         )
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
-        return [LazyColumn(self._encode(column), context.workspace) for column in columns]
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        context.executor.note(f"{self.name} on the host")
+        return [Draft(self._encode(column, context)) for column in columns]
 
-    def _encode(self, column: LazyColumn) -> Column:
+    def _encode(self, column: Draft, context: Context) -> Column:
         if column.dtype.kind not in "iu":
             self.refuse_all(column, "it needs integer labels. Put TypeCast('int32') first.")
-        labels = gather.packed_copy(column.workspace.to_host(column.column(temporary=True)))
+        labels = gather.packed_copy(context.executor.on_host(column.column()))
         counts, values, classes = labels.sizes, labels.host, self.num_classes
         if labels.rank > 1:
             self.refuse(

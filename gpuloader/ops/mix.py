@@ -8,17 +8,16 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.column import Column
-from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws, mix, unit
+from gpuloader.engine import edits
 from gpuloader.engine.chain import Context
-from gpuloader.engine.editing import Rewrite
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Values
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.editing import BLENDABLE, EditOp
-from gpuloader.ops.erase import draw_clipped_boxes
+from gpuloader.ops.base import EditOp
+from gpuloader.ops.erase import clipped_boxes
 
 _FLOAT32 = np.dtype(np.float32)
 _ONE_HOT = "Put transforms.OneHot(num_classes) on the label column first."
@@ -43,7 +42,6 @@ def first_rows(owner: str, context: Context) -> np.ndarray:
 class _Mixing(EditOp):
     is_random = True
     mixes_rows = True
-    channels_first = True
     alpha: float
 
     def __post_init__(self) -> None:
@@ -52,28 +50,28 @@ class _Mixing(EditOp):
         self.settle(alpha=float(self.alpha))
 
     def _draw(
-        self, images: LazyColumn, draws: Draws, firsts: np.ndarray, active: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The records, which only copy the rows that are not active, and the share that each row keeps of itself."""
+        self, images: Draft, draws: Draws, firsts: np.ndarray, partners: np.ndarray, active: np.ndarray
+    ) -> tuple[edits.Edit, np.ndarray]:
+        """The edit, which only copies the rows that are not active, and the share that each row keeps of itself."""
         raise NotImplementedError
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
-        if len(columns) != 2 or any(column.is_mask for column in columns):
-            raise UsageError(f"{self.name} takes two columns, images and then labels, and no masks.")
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        if len(columns) != 2 or any(column.is_mask or column.annotations or column.left_behind for column in columns):
+            raise UsageError(f"{self.name} takes two columns, images and then labels, and no masks or boxes.")
         (images, labels), firsts = columns, first_rows(self.name, context)
         active = np.ones(len(images), bool) if context.active is None else context.active
         partners = _shuffled_within(firsts, draws.uniform())
-        records, shares = self._draw(images, draws, firsts, active)
+        self.image_sizes(images)
+        edit, shares = self._draw(images, draws, firsts, partners, active)
         self._check(images, labels, firsts)
         if not active.any():
             if labels.dtype != _FLOAT32:
-                labels.add(Values((), _FLOAT32))
+                labels.add(Values((), _FLOAT32), self.name)
             return columns
-        records["partner_row"] = partners
-        images.add(Rewrite(Edits(records), images.shapes))
-        return [images, LazyColumn(self._mixed(labels, partners, shares), context.workspace)]
+        images.add(edit, self.name)
+        return [images, labels.holding(self._mixed(context.executor.on_host(labels.column()), partners, shares))]
 
-    def _check(self, images: LazyColumn, labels: LazyColumn, firsts: np.ndarray) -> None:
+    def _check(self, images: Draft, labels: Draft, firsts: np.ndarray) -> None:
         self.check_numbers(labels)
         if not labels.rank or (labels.shapes[:, -1] < 2).any():
             self.refuse_all(labels, f"labels must be one-hot or soft, with a value for each class. {_ONE_HOT}")
@@ -90,8 +88,7 @@ class _Mixing(EditOp):
             ),
         )
 
-    def _mixed(self, labels: LazyColumn, partners: np.ndarray, shares: np.ndarray) -> Column:
-        rows = labels.workspace.to_host(labels.column(temporary=True))
+    def _mixed(self, rows: Column, partners: np.ndarray, shares: np.ndarray) -> Column:
         data = rows.host.astype(np.float32) if rows.dtype == np.float16 else rows.host
         mixed, bad = _mix_labels(data, np.array(rows.offsets), rows.sizes, partners, shares.astype(np.float32))
         self.refuse(bad, lambda row: f"labels must be one-hot or soft, with every value from 0 to 1. {_ONE_HOT}")
@@ -111,15 +108,11 @@ class MixUpBatch(_Mixing):
 
     alpha: float = 1.0
 
-    dtypes = (*BLENDABLE, "float16")
-
     def _draw(
-        self, images: LazyColumn, draws: Draws, firsts: np.ndarray, active: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        records = self.records(images, np.where(active, Kind.MIX, Kind.PASTE))
+        self, images: Draft, draws: Draws, firsts: np.ndarray, partners: np.ndarray, active: np.ndarray
+    ) -> tuple[edits.Edit, np.ndarray]:
         shares = np.where(active, _betas(draws.fork(0).keys[firsts], self.alpha), 1)
-        records["values"][:, 0], records["values"][:, 1] = shares, 1 - shares
-        return records, shares
+        return edits.Mix(partners, shares), shares
 
 
 @dataclass(frozen=True)
@@ -133,21 +126,19 @@ class CutMixBatch(_Mixing):
     alpha: float = 1.0
     prob: float = 1.0
 
-    dtypes = None
-
     def __post_init__(self) -> None:
         super().__post_init__()
         arguments.member(self.name, "image_batch_format", self.image_batch_format, ImageBatchFormat)
         self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
 
     def _draw(
-        self, images: LazyColumn, draws: Draws, firsts: np.ndarray, active: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        self.read_layout(images, self.image_batch_format == ImageBatchFormat.NHWC, repr(self.image_batch_format))
-        records, heights, widths = self.records(images, Kind.PASTE), images.heights, images.widths
+        self, images: Draft, draws: Draws, firsts: np.ndarray, partners: np.ndarray, active: np.ndarray
+    ) -> tuple[edits.Edit, np.ndarray]:
+        self.read_axes(images, self.image_batch_format == ImageBatchFormat.NHWC, repr(self.image_batch_format))
+        heights, widths = images.heights, images.widths
         sides = np.sqrt(_betas(draws.fork(0).keys, self.alpha)) * (active & (draws.uniform() < self.prob))
-        draw_clipped_boxes(records, (heights * sides).astype(np.int64), (widths * sides).astype(np.int64), draws)
-        return records, 1 - records["box"][:, 2] * records["box"][:, 3] / (heights * widths)
+        boxes = clipped_boxes(images, (heights * sides).astype(np.int64), (widths * sides).astype(np.int64), draws)
+        return edits.Paste(partners, boxes), 1 - boxes[:, 2] * boxes[:, 3] / (heights * widths)
 
 
 @jit()

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuloader.core import checks
+from gpuloader.core.column import packed_offsets
 from gpuloader.core.errors import DataError
 from gpuloader.core.random import Draws
-from gpuloader.engine import patches
+from gpuloader.engine import annotations, plan
 from gpuloader.engine.chain import Context
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Frame, Patches, Primitive, Slot, per_row
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Frame, Merge, Patches, Primitive, per_row
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 
@@ -56,14 +57,12 @@ class SlicePatches(_Grid):
     slice_mode: SliceMode = SliceMode.PAD
     fill_value: int = 0
 
-    slots = (Slot.PATCHES,)
-
     def __post_init__(self) -> None:
         super().__post_init__()
         arguments.member(self.name, "slice_mode", self.slice_mode, SliceMode)
         self.settle(fill_value=checks.integer(self.name, "fill_value", self.fill_value, 0, 255))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         """Pad or crop to a size that the patches divide."""
         heights, widths = self.image_sizes(images)
         down, across = self.num_height, self.num_width
@@ -79,11 +78,13 @@ class SlicePatches(_Grid):
         boxes = per_row(len(images), 0, 0, heights // down * down, widths // across * across)
         return [Frame(boxes, fill=(self.fill_value,))]
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         columns = super().apply(columns, draws, context)
         if self._count == 1:
             return columns
         if context.outputs == self._count * len(columns):
+            if len(columns) > 1 and any(column.annotations for column in columns):
+                raise DataError(f"{self.name}: leave out input_columns, so that all annotations follow each patch.")
             return [patch for column in columns for patch in self._as_columns(column)]
         if context.outputs not in (None, len(columns)) and context.outputs % self._count:
             raise DataError(
@@ -91,16 +92,16 @@ class SlicePatches(_Grid):
                 f"or {len(columns)} to stack the patches, not {context.outputs}."
             )
         for column in columns:
-            column.add(Patches((self.num_height, self.num_width)))
-        context.stacked_patches = True
+            annotations.add(column, Patches((self.num_height, self.num_width)), self.name)
         return columns
 
-    def _as_columns(self, images: LazyColumn) -> list[LazyColumn]:
+    def _as_columns(self, images: Draft) -> list[Draft]:
         heights, widths = images.heights // self.num_height, images.widths // self.num_width
         views = []
         for down, across in np.ndindex(self.num_height, self.num_width):
             views.append(images.branch())
-            views[-1].add(Frame(per_row(len(images), down * heights, across * widths, heights, widths)))
+            box = per_row(len(images), down * heights, across * widths, heights, widths)
+            annotations.add(views[-1], Frame(box), self.name)
         return views
 
 
@@ -114,19 +115,20 @@ class MergePatches(_Grid):
     [[1, 2], [3, 4]]
     """
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         if self._count == 1:
             return columns
         if len(columns) == self._count and context.outputs == 1:
             columns = [self._stack(columns)]
         for column in columns:
             self._merge(column)
-        context.stacked_patches = False
         return columns
 
-    def _stack(self, columns: list[LazyColumn]) -> LazyColumn:
+    def _stack(self, columns: list[Draft]) -> Draft:
         first = columns[0]
-        self.image_sizes(first)
+        self.check_channels_last(first)
+        if first.annotations:
+            raise DataError(f"{self.name}: annotations cannot follow patches into one image. Pass follow=False.")
         for other in columns[1:]:
             if other.dtype != first.dtype or other.rank != first.rank:
                 self.refuse_all(other, "the first patch has another dtype or rank. Make them alike first.")
@@ -134,14 +136,17 @@ class MergePatches(_Grid):
                 (other.shapes != first.shapes).any(axis=1),
                 lambda row: "the patches differ in shape. Resize them first.",
             )
-        stacked = patches.stack(first.workspace, [column.column(temporary=True) for column in columns])
-        return LazyColumn(stacked, first.workspace, first.is_mask)
+        inputs = tuple(column.column() for column in columns)
+        shapes = np.insert(inputs[0].shapes, 0, len(inputs), axis=1)
+        offsets = tuple(packed_offsets(shapes)[0] + index * inputs[0].sizes for index in range(len(inputs)))
+        return first.holding(plan.Copying(offsets, inputs=inputs, shapes=shapes, dtype=first.dtype).column())
 
-    def _merge(self, stacked: LazyColumn) -> None:
+    def _merge(self, stacked: Draft) -> None:
         wanted = f"({self._count}, h, w) or ({self._count}, h, w, c)"
         if stacked.rank not in (3, 4):
             self.refuse_all(stacked, f"it needs patches stacked as {wanted}. Check num_height and num_width.")
-        self.image_sizes(stacked)
+        if stacked.spec.per:
+            self.check_channels_last(stacked)
         shapes = stacked.shapes
         self.refuse(
             shapes[:, 0] != self._count,
@@ -151,4 +156,5 @@ class MergePatches(_Grid):
             ),
         )
         stacked.read_as("HWC" if stacked.rank == 4 else "HW")
-        stacked.add(patches.Merge((self.num_height, self.num_width)))
+        self.image_sizes(stacked)
+        annotations.add(stacked, Merge((self.num_height, self.num_width)), self.name)

@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.edits import Edits, Kind
+from gpuloader.core.passes import Filter
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine import edits
+from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments, learned_policies
-from gpuloader.ops.editing import RGB, copies
 from gpuloader.ops.resize import Inter
-from gpuloader.ops.stencil import SMOOTHING_TOTAL
 from gpuloader.ops.warp import WarpOp
 
 _MOST_OPS, _MOST_BINS = 1 << 10, 1 << 24
-_ALL_LEVELS = bytes([1] * 256)
 
 
 class AutoAugmentPolicy(enum.Enum):
@@ -65,27 +63,34 @@ class Limits(NamedTuple):
 
 class _Policy(WarpOp):
     is_random = True
-    channel_counts = RGB
     limits = Limits()
     interpolation: Inter
     fill_value: Any
 
     def __post_init__(self) -> None:
         self.settle_sampling("interpolation", self.interpolation, self.fill_value)
-        self.settle(dtypes=("uint8",))
 
     def draw(self, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each step, every row's `Change` and its magnitude from 0 to 1."""
         raise NotImplementedError
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        blank, data, steps = self.records(images, Kind.NOTHING), _ALL_LEVELS + self.fill_for(images), []
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        sizes, found = (images.heights, images.widths), []
         for changes, magnitudes in self.draw(draws):
-            records = copies(blank)
-            changes = changes * (changes <= Change.ROTATE) if images.is_mask else changes
-            _describe(records, changes, magnitudes, draws.uniform(), self.limits, int(self.kind_for(images)))
-            steps.append(Edits(records, data))
-        return steps
+            made, backward, factors, bits, lowest = _amounts(changes, magnitudes, draws.uniform(), *sizes, self.limits)
+            found += [
+                self.warp(backward, made[Change.ROTATE]),
+                edits.Warp(backward, Filter.NEAREST, self.fill_value, chosen=made[Change.TRANSLATE_X]),  # whole pixels
+                edits.Scale(factors, chosen=made[Change.BRIGHTNESS]),
+                edits.Blend(factors, chosen=made[Change.COLOR]),
+                edits.Contrast(factors, chosen=made[Change.CONTRAST]),
+                edits.Sharpen(factors, chosen=made[Change.SHARPNESS]),
+                edits.Levels(bits, chosen=made[Change.POSTERIZE]),
+                edits.Levels(8, lowest, 255, chosen=made[Change.SOLARIZE]),
+                edits.Stretch(chosen=made[Change.AUTOCONTRAST]),
+                edits.Equalize(chosen=made[Change.EQUALIZE]),
+            ]
+        return found
 
 
 @dataclass(frozen=True)
@@ -163,46 +168,40 @@ def _steps(policy: AutoAugmentPolicy) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 @jit()
-def _describe(
-    records: np.ndarray, changes: np.ndarray, magnitudes: np.ndarray, coins: np.ndarray, limits: Limits, warp: int
-) -> None:
-    """Turn each row's change into its edit. The coin decides the direction of those that have one."""
-    for row in range(len(records)):
-        edit, change, magnitude = records[row], changes[row], magnitudes[row]
-        signed, values = magnitude if coins[row] < 0.5 else -magnitude, edit.values
-        factor = 1 + signed * limits.enhancement
-        if change == Change.IDENTITY:
-            continue
-        if change <= Change.ROTATE:
-            edit.kind, edit.data = warp, 256
-            values[0] = values[4] = values[8] = 1
-        if change == Change.SHEAR_X:  # about the image's corner, which is half a pixel from the first centre
-            values[1], values[2] = signed * limits.shear, signed * limits.shear / 2
-        elif change == Change.SHEAR_Y:
-            values[3], values[5] = signed * limits.shear, signed * limits.shear / 2
-        elif change <= Change.TRANSLATE_Y:
-            side, place = (edit.width, 2) if change == Change.TRANSLATE_X else (edit.height, 5)
-            values[place] = -int(signed * (limits.shift_sides * side + limits.shift_pixels))
-            edit.kind = Kind.NEAREST.value  # whole pixels need no blending
+def _amounts(
+    changes: np.ndarray,
+    magnitudes: np.ndarray,
+    coins: np.ndarray,
+    heights: np.ndarray,
+    widths: np.ndarray,
+    limits: Limits,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that have each change, and their matrices, factors, bits kept and lowest levels inverted.
+
+    Shears count as ROTATE, both shifts as TRANSLATE_X, and INVERT as SOLARIZE. The coin decides the direction.
+    """
+    rows = len(changes)
+    made, backward = np.zeros((Change.INVERT.value, rows), np.bool_), np.zeros((rows, 3, 3))
+    factors, bits, lowest = np.empty(rows), np.empty(rows, np.int64), np.empty(rows)
+    for row in range(rows):
+        change, magnitude, matrix = changes[row], magnitudes[row], backward[row]
+        signed = magnitude if coins[row] < 0.5 else -magnitude
+        factors[row], bits[row] = 1 + signed * limits.enhancement, 8 - round(magnitude * limits.lost_bits)
+        lowest[row] = 0 if change == Change.INVERT else math.ceil(255 * (1 - magnitude) - 1e-9)
+        matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
+        if change == Change.SHEAR_X or change == Change.SHEAR_Y:
+            # About the image's corner, which is half a pixel from the first centre.
+            axis, change = change - Change.SHEAR_X.value, Change.ROTATE.value
+            matrix[axis, 1 - axis], matrix[axis, 2] = signed * limits.shear, signed * limits.shear / 2
+        elif change == Change.TRANSLATE_X or change == Change.TRANSLATE_Y:
+            axis, change = change - Change.TRANSLATE_X.value, Change.TRANSLATE_X.value
+            matrix[axis, 2] = -int(
+                signed * (limits.shift_sides * (heights if axis else widths)[row] + limits.shift_pixels)
+            )
         elif change == Change.ROTATE:
-            radians, x, y = math.radians(signed * limits.degrees), (edit.width - 1) / 2, (edit.height - 1) / 2
+            radians, x, y = math.radians(signed * limits.degrees), (widths[row] - 1) / 2, (heights[row] - 1) / 2
             cos, sin = math.cos(radians), math.sin(radians)
-            values[0], values[1], values[2] = cos, -sin, x - cos * x + sin * y
-            values[3], values[4], values[5] = sin, cos, y - sin * x - cos * y
-        elif change == Change.BRIGHTNESS:
-            edit.kind, values[0] = Kind.SCALE.value, factor
-        elif change == Change.COLOR:
-            edit.kind, values[0], values[1] = Kind.BLEND.value, factor, 1 - factor
-        elif change == Change.CONTRAST:
-            edit.kind, values[0], values[2] = Kind.CONTRAST.value, factor, 1 - factor
-        elif change == Change.SHARPNESS:
-            edit.kind, values[0], values[1] = Kind.SHARPEN.value, factor, (1 - factor) / SMOOTHING_TOTAL
-        elif change == Change.POSTERIZE:
-            edit.kind, values[0], values[2] = Kind.LEVELS.value, 255, 256 - (1 << round(magnitude * limits.lost_bits))
-        elif change == Change.AUTOCONTRAST:
-            edit.kind = Kind.STRETCH.value
-        elif change == Change.EQUALIZE:
-            edit.kind = Kind.EQUALIZE.value
-        else:
-            lowest = math.ceil(255 * (1 - magnitude) - 1e-9) if change == Change.SOLARIZE else 0
-            edit.kind, values[0], values[1], values[2] = Kind.LEVELS.value, lowest, 255, 255
+            matrix[0, 0], matrix[0, 1], matrix[0, 2] = cos, -sin, x - cos * x + sin * y
+            matrix[1, 0], matrix[1, 1], matrix[1, 2] = sin, cos, y - sin * x - cos * y
+        made[Change.SOLARIZE.value if change == Change.INVERT else change, row] = True
+    return made, backward, factors, bits, lowest

@@ -12,8 +12,8 @@ from gpuloader.core import checks
 from gpuloader.core.passes import Filter
 from gpuloader.core.random import Draws, unit
 from gpuloader.engine.chain import Context
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Frame, Primitive, Resample, Slot, per_row
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Frame, Primitive, Resample, per_row
 from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
@@ -56,7 +56,6 @@ class Resampling(Op):
     interpolation: Inter
     antialias: bool
 
-    slots: tuple[Slot, ...] = (Slot.RESAMPLE,)
     resamples = True
 
     def check_filter(self) -> None:
@@ -65,11 +64,9 @@ class Resampling(Op):
             raise ValueError(
                 f"{self.name}: {self.interpolation!r} has no antialiased form. Use Inter.BILINEAR or Inter.BICUBIC."
             )
-        if self.interpolation == Inter.PILCUBIC:
-            self.settle(slots=(*self.slots, Slot.RESAMPLE))
 
     def resample(
-        self, images: LazyColumn, old_heights: np.ndarray, heights: int | np.ndarray, widths: int | np.ndarray
+        self, images: Draft, old_heights: np.ndarray, heights: int | np.ndarray, widths: int | np.ndarray
     ) -> list[Primitive]:
         chosen = _FILTERS[self.interpolation][self.antialias]
         assert chosen is not None
@@ -102,7 +99,7 @@ class Resize(Resampling):
         sides = arguments.integers(self.name, "size", self.size, (1, 2), 1, arguments.MAX_SIDE)
         self.settle(size=sides[0] if len(sides) == 1 else sides)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         if isinstance(self.size, tuple):
             return self.resample(images, heights, *self.size)
@@ -172,7 +169,7 @@ class RandomResizedCrop(Resampling):
         if self.scale[1] == 0 or self.ratio[1] > arguments.MAX_SIDE:
             raise ValueError(f"{self.name}: no box has scale {self.scale} and ratio {self.ratio}.")
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         boxes = _random_boxes(draws.keys, *self.image_sizes(images), self.scale, self.ratio, self.max_attempts)
         return [Frame(boxes), *self.resample(images, boxes[:, 2], *self.size)]
 
@@ -181,8 +178,7 @@ class RandomResizedCrop(Resampling):
 class RandomCropDecodeResize(RandomResizedCrop):
     """`Decode` and then `RandomResizedCrop`, which fuse to the same work when they are written apart."""
 
-    slots = (Slot.DECODE, Slot.RESAMPLE)
     takes_objects = True
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
-        return super().apply(Decode().decode(columns, self.name), draws, context)
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        return super().apply(Decode().decode(columns, context.executor, self.name), draws, context)

@@ -1,22 +1,17 @@
 """Ops that blend each pixel with its neighbours. They leave masks alone."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
-from gpuloader.core.edits import Edits, Kind
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.native import jit
+from gpuloader.engine import edits
+from gpuloader.engine.draft import Draft
 from gpuloader.ops import arguments
+from gpuloader.ops.base import EditOp
 from gpuloader.ops.colour import MOST_FACTOR
-from gpuloader.ops.editing import BLENDABLE, EditOp
 
 MOST_KERNEL_SIZE = 4095
-SMOOTHING_TOTAL = 13  # of the 3x3 weights that sharpening moves away from: 5 in the middle, and 1 around it
-_REACH_SIGMAS = 5.5  # the weights beyond this sum to less than float32 can show
+_LEAST_BLURRING_SIGMA = 0.3  # below it, a neighbour's weight is under one level in 255
 
 
 @dataclass(frozen=True)
@@ -25,6 +20,7 @@ class GaussianBlur(EditOp):
 
     Without `sigma`, it follows from the size. With `sigma_range`, (min, max), each image draws its own.
 
+    >>> import numpy as np
     >>> GaussianBlur((3, 1), 1.0)(np.uint8([[0, 0, 100, 0, 0]])).tolist()
     [[0, 27, 45, 27, 0]]
     """
@@ -35,8 +31,6 @@ class GaussianBlur(EditOp):
     sigma_range: Any = None
 
     skips_masks = True
-    channels_first = True
-    dtypes = BLENDABLE
 
     def __post_init__(self) -> None:
         sizes = arguments.integers(self.name, "kernel_size", self.kernel_size, (1, 2), 1, MOST_KERNEL_SIZE)
@@ -51,32 +45,18 @@ class GaussianBlur(EditOp):
         sigmas = (0.0,) if self.sigma is None else arguments.numbers(self.name, "sigma", self.sigma, 0)
         if len(sigmas) > 2:
             raise ValueError(f"{self.name}: sigma must be one number or (width, height), not {self.sigma!r}.")
+        if len(sigmas) == 2 and 0 < sigmas[0] < min(_LEAST_BLURRING_SIGMA, sigmas[1]) and sizes[0] > 1:
+            raise ValueError(
+                f"{self.name}: sigma={self.sigma!r} is (width, height) here, and would blur only downwards. For "
+                f"torchvision's range to draw from, write sigma_range={self.sigma!r}; to blur along one axis, give "
+                "the other a kernel_size of 1."
+            )
         given = zip((sigmas[0], sigmas[-1]), self.kernel_size, strict=True)
         self.settle(sigma=tuple(sigma or 0.15 * size + 0.35 for sigma, size in given))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        drawn = draws.uniform(*self.sigma_range) if self.is_random else None
-        steps = []
-        for axis, kind in enumerate((Kind.BLUR_ACROSS, Kind.BLUR_DOWN)):
-            sigmas = np.array([self.sigma[axis]]) if drawn is None else drawn
-            weights, radii = _half_kernels(sigmas, self.kernel_size[axis] // 2)
-            records = self.records(images, kind * (radii > 0))
-            records["radius"], records["data"] = radii, np.arange(len(sigmas)) * weights.strides[0]
-            steps.append(Edits(records, weights.tobytes()))
-        return steps
-
-
-@jit()
-def _half_kernels(sigmas: np.ndarray, most_radius: int) -> tuple[np.ndarray, np.ndarray]:
-    weights, radii = np.zeros((len(sigmas), most_radius + 1), np.float32), np.empty(len(sigmas), np.int64)
-    for row in range(len(sigmas)):
-        radii[row], weights[row, 0], total = int(min(_REACH_SIGMAS * sigmas[row], most_radius)), 1, 1.0
-        for distance in range(1, radii[row] + 1):
-            weights[row, distance] = math.exp(-0.5 * (distance / sigmas[row]) ** 2)
-            total += 2 * weights[row, distance]
-        for distance in range(radii[row] + 1):
-            weights[row, distance] /= total
-    return weights, radii
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        across, down = [draws.uniform(*self.sigma_range)] * 2 if self.is_random else self.sigma
+        return [edits.Blur(1, across, self.kernel_size[0] // 2), edits.Blur(0, down, self.kernel_size[1] // 2)]
 
 
 @dataclass(frozen=True)
@@ -87,14 +67,10 @@ class RandomSharpness(EditOp):
 
     is_random = True
     skips_masks = True
-    channels_first = True
-    dtypes = BLENDABLE
 
     def __post_init__(self) -> None:
         degrees = arguments.interval(self.name, "degrees", self.degrees, 0)
         self.settle(degrees=arguments.around(self.name, "degrees", degrees, 1, 0, MOST_FACTOR))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
-        records, degrees = self.records(images, Kind.SHARPEN), draws.uniform(*self.degrees)
-        records["values"][:, 0], records["values"][:, 1] = degrees, (1 - degrees) / SMOOTHING_TOTAL
-        return [Edits(records)]
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Sharpen(draws.uniform(*self.degrees))]

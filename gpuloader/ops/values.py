@@ -8,8 +8,8 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.passes import Arithmetic
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Primitive, Slot, Store, Values
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 
@@ -27,7 +27,6 @@ class Rescale(Op):
     rescale: float
     shift: float
 
-    slots = (Slot.VALUES,)
     skips_masks = True
 
     def __post_init__(self) -> None:
@@ -36,7 +35,7 @@ class Rescale(Op):
             shift=arguments.number(self.name, "shift", self.shift),
         )
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_numbers(images)
         steps = ((Arithmetic.MULTIPLY, (self.rescale,)), (Arithmetic.ADD, (self.shift,)))
         return [Values(steps if self.shift else steps[:1], _FLOAT32)]
@@ -54,7 +53,6 @@ class Normalize(Op):
     std: Any
     is_hwc: bool = True
 
-    slots = (Slot.VALUES,)
     skips_masks = True
 
     def __post_init__(self) -> None:
@@ -66,15 +64,21 @@ class Normalize(Op):
             raise ValueError(f"{self.name}: mean has {len(mean)} values but std has {len(std)}; give one per channel.")
         self.settle(mean=mean, std=std)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_numbers(images)
         count = max(len(self.mean), len(self.std))
-        if not images.layout:
+        if not images.axes:
             self.image_sizes(images)
+        if images.dtype == np.uint8 and min(self.mean) > 0 and max(*self.mean, *self.std) < 1:
+            self.refuse_all(
+                images,
+                "its levels are 0 to 255, and mean and std are for 0 to 1. Put ToTensor() or Rescale(1 / 255, 0) "
+                "first, or multiply both by 255.",
+            )
         if count > 1:
-            if self.is_hwc and images.layout == "CHW":
+            if self.is_hwc and images.axes == "CHW":
                 self.refuse_all(images, "its channels come first, after HWC2CHW or ToTensor. Set is_hwc=False.")
-            if not self.is_hwc and images.layout == "HWC":
+            if not self.is_hwc and images.axes == "HWC":
                 images.read_as("CHW")
             channels = images.channels
             self.refuse(
@@ -96,13 +100,9 @@ class HWC2CHW(Op):
     (3, 4, 5)
     """
 
-    slots = (Slot.LAYOUT,)
-
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
-        if images.layout == "CHW":
-            self.refuse_all(images, "its channels come first already. Drop this HWC2CHW.")
-        self.image_sizes(images)
-        return [Store("CHW")] if images.layout == "HWC" else []
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        self.check_channels_last(images)
+        return [Store("CHW")] if images.axes == "HWC" else []
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,11 @@ class ToTensor(Op):
 
     output_type: Any = np.float32
 
-    slots = (Slot.VALUES, Slot.LAYOUT)
-
     def __post_init__(self) -> None:
         self.settle(output_type=arguments.dtype(self.name, "output_type", self.output_type))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
-        self.image_sizes(images)
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        self.check_channels_last(images)
         if images.is_mask:
             return [Store("CHW")]
         self.check_numbers(images)
@@ -138,12 +136,10 @@ class TypeCast(Op):
 
     data_type: Any
 
-    slots = (Slot.VALUES,)
-
     def __post_init__(self) -> None:
         self.settle(data_type=arguments.dtype(self.name, "data_type", self.data_type))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         if images.dtype == self.data_type:
             return []
         self.check_numbers(images)

@@ -1,4 +1,4 @@
-"""Ops that move pixels by a matrix. A mask shares the draw, takes the nearest pixel, and is filled with 0."""
+"""Ops that move pixels by a matrix."""
 
 import functools
 from dataclasses import dataclass
@@ -7,47 +7,43 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.edits import Edits, Kind
+from gpuloader.core.passes import Filter
 from gpuloader.core.random import Draws
-from gpuloader.core.settings import settings
-from gpuloader.engine import values
-from gpuloader.engine.editing import Rewrite
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Primitive
+from gpuloader.engine import edits
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Primitive, affine, per_row
 from gpuloader.ops import arguments
-from gpuloader.ops.editing import BLENDABLE, EditOp
+from gpuloader.ops.base import EditOp
 from gpuloader.ops.resize import Inter
 
-_KINDS = {Inter.NEAREST: Kind.NEAREST, Inter.BILINEAR: Kind.LINEAR, Inter.AREA: Kind.LINEAR, Inter.BICUBIC: Kind.CUBIC}
+_FILTERS = {
+    Inter.NEAREST: Filter.NEAREST,
+    Inter.BILINEAR: Filter.LINEAR,
+    Inter.AREA: Filter.LINEAR,
+    Inter.BICUBIC: Filter.CUBIC,
+}
 _MOST_DEGREES = 1 << 24
 
 
 class WarpOp(EditOp):
     resamples = True
     needs_equal_sizes = True
-    _kind: Kind
-    _fill: tuple[int, ...]
+    fill_value: Any
+    _filter: Filter
 
     def settle_sampling(self, name: str, interpolation: Any, fill_value: Any = 0) -> None:
-        checks.one_of(self.name, name, arguments.member(self.name, name, interpolation, Inter), _KINDS)
-        kind, fill = _KINDS[interpolation], arguments.fill(self.name, fill_value)
-        self.settle(_kind=kind, _fill=fill, fill_value=fill, dtypes=None if kind == Kind.NEAREST else BLENDABLE)
+        checks.one_of(self.name, name, arguments.member(self.name, name, interpolation, Inter), _FILTERS)
+        self.settle(_filter=_FILTERS[interpolation], fill_value=arguments.fill(self.name, fill_value))
 
-    def kind_for(self, images: LazyColumn) -> Kind:
-        return Kind.NEAREST if images.is_mask else self._kind
-
-    def fill_for(self, images: LazyColumn) -> bytes:
-        fill = (0,) if images.is_mask else self._fill
-        return values.fill_pixel(fill, int(images.channels.max(initial=1)), images.dtype).tobytes()
+    def warp(self, backward: np.ndarray, chosen: np.ndarray | None = None) -> edits.Warp:
+        return edits.Warp(backward, self._filter, self.fill_value, chosen=chosen)
 
 
-def set_affine(records: np.ndarray, linear: tuple[Any, ...], source: np.ndarray, target: np.ndarray) -> None:
-    """Make the point `target` show the point `source`; `linear` is the 2x2 matrix from target steps to source steps."""
-    matrices = records["values"]
-    for axis, (by_x, by_y) in enumerate((linear[:2], linear[2:])):
-        matrices[:, 3 * axis], matrices[:, 3 * axis + 1] = by_x, by_y
-        matrices[:, 3 * axis + 2] = source[axis] - by_x * target[0] - by_y * target[1]
-    matrices[:, 8] = 1
+def showing(source: np.ndarray, target: np.ndarray, linear: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Backward matrices by which the point `target` shows `source`. `linear` takes target steps to source steps."""
+    lines = enumerate((linear[:2], linear[2:]))
+    entries = [(by_x, by_y, source[axis] - by_x * target[0] - by_y * target[1]) for axis, (by_x, by_y) in lines]
+    return affine(len(linear[0]), *entries[0], *entries[1])
 
 
 def middle(heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
@@ -86,29 +82,17 @@ class Rotate(WarpOp):
     def _angles(self, draws: Draws) -> np.ndarray:
         return np.full(len(draws), self.degrees)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
-        records, radians = self.records(images, self.kind_for(images)), np.radians(self._angles(draws))
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        radians = np.radians(self._angles(draws))
         cos, sin, heights, widths = np.cos(radians), np.sin(radians), images.heights, images.widths
         linear, centre = (cos, -sin, sin, cos), middle(heights, widths)
         if not self.expand:
             centre = centre if self.center is None else np.array(self.center)
-            set_affine(records, linear, centre, centre)
-            return [Edits(records, self.fill_for(images))]
-        cos, sin, limit = abs(cos), abs(sin), settings.max_image_pixels
+            return [self.warp(showing(centre, centre, linear))]
+        cos, sin = abs(cos), abs(sin)
         heights, widths = np.rint([heights * cos + widths * sin, widths * cos + heights * sin]).astype(np.int64)
-        self.refuse(
-            heights * widths > limit,
-            lambda row: (
-                f"the image would grow to {heights[row]}x{widths[row]}, over the limit of {limit} pixels. "
-                "Make it smaller, or raise config's max_image_pixels."
-            ),
-        )
-        self.refuse_huge(heights * widths * images.channels)
-        set_affine(records, linear, centre, middle(heights, widths))
-        shapes, axis = images.shapes.copy(), -len(images.layout)
-        records["out_height"] = shapes[:, axis] = heights
-        records["out_width"] = shapes[:, axis + 1] = widths
-        return [Rewrite(Edits(records, self.fill_for(images)), shapes)]
+        backward = showing(centre, middle(heights, widths), linear)
+        return [edits.Warp(backward, self._filter, self.fill_value, per_row(len(images), heights, widths))]
 
 
 @dataclass(frozen=True)
@@ -130,7 +114,7 @@ class RandomAffine(WarpOp):
 
     `translate` is in image sizes and `shear` in degrees; both are (x_min, x_max) or (x_min, x_max, y_min, y_max).
 
-    >>> RandomAffine(0, translate=(0.5, 0.5))(np.uint8([[1, 2, 3, 4]])).tolist()
+    >>> RandomAffine(0, translate=(0.5, 0.5, 0, 0))(np.uint8([[1, 2, 3, 4]])).tolist()
     [[0, 0, 1, 2]]
     """
 
@@ -148,6 +132,14 @@ class RandomAffine(WarpOp):
         scale = (1.0, 1.0) if self.scale is None else arguments.interval(self.name, "scale", self.scale, 0)
         if scale[1] == 0:
             raise ValueError(f"{self.name}: scale must reach above 0, not {self.scale!r}.")
+        if np.shape(self.translate) == (2,) and min(arguments.numbers(self.name, "translate", self.translate)) >= 0:
+            across, down = self.translate
+            if across or down:
+                raise ValueError(
+                    f"{self.name}: translate={self.translate!r} is (x_min, x_max) here, and would shift every image "
+                    f"to the right. For torchvision's meaning, write ({-across}, {across}, {-down}, {down}); if that "
+                    f"shift is meant, write ({across}, {down}, 0, 0)."
+                )
         shear = self.shear
         if shear is not None and np.ndim(shear) == 0:
             shear = arguments.around(self.name, "shear", shear, 0, -180, 180)
@@ -167,8 +159,8 @@ class RandomAffine(WarpOp):
         check = functools.partial(arguments.around, self.name, name, centre=0, low=-most, high=most)
         return *check(ends[:2]), *check(ends[2:] or (0, 0))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
-        records, heights, widths = self.records(images, self.kind_for(images)), images.heights, images.widths
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        heights, widths = images.heights, images.widths
         radians, scale = np.radians(draws.uniform(*self.degrees)), np.maximum(draws.uniform(*self.scale), 1e-9)
         shift = np.array([draws.uniform(*self.translate[:2]) * widths, draws.uniform(*self.translate[2:]) * heights])
         slant_x, slant_y = np.tan(np.radians([draws.uniform(*self.shear[:2]), draws.uniform(*self.shear[2:])]))
@@ -176,8 +168,8 @@ class RandomAffine(WarpOp):
         cos, sin = np.cos(radians) / scale, np.sin(radians) / scale
         y_by_x, y_by_y = slant_y * cos - sin, slant_y * sin + cos
         centre = middle(heights, widths)
-        set_affine(records, (cos + slant_x * y_by_x, sin + slant_x * y_by_y, y_by_x, y_by_y), centre, centre + shift)
-        return [Edits(records, self.fill_for(images))]
+        linear = cos + slant_x * y_by_x, sin + slant_x * y_by_y, y_by_x, y_by_y
+        return [self.warp(showing(centre, centre + shift, linear))]
 
 
 @dataclass(frozen=True)
@@ -197,14 +189,13 @@ class RandomPerspective(WarpOp):
             prob=checks.within(self.name, "prob", self.prob, 0, 1),
         )
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
-        records = self.records(images, self.kind_for(images) * (draws.uniform() < self.prob))
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        chosen = draws.uniform() < self.prob
         sizes = np.stack([images.widths, images.heights], axis=1)[:, None]
         corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
         pulls = draws.uniforms(8).reshape(-1, 4, 2) * (0.5 - corners) * self.distortion_scale
         before, after = (_projection(points * sizes - 0.5) for points in (corners, corners + pulls))
-        records["values"] = (before @ np.linalg.inv(after)).reshape(-1, 9)
-        return [Edits(records, self.fill_for(images))]
+        return [self.warp(before @ np.linalg.inv(after), chosen)]
 
 
 def _projection(points: np.ndarray) -> np.ndarray:

@@ -1,11 +1,8 @@
 """Samplers: which rows of an indexed source an epoch reads, and in what order."""
 
 import abc
-import copy
 import enum
-import itertools
-import zlib
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -15,7 +12,7 @@ from gpuloader.core import checks, random
 from gpuloader.core.errors import UsageError
 from gpuloader.order.permutation import shuffled
 
-_MOST_DRAWS_PER_ROW, _FEWEST_DRAWS_REFUSED = 1000, 10_000_000
+_MOST_DRAWS = 1 << 30  # an order with replacement is listed, at 8 bytes a draw
 
 
 class Shuffle(enum.Enum):
@@ -55,6 +52,20 @@ class Progression:
 
 
 @dataclass(frozen=True)
+class Composed:
+    """The rows of `inner`, in the order of `outer`."""
+
+    inner: Order
+    outer: Order
+
+    def __len__(self) -> int:
+        return len(self.outer)
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        return self.inner[self.outer[positions]]
+
+
+@dataclass(frozen=True)
 class Population:
     """What a sampler may know of its source."""
 
@@ -78,6 +89,11 @@ class BuiltinSampler(abc.ABC):
     def repeats_rows(self) -> bool:
         return False
 
+    @property
+    def is_permutation(self) -> bool:
+        """Whether it gives every row once."""
+        return False
+
     @abc.abstractmethod
     def order(self, rows: Population, key: int) -> Order: ...
 
@@ -87,11 +103,6 @@ class BuiltinSampler(abc.ABC):
 
     def check(self, size: int) -> None:  # noqa: B027
         """Raise if the sampler cannot work on a source of this size."""
-
-    def signature(self) -> str:
-        """The same for samplers that draw alike."""
-        values = [zlib.crc32(value.data) if isinstance(value, np.ndarray) else value for value in _arguments(self)]
-        return f"{type(self).__name__}{values}"
 
     def get_num_samples(self) -> int | None:
         return self.num_samples
@@ -109,6 +120,10 @@ class SequentialSampler(BuiltinSampler):
         super().__post_init__()
         self.start_index = checks.integer("SequentialSampler", "start_index", self.start_index or 0, 0)
 
+    @property
+    def is_permutation(self) -> bool:
+        return not (self.start_index or self.num_samples)
+
     def check(self, size: int) -> None:
         if self.start_index and self.start_index >= size:
             raise UsageError(f"SequentialSampler: start_index is {self.start_index}, but there are {size} rows.")
@@ -119,7 +134,7 @@ class SequentialSampler(BuiltinSampler):
 
 @dataclass(eq=False)
 class RandomSampler(BuiltinSampler):
-    """Rows in a new random order each epoch; never more draws than rows."""
+    """Rows in a new random order each epoch. With `replacement` there may be more draws than rows."""
 
     replacement: bool = False
     num_samples: int | None = None
@@ -138,12 +153,16 @@ class RandomSampler(BuiltinSampler):
     def repeats_rows(self) -> bool:
         return self.replacement
 
+    @property
+    def is_permutation(self) -> bool:
+        return not (self.replacement or self.num_samples)
+
     def length(self, rows: Population, key: int) -> int:
-        return rows.size
+        return self.num_samples or rows.size if self.replacement else rows.size
 
     def order(self, rows: Population, key: int) -> Order:
         if self.replacement:
-            return _draws(key, min(self.num_samples or rows.size, rows.size)).integers(rows.size)
+            return _draws(key, self.length(rows, key)).integers(rows.size)
         return rows.shuffled(key) if self.shuffle else Progression(0, rows.size)
 
 
@@ -179,14 +198,14 @@ class SubsetSampler(BuiltinSampler):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.indices = _row_numbers(type(self).__name__, self.indices)
+        self.indices = row_numbers(type(self).__name__, self.indices)
 
     @property
     def repeats_rows(self) -> bool:
         return len(np.unique(self.indices)) < len(self.indices)
 
     def check(self, size: int) -> None:
-        _check_range(type(self).__name__, self.indices, size)
+        check_range(type(self).__name__, self.indices, size)
 
     def length(self, rows: Population, key: int) -> int:
         return len(self.indices)
@@ -206,7 +225,7 @@ class SubsetRandomSampler(SubsetSampler):
 
 @dataclass(eq=False)
 class WeightedRandomSampler(BuiltinSampler):
-    """Rows drawn in proportion to `weights`; never more draws than rows. Rows past the last weight are not drawn."""
+    """Rows drawn in proportion to `weights`. Rows past the last weight are not drawn."""
 
     weights: Any = field(repr=False)
     num_samples: int | None = None
@@ -234,12 +253,12 @@ class WeightedRandomSampler(BuiltinSampler):
             )
 
     def length(self, rows: Population, key: int) -> int:
-        return rows.size
+        return self.num_samples or rows.size if self.replacement else rows.size
 
     def order(self, rows: Population, key: int) -> Order:
         if self.replacement:
             totals = self.weights.cumsum()
-            draws = _draws(key, min(self.num_samples or rows.size, rows.size)).uniform()
+            draws = _draws(key, self.length(rows, key)).uniform()
             return np.searchsorted(totals / totals[-1], draws, "right")
         # Sorting exponential waiting times draws without replacement.
         candidates = np.flatnonzero(self.weights)
@@ -275,79 +294,6 @@ class PKSampler(BuiltinSampler):
         return mixed[starts[classes, None] + np.arange(self.num_val) % counts[classes, None]].ravel()
 
 
-class Sampler:
-    """Base of your own samplers: yield row numbers from `__iter__`. `self.dataset_size` is the number of rows."""
-
-    dataset_size = 0
-
-    def __init__(self, num_samples: int | None = None) -> None:
-        self.num_samples = num_samples
-
-    def __iter__(self) -> Iterator[int]:
-        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
-
-    def reset(self) -> None:
-        """Called after each epoch's order has been drawn."""
-
-
-class IterableSampler(BuiltinSampler):
-    """A user's sampler, run once for each epoch."""
-
-    repeats_rows = True  # for all we know
-
-    def __init__(self, sampler: Any) -> None:
-        self._sampler = sampler
-        self._latest: tuple[int, np.ndarray] | None = None
-        self.num_samples = getattr(sampler, "num_samples", None) if isinstance(sampler, Sampler) else None
-
-    def __repr__(self) -> str:
-        return type(self._sampler).__name__
-
-    def signature(self) -> str:
-        return repr(self)
-
-    def length(self, rows: Population, key: int) -> int:
-        # A draw made now would be kept for the coming epoch, which the sampler may not have been told of yet.
-        return len(self._sampler) if isinstance(self._sampler, Sized) else super().length(rows, key)
-
-    def order(self, rows: Population, key: int) -> Order:
-        latest = self._latest
-        if latest is None or latest[0] != key:
-            latest = self._latest = key, self.draw(rows.size)
-        return latest[1]
-
-    def draw(self, size: int) -> np.ndarray:
-        """One run of the sampler, checked against a source of this size."""
-        sampler, ours = self._sampler, isinstance(self._sampler, Sampler)
-        if ours:
-            sampler.dataset_size, sampler.num_samples = size, self.num_samples or size
-        limit = self.num_samples or max(_MOST_DRAWS_PER_ROW * size, _FEWEST_DRAWS_REFUSED)
-        try:
-            indices = _row_numbers(repr(self), itertools.islice(sampler, limit))
-        finally:
-            if ours:
-                sampler.num_samples = self.num_samples  # or another dataset would take this one's size as a limit
-        if len(indices) == limit and not self.num_samples:
-            raise UsageError(f"{self!r} gave {limit:,} rows and may never end. Yield one epoch, and use repeat().")
-        if ours:
-            sampler.reset()
-        _check_range(repr(self), indices, size)
-        return indices
-
-
-def as_sampler(sampler: Any, size: int) -> BuiltinSampler:
-    """From anything that a `sampler` argument takes, for a source of this size."""
-    if isinstance(sampler, BuiltinSampler):
-        return copy.copy(sampler)  # it may remember things about its source
-    if isinstance(sampler, int | np.integer | list | tuple | range | np.ndarray):
-        return SubsetSampler(sampler)
-    if isinstance(sampler, Iterator) and not isinstance(sampler, Sampler):  # it can be run only once
-        return SubsetSampler(IterableSampler(sampler).draw(size))
-    if not hasattr(sampler, "__iter__") or isinstance(sampler, str):
-        raise TypeError(f"sampler must be a sampler or an iterable of row numbers, not {sampler!r}.")
-    return IterableSampler(sampler)
-
-
 def grouped_by_class(labels: np.ndarray, key: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Row numbers sorted by class, at random within each unless `key` is None; and each class's start and count."""
     rows = np.arange(len(labels)) if key is None else shuffled(len(labels), key)
@@ -356,15 +302,13 @@ def grouped_by_class(labels: np.ndarray, key: int | None) -> tuple[np.ndarray, n
     return rows, starts, counts
 
 
-def _arguments(sampler: BuiltinSampler) -> list[Any]:
-    return [value for name, value in vars(sampler).items() if not name.startswith("_")]
-
-
 def _draws(key: int, count: int) -> random.Draws:
+    if count > _MOST_DRAWS:
+        raise UsageError(f"num_samples is {count:,}, over the limit of {_MOST_DRAWS:,} draws. Use repeat().")
     return random.Draws(random.row_keys(key, np.arange(count)))
 
 
-def _row_numbers(owner: str, indices: Any) -> np.ndarray:
+def row_numbers(owner: str, indices: Any) -> np.ndarray:
     array = np.atleast_1d(np.asarray(list(indices) if isinstance(indices, Iterator) else indices))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(
@@ -373,7 +317,7 @@ def _row_numbers(owner: str, indices: Any) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def _check_range(owner: str, indices: np.ndarray, size: int) -> None:
+def check_range(owner: str, indices: np.ndarray, size: int) -> None:
     outside = indices[(indices < 0) | (indices >= size)]
     if len(outside):
         raise UsageError(f"{owner}: there is no row {outside[0]}; the source has rows 0 to {size - 1}.")

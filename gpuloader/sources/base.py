@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpuloader.core.column import Column, Staging
+from gpuloader.core.spec import Role, Spec
 
 
 class Source(abc.ABC):
@@ -16,6 +17,16 @@ class Source(abc.ABC):
     label_columns: tuple[str, ...] = ()  # integer class labels, which torch wants as int64
     class_indexing: Mapping[str, int] | None = None  # class name to label, where the format has names
     runs_user_code: bool = False  # if so, one thread makes all the calls, in order
+
+    @property
+    def specs(self) -> Mapping[str, Spec]:
+        """What is known of the columns."""
+        return dict.fromkeys(self.label_columns, Spec(Role.LABEL))
+
+    @property
+    def owners(self) -> Mapping[str, str]:
+        """Each annotation column and the one that it follows: an image, or for a field its boxes."""
+        return {}
 
     @abc.abstractmethod
     def __repr__(self) -> str:

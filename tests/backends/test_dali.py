@@ -7,7 +7,8 @@ import cupy
 import numpy as np
 import pytest
 
-from gpuloader.backends import dali, open_backend
+from gpuloader.backends import open_backend
+from gpuloader.backends.cpu import dali
 from gpuloader.core.errors import BadRows
 from tests import images
 from tests.backends import chunks

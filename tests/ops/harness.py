@@ -1,11 +1,15 @@
-"""Running ops on lists of rows through `apply_ops`."""
+"""Running ops on lists of rows through the engine."""
 
 import numpy as np
 
 from gpuloader.backends import open_backend
 from gpuloader.core.column import Column
 from gpuloader.core.random import Draws, row_keys
-from gpuloader.ops.run import apply_ops
+from gpuloader.core.spec import Role, Spec
+from gpuloader.engine.chain import Context, lower, run_ops
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor
+from gpuloader.engine.plan import work_for
 
 
 def draws_for(rows, seed=0):
@@ -22,21 +26,33 @@ def host_rows(workspace, column):
     return [np.array(row) for row in workspace.to_host(column).rows()]
 
 
-def run_columns(ops, columns, *, seed=0, draws=None, fused=True, device=None, watch=None, **options):
+def run_columns(ops, columns, *, seed=0, draws=None, fused=True, device=None, watch=None, masks=None, **options):
     """Each output column as a list of arrays. `watch` is given the workspace first."""
     columns = [as_column(rows) for rows in columns]
     draws = draws_for(len(columns[0]), seed) if draws is None else draws
     placed = list(enumerate(ops))
+    specs = (
+        [Spec()] * len(columns) if masks is None else [Spec(Role.MASK if mask else Role.CONTINUOUS) for mask in masks]
+    )
     backend = open_backend(device)
     try:
         with backend.workspace() as workspace:
             if watch:
                 watch(workspace)
             for group in [placed] if fused else [[link] for link in placed]:
-                columns = apply_ops(group, columns, draws, workspace, **options)
+                drafts = run_ops(
+                    group, list(map(Draft, columns, specs)), draws, Context(Executor(workspace), **options)
+                )
+                columns, specs = [draft.column() for draft in drafts], [draft.spec for draft in drafts]
             return [host_rows(workspace, column) for column in columns]
     finally:
         backend.close()
+
+
+def explain_ops(ops, rows):
+    """The plan's lines. There is no workspace, so lowering can touch no memory."""
+    drafts = lower(list(enumerate(ops)), [Draft(as_column(rows))], draws_for(len(rows)), Context(Executor(None)))
+    return [line for work in work_for([draft.column() for draft in drafts]) for line in work.lines()]
 
 
 def run(ops, rows, **options):

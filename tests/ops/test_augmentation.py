@@ -7,9 +7,8 @@ import pytest
 
 from gpuloader import transforms, vision
 from gpuloader.core.random import Draws
-from gpuloader.ops.run import explain_ops
 from gpuloader.vision import ImageBatchFormat, Inter
-from tests.ops.harness import assert_same, draws_for, noise, run, run_columns
+from tests.ops.harness import assert_same, draws_for, explain_ops, noise, run, run_columns
 
 IMAGES = [noise(5 + row % 7, 6 + row % 11, 3, seed=row) for row in range(24)]
 ON_FLOATS_TOO = [
@@ -84,7 +83,7 @@ def test_a_chunk_may_have_no_rows(backend):
 
 def test_neighbours_are_explained_as_one_pass():
     ops = [vision.Resize(8), vision.RandAugment(), vision.Invert(), vision.HWC2CHW(), vision.RandomErasing()]
-    assert explain_ops(ops) == ["Resize", "RandAugment + Invert", "HWC2CHW", "RandomErasing"]
+    assert explain_ops(ops, noise(64, 9, 9, 3)) == ["Resize", "RandAugment + Invert", "HWC2CHW", "RandomErasing"]
 
 
 def test_colour_ops_leave_masks_alone(backend):
@@ -118,7 +117,7 @@ def test_rows_that_drew_different_ops_share_launches(emulator, op, most):
         (vision.Rotate(5, Inter.BILINEAR), np.zeros((4, 4), np.int32), "uint8 or uint16 or float32"),
         (vision.Invert(), noise(9), "Decode"),
         (vision.Invert(), noise(0, 4, 3), "empty"),
-        (transforms.Compose([vision.HWC2CHW(), vision.Rotate(5)]), noise(4, 4, 3), "channels last"),
+        (transforms.Compose([vision.HWC2CHW(), vision.Equalize()]), noise(4, 4, 3), "channels last"),
         (vision.RandomErasing(), noise(8, 8, 3), "is_hwc=False means CHW"),
         (vision.CutOut(2), noise(3, 8, 8), "is_hwc=True means HWC"),
         (vision.RandomErasing(value=0.5), noise(3, 8, 8), "cannot hold"),

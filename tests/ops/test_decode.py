@@ -89,17 +89,17 @@ def test_a_mask_takes_its_images_orientation_unless_it_is_turned_already(backend
 
 
 def test_a_mask_shares_each_draw_and_keeps_its_ids(backend):
-    def geometry(**options):
+    def geometry(fill):
         return [
-            vision.RandomResizedCrop(24, **options),
+            vision.RandomResizedCrop(24, interpolation=vision.Inter.NEAREST),
             vision.RandomHorizontalFlip(),
-            vision.RandomCrop(24, padding=5, fill_value=0 if options else 255),
+            vision.RandomCrop(24, padding=5, fill_value=fill),
         ]
 
-    ops = [vision.Decode(), *geometry(), vision.Rescale(2, 1), vision.Normalize([1, 2, 3], [4]), vision.ToTensor()]
+    ops = [vision.Decode(), *geometry(255), vision.Rescale(2, 1), vision.Normalize([1, 2, 3], [4]), vision.ToTensor()]
     pictures, masks = run_columns(ops, [TURNED[:1] * 8, [palette_png(IDS)] * 8], masks=[False, True])
     assert_same(pictures, run(ops, TURNED[:1] * 8))
-    nearest = run([vision.Decode(), *geometry(interpolation=vision.Inter.NEAREST)], [images.png(IDS)] * 8)
+    nearest = run([vision.Decode(), *geometry(0)], [images.png(IDS)] * 8)
     assert_same(masks, [image[None, :, :, 0] for image in nearest])
     assert set(np.unique(masks)) == set(np.unique(IDS))
 

@@ -9,10 +9,9 @@ from gpuloader.core.column import BFLOAT16
 from gpuloader.core.errors import BadRows
 from gpuloader.core.random import Draws
 from gpuloader.ops.delivery import ForDelivery
-from gpuloader.ops.run import explain_ops
 from gpuloader.vision import Border, Inter
 from tests import images
-from tests.ops.harness import assert_same, draws_for, noise, record, run, run_columns
+from tests.ops.harness import assert_same, draws_for, explain_ops, noise, record, run, run_columns
 
 NORMALIZE = vision.Normalize([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])
 FINISH = [NORMALIZE, vision.HWC2CHW()]
@@ -150,11 +149,11 @@ def test_decoding_a_window_loses_no_filter_tap(backend, mode):
 def test_chains_take_the_passes_that_explain_names(backend, ops, rows, passes):
     calls = []
     run(ops, rows, watch=record("run_pass", calls))
-    assert len(calls) == len(explain_ops(ops)) == passes
+    assert len(calls) == len(explain_ops(ops, rows)) == passes
 
 
 def test_explain_names_the_ops_of_each_pass():
-    assert explain_ops([vision.Decode(), NORMALIZE, vision.Pad(1), vision.ToTensor()]) == [
+    assert explain_ops([vision.Decode(), NORMALIZE, vision.Pad(1), vision.ToTensor()], FILES) == [
         "Decode + Normalize",
         "Pad + ToTensor",
     ]
@@ -210,7 +209,7 @@ def test_the_gpu_agrees_with_the_cpu(cuda, ops):
 
 def test_delivery_casts_floats_and_moves_channels_last(backend):
     chw, vectors, labels = noise(2, 3, 4, 5, dtype="float32"), noise(2, 7, dtype="float32"), np.arange(2)
-    delivery = ForDelivery("float16", channels_last=True)
+    delivery = ForDelivery("float16", channels_last=True, presumed_rank=3)
     results = run_columns([delivery], [chw, chw.astype("uint8"), vectors, labels, np.array(["a", "b"])])
     moved = chw.transpose(0, 2, 3, 1)
     for result, expected in zip(

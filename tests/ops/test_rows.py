@@ -122,10 +122,9 @@ def test_a_bad_row_is_named_with_the_way_out(ops, good, bad, message):
     assert not caught.value.damaged
 
 
-@pytest.mark.parametrize("op", [vision.Resize(2), vision.RandomHorizontalFlip(), vision.Pad(1), vision.ToTensor()])
-def test_geometry_after_hwc2chw_is_refused(op):
+def test_putting_the_channels_first_twice_is_refused():
     with pytest.raises(BadRows, match="before HWC2CHW"):
-        run([vision.HWC2CHW(), op], [noise(4, 4, 3)])
+        run([vision.HWC2CHW(), vision.ToTensor()], [noise(4, 4, 3)])
 
 
 @pytest.mark.parametrize(

@@ -72,12 +72,33 @@ def test_skipping_works_through_every_kind_of_step(tmp_path, chain):
     assert len(rows.skipped) == 3 and str(paths[0]) in batches.skipped[0]
 
 
-def test_ranks_stay_in_step_or_fail(tmp_path):
+def test_ranks_stay_in_step(tmp_path):
     dataset, _, _ = damaged_folder(tmp_path, [0, 2])
     ranks = [column(ds.Loader(dataset.shard(2, rank).batch(3), on_error="skip"), 1) for rank in range(2)]
     assert ranks == [[[4], [6, 8, 10]], [[1, 3, 5], [7, 9, 11]]]
-    with pytest.raises(ds.DamagedSampleError, match="out of step"):
-        list(ds.Loader(dataset.shard(2, 0).batch(2), on_error="skip"))
+
+
+@pytest.mark.parametrize("through", [lambda data: data, lambda data: data.filter(lambda image, label: True)])
+@pytest.mark.parametrize(
+    ("bad", "in_training", "in_evaluation"),
+    [
+        ([0, 2], [[4, 6], [4, 6], [8, 10]], [[4, 6], [8, 10]]),
+        ([4, 6], [[0, 2], [0, 2], [8, 10]], [[0, 2], [8, 10]]),
+        ([8, 10], [[0, 2], [4, 6], [4, 6]], [[0, 2], [4, 6]]),
+    ],
+)
+def test_a_batch_with_no_good_row_is_made_up_for_only_in_training(
+    backend, tmp_path, through, bad, in_training, in_evaluation
+):
+    rank = through(damaged_folder(tmp_path, bad)[0]).shard(2, 0)
+    assert column(ds.Loader(rank.batch(2, drop_remainder=True), on_error="skip"), 1) == in_training
+    assert column(ds.Loader(rank.batch(2), on_error="skip"), 1) == in_evaluation
+
+
+def test_a_rank_with_no_good_row_at_all_says_so(tmp_path):
+    dataset, _, _ = damaged_folder(tmp_path, [0, 6])
+    with pytest.raises(ds.DamagedSampleError, match="keep step"):
+        list(ds.Loader(dataset.shard(6, 0).batch(1, drop_remainder=True), on_error="skip"))
 
 
 @pytest.mark.parametrize(("bad", "rows"), [(range(7), 12), (range(3), 4)])

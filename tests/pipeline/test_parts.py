@@ -74,7 +74,7 @@ def test_rows_that_are_mixed_stay_together(temporaries, monkeypatch):
     expected, batch_bytes = everything(dataset), pixels[:4].nbytes
     assert max(temporaries) > batch_bytes
     temporaries.clear()
-    monkeypatch.setattr("gpuloader.pipeline.running.stages._TEMPORARY_SHARE", 1 << 60)
+    monkeypatch.setattr("gpuloader.pipeline.running.maps._TEMPORARIES_IN_LIMIT", 1 << 60)
     assert everything(dataset) == expected
     assert max(temporaries) == batch_bytes
 

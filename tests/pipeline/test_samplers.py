@@ -214,6 +214,6 @@ def test_a_users_sampler_serves_a_second_and_larger_dataset():
 
 
 def test_an_endless_iterator_is_refused_as_a_sampler(monkeypatch):
-    monkeypatch.setattr("gpuloader.order.samplers._FEWEST_DRAWS_REFUSED", 100)
+    monkeypatch.setattr("gpuloader.order.own_samplers._FEWEST_DRAWS_REFUSED", 100)
     with pytest.raises(ValueError, match="may never end"):
         numbers(3, sampler=itertools.cycle(range(3)))

@@ -12,7 +12,7 @@ from gpuloader.core import machine
 from gpuloader.order import permutation
 from gpuloader.order.lanes import Blocks
 from gpuloader.storage import blocks
-from tests.records import labelled_members, read, tar_bytes
+from tests.records import labelled_members, tar_bytes
 from tests.sources.file_server import serving
 
 ROW_BYTES = 110_000
@@ -161,13 +161,18 @@ def remote(request):
             yield server, lambda: ds.ParquetDataset(f"{server.url}/a.parquet", shuffle=True), payloads
 
 
-def test_the_ranks_of_a_remote_source_download_it_about_once(remote):
+@pytest.mark.parametrize("is_part", [False, True])
+def test_the_ranks_of_a_remote_source_download_it_about_once_in_the_order_of_one_rank(remote, is_part):
     server, open_dataset, payloads = remote
-    sources, seen = [open_dataset().step.source for _ in range(4)], []
-    server.sent_bytes = 0
-    for rank, source in enumerate(sources):
-        layout = Blocks(source.block_bounds, source.shuffle_window_rows, source.shuffle_open_blocks)
-        rows = read(source, listed(layout.shuffled(1))[rank::4])
-        seen += zip(map(int, rows["cls"]), map(bytes, rows["jpg"]), strict=True)
-    assert sorted(seen) == list(enumerate(payloads))
-    assert server.sent_bytes < 1.2 * sum(map(len, server.files.values()))
+
+    def rows_of(*share):
+        dataset = open_dataset().split([896, 128])[0] if is_part else open_dataset()
+        before = server.sent_bytes
+        rows = [(int(label), data.tobytes()) for data, label in dataset.shard(*share)]
+        return rows, server.sent_bytes - before
+
+    whole, once = rows_of(1, 0)
+    ranks = [rows_of(4, rank) for rank in range(4)]
+    assert len(set(whole)) == (896 if is_part else 1024) and all(payloads[label] == data for label, data in whole)
+    assert [rows for rows, _ in ranks] == [whole[rank::4] for rank in range(4)]
+    assert sum(size for _, size in ranks) < 1.2 * once

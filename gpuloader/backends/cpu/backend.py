@@ -42,7 +42,7 @@ class CpuBackend(Backend):
         self.pool = Pool(self.memory_limit)
         self.dali = None
         if decoder == "dali":
-            from gpuloader.backends.dali import DaliDecoder
+            from gpuloader.backends.cpu.dali import DaliDecoder
 
             self.dali = DaliDecoder(None)
         self.description = f"CPU, {threads.available()} threads, decoding {'by DALI' if self.dali else 'on the host'}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuloader.backends.base import Backend, Workspace
 from gpuloader.backends.cpu.backend import CpuBackend
+from gpuloader.backends.cpu.dali import DaliDecoder
 from gpuloader.backends.cuda import device, handover
 from gpuloader.backends.cuda.leases import LeasePool
 from gpuloader.backends.cuda.memory import DeviceBlock, padded
@@ -18,7 +19,6 @@ from gpuloader.backends.cuda.queue import Queue, drain, new_stream
 from gpuloader.backends.cuda.resident import Residents
 from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.backends.cuda.workspace import CudaWorkspace, Shared
-from gpuloader.backends.dali import DaliDecoder
 from gpuloader.core.column import DeviceData
 
 runtime = cupy.cuda.runtime

@@ -22,7 +22,7 @@ _TILE_COLUMNS, _TILE_LINES, _TILE_PIXELS = 256, 128, 4096
 _WEIGHT_BYTES = 8
 
 DTYPES = {np.dtype(name): number for number, name in enumerate(_DTYPE_NAMES)}
-_BYTE_KERNELS = {Filter.NONE: "pass_point", Filter.NEAREST: "pass_point", Filter.LINEAR: "pass_linear"}
+_BYTE_KERNELS = {Filter.LINEAR: "pass_linear"} | {filter: "pass_point" for filter in Filter if filter <= Filter.NEAREST}
 _OPENCV_TAPS = {Filter.LINEAR: 2, Filter.CUBIC: 4, Filter.LANCZOS: 8}
 _PIECE_BYTES = 4096  # as in kernels/copy.cu
 _IDENTITY = np.tile(np.arange(256, dtype=np.uint32), (3, 1))

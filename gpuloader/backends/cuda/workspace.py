@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuloader.backends.base import Backend, Output, Workspace
 from gpuloader.backends.cpu.arrays import HostOutput
+from gpuloader.backends.cpu.dali import DaliDecoder, decode_rows_on_host
 from gpuloader.backends.cuda import handover, jpeg, passes
 from gpuloader.backends.cuda.device import Held
 from gpuloader.backends.cuda.edits import run_edits
@@ -18,7 +19,6 @@ from gpuloader.backends.cuda.leases import Lease, LeasePool
 from gpuloader.backends.cuda.queue import Event, Queue
 from gpuloader.backends.cuda.resident import Residents
 from gpuloader.backends.cuda.to_jax import Loans
-from gpuloader.backends.dali import DaliDecoder, decode_rows_on_host
 from gpuloader.core import gather
 from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike, packed_offsets, same_shapes, sizes_of
 from gpuloader.core.edits import Edits

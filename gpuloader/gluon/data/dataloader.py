@@ -1,24 +1,20 @@
 """Gluon's `DataLoader`: its arguments, turned into one `Loader`."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, Self
-
-import numpy as np
 
 from gpuloader.core import checks, random
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.core.threads import MAX_THREADS
 from gpuloader.datasets.readable import Readable
+from gpuloader.doors.translation import Translated, order_of, translate
 from gpuloader.gluon.data.dataset import Dataset, recipe_of
-from gpuloader.gluon.data.lowering import Lowered, lower
 from gpuloader.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from gpuloader.order import samplers
+from gpuloader.order.epochs import EpochCount
 from gpuloader.pipeline.chain.steps import Step
 from gpuloader.pipeline.loading.loader import Loader
-from gpuloader.pipeline.running.batching import BatchInfo
 from gpuloader.pipeline.workers.user_code import Workers
 
 
@@ -66,13 +62,13 @@ class DataLoader:
             raise TypeError(f"DataLoader: a dataset needs __getitem__ and __len__, which {dataset!r:.80} lacks.")
         if batchify_fn is not None:
             checks.function("DataLoader", "batchify_fn", batchify_fn)
-        self._dataset, self._recipe, self._batchify_fn = dataset, recipe_of(dataset), batchify_fn
+        self._recipe, self._batchify_fn = recipe_of(dataset), batchify_fn
         count = checks.integer("DataLoader", "num_workers", num_workers)
         self._workers = Workers(min(max(count, 1), MAX_THREADS), not thread_pool)
         self._choose_order(batch_size, bool(shuffle), sampler, last_batch, batch_sampler)
 
         is_ours = isinstance(dataset, Dataset)
-        self._first_epoch = dataset._epochs_begun if is_ours else 0
+        self._epochs = EpochCount([dataset._epochs] if is_ours else [])
         # A plain list cannot count its epochs, so each loader on one draws a seed, lest it replay the last one's.
         defaults = {"seed": settings.seed if is_ours else random.next_direct_key(), "device": settings.device}
         self._options: dict[str, Any] = defaults | {"prefetch": prefetch or None} | options
@@ -83,7 +79,7 @@ class DataLoader:
     def _choose_order(
         self, batch_size: Any, shuffle: bool, sampler: Any, last_batch: str | None, batch_sampler: Any
     ) -> None:
-        size, rows = len(self._recipe), self._recipe.rows
+        size = len(self._recipe)
         self._drop_remainder = last_batch == "discard"
         if batch_sampler is not None:
             if batch_size is not None or shuffle or sampler is not None or last_batch is not None:
@@ -99,27 +95,11 @@ class DataLoader:
         self._batch_sampler = (
             BatchSampler(order, batch_size, last_batch or "keep") if batch_sampler is None else batch_sampler
         )
-
-        self._batch_size = batch_size
-        self._sampler: samplers.BuiltinSampler
-        if batch_sampler is not None or last_batch == "rollover":
-            flattened = _Flattened(self._batch_sampler)
-            self._sampler, self._batch_size = _Among(flattened, rows), flattened.batch_size
-        elif sampler is not None:
-            self._sampler = _Among(sampler, rows)
-        elif rows is not None:
-            self._sampler = samplers.SubsetRandomSampler(rows) if shuffle else samplers.SubsetSampler(rows)
-        else:
-            self._sampler = samplers.RandomSampler(shuffle=shuffle)
+        listed = self._batch_sampler if batch_sampler is not None or last_batch == "rollover" else None
+        self._sampler, self._batch_size = order_of(self._recipe, batch_size, shuffle, sampler, listed)
 
     def __iter__(self) -> Iterator[Any]:
-        if not len(self._recipe):
-            return iter(())
-        dataset, epoch = self._dataset, self.loader.epoch
-        while isinstance(dataset, Dataset):
-            vars(dataset)["_epochs_begun"] = max(dataset._epochs_begun, epoch + 1)  # it may be a frozen dataclass
-            dataset = dataset._derived_from
-        return self._lowered.batches(iter(self.loader))
+        return self._translated.batches(iter(self.loader)) if len(self._recipe) else iter(())
 
     def __len__(self) -> int:
         """The batches of the next loop."""
@@ -132,50 +112,17 @@ class DataLoader:
         self.close()
 
     @cached_property
-    def _lowered(self) -> Lowered:
-        return lower(self._recipe, self._sampler, self._workers, self._batchify_fn is not None)
+    def _translated(self) -> Translated:
+        return translate(self._recipe, self._sampler, self._workers, self._batchify_fn is not None)
 
     @cached_property
     def loader(self) -> Loader:
         """The `gpuloader.Loader` that does the work, for its `explain()`, `stats()`, `skipped` and saved states."""
-        chain = self._lowered.batched(self._batch_size, self._drop_remainder, self._batchify_fn)
-        loader = Loader(chain, **self._options)
-        loader.set_epoch(self._first_epoch)
-        return loader
+        chain = self._translated.batched(self._batch_size, self._drop_remainder, self._batchify_fn)
+        chain.step.epochs.follow(self._epochs)
+        return Loader(chain, **self._options)
 
     def close(self) -> None:
         """Stop all threads and workers, and give back the memory. A new loop starts them again."""
         if "loader" in vars(self):
             self.loader.close()
-
-
-class _Among(samplers.IterableSampler):
-    """A user's sampler over the chosen rows of a source."""
-
-    def __init__(self, sampler: Iterable[int], rows: np.ndarray | None) -> None:
-        super().__init__(sampler)
-        self._rows = rows
-
-    def draw(self, size: int) -> np.ndarray:
-        return super().draw(size) if self._rows is None else self._rows[super().draw(len(self._rows))]
-
-
-class _Flattened:
-    """A batch sampler as a sampler and a batch size function. An epoch's plan runs the first and then the second."""
-
-    def __init__(self, batch_sampler: Iterable[Iterable[int]]) -> None:
-        self._batch_sampler = batch_sampler
-        self._sizes: list[int] = []
-
-    def __iter__(self) -> Iterator[int]:
-        self._sizes = []
-        return itertools.chain.from_iterable(map(self._measured, self._batch_sampler))
-
-    def _measured(self, batch: Iterable[int]) -> list[int]:
-        if not isinstance(batch, Iterable) or not (indices := list(batch)):
-            raise UsageError(f"DataLoader: batch_sampler must give lists of one index or more, not {batch!r}.")
-        self._sizes.append(len(indices))
-        return indices
-
-    def batch_size(self, info: BatchInfo) -> int:
-        return self._sizes[info.batch_num]

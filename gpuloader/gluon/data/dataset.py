@@ -1,17 +1,20 @@
 """Gluon's datasets: anything with `__getitem__` and `__len__`, and the methods that derive one from another."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core import checks, random
 from gpuloader.core.errors import DataError
-from gpuloader.gluon.data.recipe import OnItem, Recipe
+from gpuloader.doors.recipe import OnItem, Recipe
+from gpuloader.doors.tables import ArrayTable, FileTable
 from gpuloader.gluon.data.sampler import FilterSampler
-from gpuloader.gluon.data.tables import ArrayTable, FileTable
 from gpuloader.ops.base import Op
-from gpuloader.order.samplers import IterableSampler, SubsetSampler
+from gpuloader.order.epochs import EpochCount
+from gpuloader.order.own_samplers import IterableSampler
+from gpuloader.order.samplers import SubsetSampler
 from gpuloader.pipeline.loading.loader import Loader
 from gpuloader.sources.records import recordio
 from gpuloader.storage import shards
@@ -26,9 +29,10 @@ class Dataset:
     ([1, 9, 25], 81)
     """
 
-    # Class attributes, because subclasses need not call an __init__.
-    _epochs_begun = 0
-    _derived_from: "Dataset | None" = None
+    @cached_property
+    def _epochs(self) -> EpochCount:
+        """Made on first use, because subclasses need not call an __init__."""
+        return EpochCount()
 
     def __getitem__(self, idx: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
@@ -75,7 +79,7 @@ class Dataset:
 
     def _derive(self, recipe: Recipe, lazy: bool = True) -> "Dataset":
         derived = BuiltinDataset(recipe) if lazy else SimpleDataset(_all_items(recipe))
-        derived._derived_from, derived._epochs_begun = self, self._epochs_begun
+        derived._epochs.follow(self._epochs)
         return derived
 
 

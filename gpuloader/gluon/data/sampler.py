@@ -72,18 +72,18 @@ class BatchSampler(Sampler):
         checks.one_of("BatchSampler", "last_batch", last_batch, ("keep", "discard", "rollover"))
         self._sampler, self._last_batch = sampler, last_batch
         self._batch_size = checks.integer("BatchSampler", "batch_size", batch_size, 1)
-        self._left_over: list[int] = []
+        self.left_over: list[int] = []  # a loader's saved state keeps it
 
     def __iter__(self) -> Iterator[list[int]]:
-        indices, self._left_over = itertools.chain(self._left_over, self._sampler), []
+        indices, self.left_over = itertools.chain(self.left_over, self._sampler), []
         while len(batch := list(itertools.islice(indices, self._batch_size))) == self._batch_size:
             yield batch
         if self._last_batch == "rollover":
-            self._left_over = batch
+            self.left_over = batch
         elif batch and self._last_batch == "keep":
             yield batch
 
     def __len__(self) -> int:
         """The batches of the next epoch."""
-        full, rest = divmod(len(self._left_over) + len(self._sampler), self._batch_size)
+        full, rest = divmod(len(self.left_over) + len(self._sampler), self._batch_size)
         return full + (rest > 0 and self._last_batch == "keep")

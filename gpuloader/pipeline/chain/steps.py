@@ -1,28 +1,34 @@
 """A dataset's chain as plain data. Nothing here reads or runs anything."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpuloader.core.spec import Spec
 from gpuloader.ops.base import Op
-from gpuloader.order.cuts import Share
+from gpuloader.order import batches
+from gpuloader.order.epochs import EpochCount
 from gpuloader.order.samplers import BuiltinSampler
-from gpuloader.pipeline.running.cache import Cache
 from gpuloader.pipeline.workers.user_code import Workers, name_of
-from gpuloader.sources.base import Source
+from gpuloader.sources.base import Source, StreamSource
 
 
 @dataclass(eq=False)
 class Step:
     inputs: tuple["Step", ...]
     columns: tuple[str, ...]
+    # Each annotation column and the one that it follows: an image, or for a field its boxes. None is as in the inputs.
+    owners: Mapping[str, str] = field(default=None, kw_only=True)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
-        self.passes: int = max((step.passes for step in self.inputs), default=0)  # epochs begun through this step
-        self.counted: dict[Share, int] = {}  # its length for a rank, where that took a pass to learn
+        if self.owners is None:
+            self.owners = {name: owner for step in self.inputs for name, owner in step.owners.items()}
+        self.epochs: EpochCount = EpochCount([step.epochs for step in self.inputs])
+        self.counted: dict[batches.Shard, int] = {}  # its length on a rank, where that took reading to learn
+        self.windows: list[Any] = []  # what take() and skip() have cut from it
 
     def upstream(self) -> Iterator["Step"]:
         """This step and all that feed it, sources first."""
@@ -30,9 +36,22 @@ class Step:
             yield from step.upstream()
         yield self
 
-    def count_pass(self, epoch: int) -> None:
-        for step in self.upstream():
-            step.passes = max(step.passes, epoch + 1)
+    def has(self, kind: Any) -> bool:
+        """Whether it is of this class, or fed by one that is."""
+        return any(isinstance(step, kind) for step in self.upstream())
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether each epoch has another order."""
+        return any(step.shuffles for step in self.inputs)
+
+    @property
+    def reads_a_stream(self) -> bool:
+        return any(isinstance(step, Read) and isinstance(step.source, StreamSource) for step in self.upstream())
+
+    @property
+    def never_ends(self) -> bool:
+        return any(step.never_ends for step in self.inputs)
 
     @cached_property
     def first_place(self) -> int:
@@ -47,15 +66,19 @@ class Step:
         """The step as its user wrote it."""
         return type(self).__name__.lower() + "()"
 
-    def signature(self) -> str:
-        """What must be the same for a saved state to fit."""
-        return self.label()
-
 
 @dataclass(eq=False)
 class Read(Step):
     source: Source
     sampler: BuiltinSampler | None  # None for a stream
+
+    def __post_init__(self) -> None:
+        self.owners = self.source.owners
+        super().__post_init__()
+
+    @property
+    def shuffles(self) -> bool:
+        return self.sampler is not None and self.sampler.shuffles
 
     def user_workers(self) -> list[int]:
         return [getattr(self.source, "workers", 1)] if self.source.runs_user_code else []
@@ -63,13 +86,11 @@ class Read(Step):
     def label(self) -> str:
         return f"{self.source!r}" + (f" by {self.sampler!r}" if self.sampler else "")
 
-    def signature(self) -> str:
-        return f"{self.source.fingerprint()} {self.sampler and self.sampler.signature()}"
-
 
 @dataclass(eq=False)
 class Shuffle(Step):
     buffer_size: int
+    shuffles = True
 
     def label(self) -> str:
         return f"shuffle({self.buffer_size})"
@@ -77,10 +98,10 @@ class Shuffle(Step):
 
 @dataclass(eq=False)
 class Shard(Step):
-    share: Share | None  # None: found when the dataset is run
+    shard: batches.Shard | None  # None: found when the dataset is run
 
     def label(self) -> str:
-        return f"shard({self.share.world}, {self.share.rank})" if self.share else "shard()"
+        return f"shard({self.shard.world}, {self.shard.rank})" if self.shard else "shard()"
 
 
 @dataclass(eq=False)
@@ -94,6 +115,7 @@ class Skip(Step):
 @dataclass(eq=False)
 class Take(Step):
     count: int
+    never_ends = False
 
     def label(self) -> str:
         return f"take({self.count})"
@@ -103,12 +125,16 @@ class Take(Step):
 class Repeat(Step):
     count: int | None
 
+    @property
+    def never_ends(self) -> bool:
+        return self.count is None or super().never_ends
+
     def label(self) -> str:
         return f"repeat({self.count or ''})"
 
 
 @dataclass(eq=False)
-class Part(Step):
+class Split(Step):
     """One part of a split: fixed positions in the order that `key` gives the input."""
 
     members: np.ndarray
@@ -118,9 +144,6 @@ class Part(Step):
     def label(self) -> str:
         return f"split: {len(self.members)} of {self.total} rows"
 
-    def signature(self) -> str:
-        return f"{self.label()} {self.key} {self.members[:16].tolist()}"
-
 
 @dataclass(eq=False)
 class Select(Step):
@@ -128,8 +151,39 @@ class Select(Step):
 
     taken: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        self.owners = renamed(self.inputs[0].owners, dict(zip(self.taken, self.columns, strict=True)))
+        super().__post_init__()
+
     def label(self) -> str:
         return f"project({list(self.columns)})" if self.taken == self.columns else f"rename to {list(self.columns)}"
+
+
+def renamed(owners: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+    """`owners` among the columns in `names`, under their new names. A field that lost its boxes follows their image."""
+    found = {
+        name: owner if owner in names else owners.get(owner, "") for name, owner in owners.items() if name in names
+    }
+    return {names[name]: names[owner] for name, owner in found.items() if owner in names}
+
+
+@dataclass(eq=False)
+class Declare(Step):
+    specs: Mapping[str, Spec]
+    fields: tuple[str, ...]  # they have an entry for each box, whatever else is known of them
+
+    def label(self) -> str:
+        return f"declare({', '.join(self.specs)})"
+
+
+@dataclass(frozen=True)
+class Following:
+    """What becomes of the annotations of the columns that a map reads."""
+
+    owners: tuple[tuple[str, str], ...] = ()  # of those that follow, whether the map names them or not
+    reads: tuple[str, ...] = ()  # those that it does not name
+    writes: tuple[str, ...] = ()  # their new names, for each view in turn
+    left_behind: tuple[tuple[str, str], ...] = ()  # with their images, which therefore must not move
 
 
 @dataclass(eq=False)
@@ -140,6 +194,7 @@ class Map(Step):
     masks: tuple[str, ...] | None
     workers: Workers
     batched: bool
+    following: Following
 
     def user_workers(self) -> list[int]:
         return [self.workers.count for function in self.operations if not isinstance(function, Op)]
@@ -178,21 +233,23 @@ class Batch(Step):
         size = name_of(self.size) if callable(self.size) else self.size
         return f"{'padded_' if self.padding else ''}batch({size}{', drop_remainder=True' * self.drop_remainder})"
 
-    def signature(self) -> str:
-        return f"batch {self.drop_remainder} {list(self.padding)} {self.function and name_of(self.function)}"
+
+@dataclass(eq=False)
+class Cache(Step):
+    size_bytes: int | None
 
 
 @dataclass(eq=False)
-class Keep(Step):
-    cache: Cache
-
-    def label(self) -> str:
-        return "cache()"
-
-
 class Zip(Step):
-    pass
+    paired: bool = True
+
+    @property
+    def never_ends(self) -> bool:
+        return all(step.never_ends for step in self.inputs)
 
 
 class Concat(Step):
     pass
+
+
+IN_PLACE = Map | Select | Declare | Cache  # each row stays, and stays where it is

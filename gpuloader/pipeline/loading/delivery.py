@@ -12,8 +12,8 @@ from gpuloader.backends.base import Output
 from gpuloader.backends.cpu.arrays import HostArray
 from gpuloader.core import gather, values
 from gpuloader.core.column import Column
-from gpuloader.core.errors import DataError
-from gpuloader.pipeline.running.batching import NoGoodRow
+from gpuloader.core.errors import DataError, UsageError
+from gpuloader.core.ragged import Ragged
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.run import Job
 
@@ -30,7 +30,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class _Shipped:
+class _Inner:
     """A numeric array from inside a Python value: row `row` of the output's column for `kind`."""
 
     kind: tuple[np.dtype, int]
@@ -40,14 +40,13 @@ class _Shipped:
 class Delivery:
     """A chunk on its way from the thread that made it to the consumer."""
 
-    def __init__(self, chunk: Chunk, form: Form, sharded: bool, job: Job) -> None:
-        self._form = form
-        # For each element: True if it is delivered, False if it is passed over, or the error raised in its place.
-        self.fates: list[Any] = [True] * len(chunk)
-        for row in np.flatnonzero(chunk.failed).tolist() if chunk.errors is not None else ():
-            error = chunk.errors[row]  # type: ignore[index]
-            passed_over = not sharded if isinstance(error, NoGoodRow) else job.run.skips(chunk, row)
-            self.fates[row] = False if passed_over else error
+    def __init__(self, chunk: Chunk, form: Form, job: Job) -> None:
+        self._form, self.size = form, len(chunk)
+        # The elements that are not delivered: the error to raise in each one's place, or None for a skipped sample.
+        self.failed: dict[int, BaseException | None] = {}
+        if chunk.errors is not None:
+            for row in np.flatnonzero(chunk.failed).tolist():
+                self.failed[row] = None if job.run.skips(chunk, row) else chunk.errors[row]
         good = chunk.without_failures()
         self._inner: dict[tuple[np.dtype, int], list[np.ndarray]] = {}
         self._values: dict[str, list[Any]] = {}
@@ -56,7 +55,7 @@ class Delivery:
             if (column := good.columns[name]).is_numeric:
                 numeric[name] = column
             else:
-                self._values[name] = [self._ship(row) for row in values.rows_of(column)]
+                self._values[name] = [self._pack(row) for row in values.rows_of(column)]
         columns = numeric | {kind: Column.from_rows(arrays) for kind, arrays in self._inner.items()}
         if form.framework:
             columns = {key: gather.in_native_order(column) for key, column in columns.items()}
@@ -66,15 +65,21 @@ class Delivery:
         self.output: Output = job.workspace.finish(list(columns.values()), form.on_host)
         self._inner.clear()
 
-    def _ship(self, value: Any) -> Any:
+    def _pack(self, value: Any) -> Any:
         """Numeric arrays inside dicts, or in a column of mixed types, go to the device like any other."""
         if isinstance(value, dict):
-            return {key: self._ship(item) for key, item in value.items()}
+            return {key: self._pack(item) for key, item in value.items()}
+        if isinstance(value, Ragged):
+            if self._form.framework == "jax":
+                raise UsageError(
+                    "JAX needs fixed shapes, so use padded_batch() for columns with an entry for each object."
+                )
+            return value.converted(self._pack)
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
             return value
         kind = value.dtype, value.ndim
         self._inner.setdefault(kind, []).append(value)
-        return _Shipped(kind, len(self._inner[kind]) - 1)
+        return _Inner(kind, len(self._inner[kind]) - 1)
 
     def rows(self) -> Iterator[Any]:
         """The delivered elements. Call `output.claim` first, and again before taking each.
@@ -91,7 +96,9 @@ class Delivery:
     def _unpack(self, value: Any, arrays: dict[Any, list[Any]]) -> Any:
         if isinstance(value, dict):
             return {key: self._unpack(item, arrays) for key, item in value.items()}
-        if isinstance(value, _Shipped):
+        if isinstance(value, Ragged):
+            return value.converted(lambda array: self._unpack(array, arrays))
+        if isinstance(value, _Inner):
             return arrays[value.kind][value.row]
         if isinstance(value, values.Opaque):
             return value.value

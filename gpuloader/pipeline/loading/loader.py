@@ -1,10 +1,14 @@
 """The object that runs a dataset."""
 
+import copy
 import functools
+import itertools
+import math
 import os
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Protocol, Self
 
@@ -13,18 +17,24 @@ from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.ops.delivery import ForDelivery
+from gpuloader.order.epochs import EpochClock, Position, Progress
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries, state
+from gpuloader.pipeline.loading.agreement import Agreement
 from gpuloader.pipeline.loading.delivery import Form
-from gpuloader.pipeline.loading.epoch import Epoch, Pass, Progress, Tuning
+from gpuloader.pipeline.loading.loop import Epoch, Loop, Maker, Tuning, new_sizer
 from gpuloader.pipeline.loading.prefetch import Prefetcher
-from gpuloader.pipeline.loading.state import Position
 from gpuloader.pipeline.planning.flow import Flow
 from gpuloader.pipeline.planning.planner import Request, plan
+from gpuloader.pipeline.running import streams
+from gpuloader.pipeline.running.chunk_size import ChunkSizer
 from gpuloader.pipeline.running.indexed import Indexed
+from gpuloader.pipeline.running.maps import Ops
 from gpuloader.pipeline.running.run import Run, Runtime
-from gpuloader.pipeline.running.stages import Ops
+from gpuloader.pipeline.running.stages import run_stages
 from gpuloader.pipeline.running.stats import Stats
+
+_IMAGE_NAMES = ("image", "images", "img")
 
 
 class Chain(Protocol):
@@ -41,7 +51,7 @@ class Loader:
         seed: the root of all shuffles and random ops. The default is `config.get_seed()`.
         decoder: "auto", "kernels", "dali" or "host".
         on_error: "raise", or "skip" to pass over damaged samples and list them in `skipped`.
-        dtype: the type, such as "bfloat16", of every floating-point image column.
+        dtype: the type, such as "bfloat16", of the floating-point images. Other columns keep theirs.
         channels_last: with torch, give (N, C, H, W) images in `torch.channels_last` memory order.
         output_numpy: give NumPy arrays, whichever device does the work.
         memory_limit: bytes of device memory, and of pinned memory, that the loader may keep for itself.
@@ -94,9 +104,7 @@ class Loader:
         self._form = Form(names, framework, as_dict, output_numpy, frozenset(names if channels_last else ()))
         self._tuning = Tuning(threads, prefetch or settings.prefetch, memory_limit)
         self._skipped: dict[str, str] | None = {} if on_error == "skip" else None
-        self._next = Position(self._step.passes)
-        self._epoch_was_set = False
-        self._progress: Progress | None = None
+        self.clock = EpochClock(self._step.epochs, self._step.has(steps.Shard))
         self._stats: Stats | None = None
         self._session: _Session | None = None
 
@@ -105,7 +113,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch, on this rank."""
-        if queries.reads_a_stream(self._step) and not self._step.counted:
+        if self._step.reads_a_stream and not self._step.counted:
             raise TypeError("A loader over a stream has no length until the dataset's get_dataset_size() counts it.")
         return queries.length(self._step, self._seed, self.epoch, self._device)
 
@@ -119,7 +127,9 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_progress": None, "_stats": None, "_session": None}
+        clock = copy.copy(self.clock)
+        clock.progress = None
+        return vars(self) | {"clock": clock, "_stats": None, "_session": None}
 
     @property
     def device(self) -> str:
@@ -129,7 +139,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch that the next loop runs."""
-        return self._next.epoch + self._next.finished
+        return self.clock.start.epoch
 
     @property
     def sampler(self) -> Self:
@@ -143,32 +153,32 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. Naming the epoch of a state just loaded keeps the position in it."""
-        if checks.integer("set_epoch", "epoch", epoch, 0) != self._next.epoch:
-            self._next = Position(int(epoch))
-        elif self._next.finished:  # the caller's loop has this epoch still to end, so it must find it empty
-            self._next = replace(self._next, finished=False)
-        self._epoch_was_set = True
-        # Lightning names the epoch after it has begun to read a stream, and that loop's position must stand.
-        if self._progress and not (self._progress.running and self._progress.start.epoch == epoch):
-            self._progress = None
+        self.clock.set_epoch(checks.integer("set_epoch", "epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch. It is the same on every rank, and fits JSON."""
-        return state.save(self._step, self._seed, self._progress.position() if self._progress else self._next)
+        return state.save(self._step, self._seed, self.clock)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop continue from a saved position, with the saved seed."""
-        self._seed, self._next = state.load(self._step, state_dict)
-        self._progress, self._epoch_was_set = None, False
+        self._seed, position = state.load(self._step, state_dict)
+        self.clock.go_to(position)
 
     def explain(self) -> str:
-        """The device, the chain, and the passes that it runs as."""
-        flow = self._plan(Position(self.epoch))
-        lines = [f"device: {self._open().runtime.backend.description}", "chain:"]
+        """The device, the chain, and the passes that its first batch took. Before any loop, that batch is made now."""
+        flow, session = self._plan(self.clock.start), self._open()
+        runtime = session.runtime
+        if not runtime.stats.batches:
+            run = Run(replace(runtime, stats=Stats()), self.epoch, self._form.framework)
+            with closing(streams.tasks(flow.base, 0, session.sizer, run)) as tasks:
+                for task in itertools.islice(tasks, 1):
+                    with run.job() as job:
+                        run_stages(flow.stages, task.only(0)(job), job)
+        lines = [f"device: {runtime.backend.description}", "chain:"]
         lines += [f"  {step.label()}" for step in self._step.upstream()]
         reading = "by index; order and shards touch no bytes" if isinstance(flow.base, Indexed) else "as a stream"
         lines += ["plan:", f"  read {reading}"]
-        return "\n".join(lines + [f"  {line}" for stage in flow.earlier + flow.stages for line in stage.explain()])
+        return "\n".join(lines + [f"  {line}" for found in list(runtime.explained.values()) for line in found])
 
     def stats(self) -> dict[str, Any]:
         """Counts, seconds by stage, held memory, and whether the "loader" or the "model" is the bottleneck."""
@@ -198,20 +208,24 @@ class Loader:
         if self._session is None or self._session.runtime.pid != os.getpid():
             backend = open_backend(self._device, decoder=self._decoder, memory_limit=self._tuning.memory_limit)
             self._stats = Stats() if self._stats is None or self._session else self._stats
-            self._session = _Session(Runtime(backend, self._stats))
+            self._session = _Session(
+                Runtime(backend, self._stats), new_sizer(self._step, backend, self._tuning.prefetch)
+            )
         return self._session
 
     def _plan(self, position: Position) -> Flow:
-        request = Request.of(self._step, self._seed, position.epoch)
-        if position.row:
-            request = replace(request, start=position.row, first_batch=position.step)
-        flow = plan(self._step, request)
-        for name in self._form.names if self._finish else ():
-            flow = flow.then(Ops((name,), (name,), ((0, self._finish),), None, flow.batched))  # type: ignore[arg-type]
+        flow = plan(self._step, Request.of(self._step, self._seed, position))
+        for place, name in enumerate(self._form.names if self._finish else ()):
+            rank = 2 if name in _IMAGE_NAMES else math.inf if place else 3
+            finish = replace(self._finish, presumed_rank=rank)  # type: ignore[type-var]
+            flow = flow.then(Ops(((-1, finish),), reads=(name,), writes=(name,), on_batches=flow.batched))  # type: ignore[arg-type]
         return flow
 
-    def _begin(self) -> Pass:
-        start = Position(self.epoch) if self._next.finished else self._next
+    def _begin(self) -> Loop:
+        clock, agreement = self.clock, Agreement.of(self._step, self._seed)
+        start = clock.start
+        if agreement and not (clock.named or start.step):
+            start = Position(agreement.epoch_of_all(start.epoch))
         flow = self._plan(start)
         if start.step and (start.row is None) != (flow.reached is None):
             raise UsageError(
@@ -221,25 +235,27 @@ class Loader:
             )
         if isinstance(flow.base, Indexed) and not flow.base.size and not start.step:
             warnings.warn("This epoch is empty. Are there fewer rows than one batch with drop_remainder?", stacklevel=3)
-        session = self._open()
-        self._progress = Progress(start, flow)
+        if agreement:
+            agreement.begin(start.epoch, start.row)
+        session, size = self._open(), flow.base.size if isinstance(flow.base, Indexed) else None
+        clock.progress = Progress(start, size, flow.reached)
         run = Run(session.runtime, start.epoch, self._form.framework, self._skipped)
-        count = functools.partial(self._count_pass, start.epoch)
-        begun = Pass(self._step, flow, run, self._form, self._tuning, self._progress, count)
-        begun.may_be_over = bool(start.step) and not self._epoch_was_set and not isinstance(flow.base, Indexed)
-        session.prefetchers.add(begun.prefetcher)
-        return begun
+        maker = Maker(flow, run, self._form, session.sizer, agreement)
+        loop = Loop(self._step, maker, self._tuning, clock.progress, functools.partial(self._count, start.epoch))
+        loop.may_be_over = bool(start.step) and not clock.named and size is None
+        session.prefetchers.add(loop.prefetcher)
+        return loop
 
-    def _count_pass(self, epoch: int) -> None:
-        self._next = Position(epoch + 1)
-        self._step.count_pass(epoch)
+    def _count(self, epoch: int) -> None:
+        """A method, so that a loop keeps its loader alive."""
+        self.clock.count(epoch)
 
 
 class _Session:
     """What `close` gives back. The garbage collector and the program's end do the same."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: Runtime, sizer: ChunkSizer) -> None:
+        self.runtime, self.sizer = runtime, sizer  # kept, so that an epoch starts at the chunk size that the last found
         self.prefetchers: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
         self.close = weakref.finalize(self, _release, runtime, self.prefetchers)
 

@@ -11,6 +11,7 @@ from gpuloader.backends import open_backend
 from gpuloader.core import random
 from gpuloader.core.settings import settings
 from gpuloader.order import ranks
+from gpuloader.order.epochs import Position
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading.delivery import Delivery, Form
 from gpuloader.pipeline.planning.planner import Request, plan
@@ -19,19 +20,6 @@ from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.indexed import Indexed, is_endless
 from gpuloader.pipeline.running.run import Run, Runtime
 from gpuloader.pipeline.running.stages import run_stages
-from gpuloader.sources.base import StreamSource
-
-
-def reads_a_stream(step: steps.Step) -> bool:
-    return any(isinstance(before, steps.Read) and isinstance(before.source, StreamSource) for before in step.upstream())
-
-
-def never_ends(step: steps.Step) -> bool:
-    if isinstance(step, steps.Take):
-        return False
-    if isinstance(step, steps.Repeat) and step.count is None:
-        return True
-    return bool(step.inputs) and (all if isinstance(step, steps.Zip) else any)(map(never_ends, step.inputs))
 
 
 @contextmanager
@@ -47,7 +35,7 @@ def _running(device: str | None, epoch: int) -> Iterator[Run]:
 def chunks(
     step: steps.Step, request: Request, names: Sequence[str], device: str | None = "cpu"
 ) -> Generator[Chunk, None, None]:
-    """These columns of a whole pass, on the host."""
+    """These columns of a whole epoch, on the host."""
     flow = plan(step, replace(request, needed=frozenset(names)))
     with _running(device, request.epoch) as run:
         yield from streams.staged(flow.base, flow.stages, run)
@@ -68,8 +56,8 @@ def good_chunks(step: steps.Step, request: Request, names: Sequence[str]) -> Gen
 
 
 def count(step: steps.Step, request: Request, device: str | None = "cpu") -> int:
-    """The elements in a pass. After a stream or a filter, this takes a pass that makes only what the filter reads."""
-    if never_ends(step):
+    """The elements in an epoch. A stream or a filter is read through, making only what the filter reads."""
+    if step.never_ends:
         raise TypeError("This dataset repeats without end, so it has no length. Give repeat() a count, or add take().")
     request = replace(request, needed=frozenset(), counting=True)
     base = plan(step, request).base
@@ -77,20 +65,21 @@ def count(step: steps.Step, request: Request, device: str | None = "cpu") -> int
 
 
 def length(step: steps.Step, seed: int, epoch: int, device: str | None = "cpu") -> int:
-    """`count`, remembered where it takes a pass."""
-    if not reads_a_stream(step) and not any(isinstance(before, steps.Filter) for before in step.upstream()):
-        return count(step, Request.of(step, seed, epoch))
-    share = ranks.current_share()
-    if share not in step.counted:
-        step.counted[share] = count(step, Request.of(step, seed, epoch), device)
-    return step.counted[share]
+    """`count`, remembered where it takes reading."""
+    request = Request.of(step, seed, Position(epoch))
+    if not step.reads_a_stream and not step.has(steps.Filter):
+        return count(step, request)
+    shard = ranks.current_shard()
+    if shard not in step.counted:
+        step.counted[shard] = count(step, request, device)
+    return step.counted[shard]
 
 
 class RandomAccess:
     """Single elements, by their position in the first epoch, with new random draws on each call."""
 
     def __init__(self, step: steps.Step, seed: int, device: str | None) -> None:
-        self._form, self._flow = Form(step.columns), plan(step, Request.of(step, seed, 0))
+        self._form, self._flow = Form(step.columns), plan(step, Request.of(step, seed, Position(0)))
         if not isinstance(self._flow.base, Indexed):
             raise TypeError("A stream or a filtered dataset cannot be indexed. Iterate it, or use skip() and take().")
         self._base = self._flow.base
@@ -102,8 +91,8 @@ class RandomAccess:
             raise IndexError(f"There is no element {index} in a dataset of {size}.")
         with Run(self._runtime, 0, direct_key=random.next_direct_key()).job() as job:
             chunk = run_stages(self._flow.stages, self._base.fetch(np.array([index % size]), job), job)
-            delivery = Delivery(chunk, self._form, False, job)
-        if delivery.fates[0] is not True:
-            raise delivery.fates[0]
+            delivery = Delivery(chunk, self._form, job)
+        if error := delivery.failed.get(0):
+            raise error
         delivery.output.claim(None)
         return next(delivery.rows())

@@ -1,56 +1,60 @@
 """The saved position of a loader: a small dict of JSON values."""
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from typing import Any
 
 from gpuloader.core.errors import UsageError
 from gpuloader.order import ranks
-from gpuloader.pipeline.chain import steps
+from gpuloader.order.epochs import EpochClock, Position
+from gpuloader.order.own_samplers import IterableSampler
+from gpuloader.pipeline.chain import identity, steps
+from gpuloader.pipeline.loading import state_v1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-
-@dataclass(frozen=True)
-class Position:
-    epoch: int
-    step: int = 0  # elements delivered in this epoch
-    row: int | None = 0  # how far those reach in the order of all ranks; None where that says too little to resume
-    finished: bool = False  # the epoch's last element has been delivered
-
-
-def _identifying(last: steps.Step) -> list[steps.Step]:
-    return [step for step in last.upstream() if not isinstance(step, steps.Shard | steps.Keep)]
+_LIST = list | tuple
+_FIELDS_OF_VERSION_1: dict[str, Any] = {"seed": int, "epoch": int, "step": int, "row": int | None, "finished": bool}
+_FIELDS_OF_VERSION_1 |= {"ranks": _LIST, "batch_sizes": _LIST, "pipeline": _LIST}
 
 
-def _digest(step: steps.Step) -> str:
-    # Hashed, because a state is shared more widely than the paths and arguments behind it.
-    return f"{type(step).__name__}:{hashlib.sha256(step.signature().encode(errors='replace')).hexdigest()[:12]}"
+def own_samplers(last: steps.Step) -> list[IterableSampler]:
+    samplers = [step.sampler for step in last.upstream() if isinstance(step, steps.Read)]
+    return [sampler for sampler in samplers if isinstance(sampler, IterableSampler)]
 
 
 def _layout(last: steps.Step) -> dict[str, list[int | None]]:
-    shards = [step.share or ranks.current_share() for step in last.upstream() if isinstance(step, steps.Shard)]
+    shards = [step.shard or ranks.current_shard() for step in last.upstream() if isinstance(step, steps.Shard)]
     batches = [step.size for step in last.upstream() if isinstance(step, steps.Batch)]
     return {
-        "ranks": [share.world for share in shards if share.world > 1],
+        "ranks": [shard.world for shard in shards if shard.world > 1],
         "batch_sizes": [None if callable(size) else size for size in batches],
     }
 
 
-def save(last: steps.Step, seed: int, position: Position) -> dict[str, Any]:
-    pipeline = [_digest(step) for step in _identifying(last)]
-    return {"version": FORMAT_VERSION, "seed": seed, **asdict(position), **_layout(last), "pipeline": pipeline}
+def _hashes(last: steps.Step) -> list[str]:
+    return [identity.digest([identity.signature(step)]) for step in identity.identifying(last)]
+
+
+def save(last: steps.Step, seed: int, clock: EpochClock) -> dict[str, Any]:
+    position, repeats = clock.position(), last.has(steps.Repeat)
+    under_way = not position.finished and (position.step or (clock.progress and clock.progress.start == position))
+    samplers = [sampler.saved(repeats) if under_way else sampler.carried() for sampler in own_samplers(last)]
+    state = {"version": FORMAT_VERSION, "seed": seed, **asdict(position), **_layout(last)}
+    return state | {"pipeline": _hashes(last), "samplers": samplers}
 
 
 def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
-    """The seed and position of a state that fits the chain ending in `last`."""
+    """The seed and position of a state that fits the chain ending in `last`, whose samplers are set to replay."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise UsageError(f"load_state_dict: this is not a loader's state: {state!r:.100}. Pass what state_dict() gave.")
-    if state["version"] != FORMAT_VERSION:
+    if state["version"] not in (1, FORMAT_VERSION):
         raise UsageError(f"load_state_dict: the state has format {state['version']!r}. Upgrade gpuloader to read it.")
-    _check_fields(state)
-    _check_pipeline(_identifying(last), state["pipeline"])
+    _check_fields(state, _FIELDS_OF_VERSION_1)
+    if state["version"] == 1:
+        state = state_v1.migrated(state, last)
+    _check_fields(state, {"one_lane": bool, "samplers": _LIST})
+    _check_pipeline(last, state["pipeline"])
     position = Position(**{field.name: state[field.name] for field in fields(Position)})
     if position.step and not position.finished and (position.row is None or _skips_on_each_rank(last)):
         for name, now in _layout(last).items():
@@ -61,34 +65,32 @@ def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
                     "only as it was saved. "
                     f"Use the same {name}, or start the next epoch with set_epoch({position.epoch + 1})."
                 )
+    for sampler, saved in zip(own_samplers(last), state["samplers"], strict=False):
+        sampler.replay(saved)
     return state["seed"], position
 
 
 def _skips_on_each_rank(last: steps.Step) -> bool:
     """Then the rows are counted from a place that depends on the number of ranks."""
-    skips = [step for step in last.upstream() if isinstance(step, steps.Skip) and step.count]
-    return any(isinstance(before, steps.Shard) for skip in skips for before in skip.upstream())
+    return any(isinstance(step, steps.Skip) and step.count and step.has(steps.Shard) for step in last.upstream())
 
 
-def _check_fields(state: Mapping[str, Any]) -> None:
-    kinds = dict.fromkeys(("seed", "epoch", "step"), int) | dict.fromkeys(
-        ("ranks", "batch_sizes", "pipeline"), list | tuple
-    )
-    for name, kind in (kinds | {"row": int | None, "finished": bool}).items():
+def _check_fields(state: Mapping[str, Any], kinds: Mapping[str, Any]) -> None:
+    for name, kind in kinds.items():
         value = state.get(name, "missing")
         if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
             raise UsageError(f"load_state_dict: the state is damaged: {name!r} is {value!r:.100}.")
 
 
-def _check_pipeline(chain: list[steps.Step], saved: list[str]) -> None:
-    advice = "Build the dataset as it was when the state was saved, or start afresh with set_epoch()."
-    for step, digest in zip(chain, saved, strict=False):
-        if _digest(step) != digest:
-            what = (
-                "another dataset: the data or sampler of"
-                if isinstance(step, steps.Read)
-                else "another pipeline: the step"
-            )
+def _check_pipeline(last: steps.Step, saved: list[str]) -> None:
+    advice, chain = (
+        "Build the dataset as it was when the state was saved, or start afresh with set_epoch().",
+        _hashes(last),
+    )
+    for step, now, then in zip(identity.identifying(last), chain, saved, strict=False):
+        if now != then:
+            reads = isinstance(step, steps.Read)
+            what = "another dataset: the data or sampler of" if reads else "another pipeline: the step"
             raise UsageError(f"load_state_dict: the state is from {what} {step.label()} differs. {advice}")
     if len(chain) != len(saved):
         raise UsageError(

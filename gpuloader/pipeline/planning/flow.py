@@ -8,12 +8,15 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpuloader.order.cuts import Share
+from gpuloader.ops.delivery import ForDelivery
+from gpuloader.order.batches import Shard
 from gpuloader.order.samplers import Progression
+from gpuloader.pipeline.chain.steps import Following
 from gpuloader.pipeline.running import streams
 from gpuloader.pipeline.running.batching import Stack
-from gpuloader.pipeline.running.indexed import Indexed, Reordered, Staged
-from gpuloader.pipeline.running.stages import Ops, Rename, Stage
+from gpuloader.pipeline.running.indexed import Indexed, Reordered, Staged, is_endless
+from gpuloader.pipeline.running.maps import Ops
+from gpuloader.pipeline.running.stages import Rename, Stage
 from gpuloader.pipeline.running.streams import Stream
 
 
@@ -21,10 +24,9 @@ from gpuloader.pipeline.running.streams import Stream
 class Flow:
     base: Indexed | Stream
     stages: tuple[Stage, ...] = ()
-    share: Share | None = None  # a shard that is put off too, so that later shuffles act on the order of all ranks
+    shard: Shard | None = None  # a shard that is put off too, so that later shuffles act on the order of all ranks
     sharded: bool = False  # whether a shard has been applied
     batched: bool = False  # whether the elements are batches, or will be
-    earlier: tuple[Stage, ...] = ()  # stages inside `base`
     # From a number of delivered elements to the position reached in the order of all ranks, where there is one.
     reached: Callable[[int], int] | None = None
 
@@ -41,18 +43,21 @@ class Flow:
         """After a step that chooses or orders elements."""
         return replace(self, base=base, reached=None)
 
-    def with_share_applied(self, start: int = 0) -> "Flow":
-        share, flow = self.share or Share(), self
+    def with_shard_applied(self, start: int = 0, in_step: bool = False) -> "Flow":
+        """With `in_step`, batches that do not divide among the ranks are an error."""
+        shard, flow, in_step = self.shard or Shard(), self, in_step and self.batched
         if isinstance(self.base, Indexed):
             size = self.base.size
-            if start or share.world > 1:
-                mine = Progression(int(share.first(start)), int(share.count(start, size)), share.world)
+            if in_step and not is_endless(size):
+                streams.check_batches_divide(size, shard)
+            if start or shard.world > 1:
+                mine = Progression(int(shard.first(start)), int(shard.count(start, size)), shard.world)
                 flow = self.on(Reordered(self.base, mine))
             if not self.sharded and not self.batched:
-                flow = replace(flow, reached=lambda count: min(start + count * share.world, size))
-        elif share.world > 1:
-            flow = self.on(functools.partial(streams.strided, self.base, share))
-        return replace(flow, share=None, sharded=self.sharded or share.world > 1)
+                flow = replace(flow, reached=lambda count: min(start + count * shard.world, size))
+        elif shard.world > 1:
+            flow = self.on(functools.partial(streams.strided, self.base, shard, in_step))
+        return replace(flow, shard=None, sharded=self.sharded or shard.world > 1)
 
     def with_stages_run(self, names: Iterable[str] | None = None) -> "Flow":
         """With the stages that these columns depend on, or all, inside `base`."""
@@ -72,7 +77,7 @@ class Flow:
             if isinstance(self.base, Indexed)
             else functools.partial(streams.staged, self.base, now)
         )
-        return replace(self, base=base, stages=later, earlier=self.earlier + now)
+        return replace(self, base=base, stages=later)
 
     def with_only(self, names: Sequence[str]) -> "Flow":
         """With nothing put off but the shard, and just these columns: ready to be joined with another."""
@@ -84,20 +89,29 @@ class Flow:
 
 def fused(stages: tuple[Stage, ...], stage: Stage) -> tuple[Stage, ...]:
     """`stages` and then `stage`, which joins the ops before it where that gives the same result."""
-    if not isinstance(stage, Ops) or not stage.reads or not stage.writes:
+    if not isinstance(stage, Ops) or stage.columns is None:
         return (*stages, stage)
+    reads, writes = stage.reads + stage.following.reads, stage.writes + stage.following.writes
     for index in reversed(range(len(stages))):
         before, head, tail = stages[index], stages[:index], stages[index + 1 :]
         if isinstance(before, Stack) and before.is_plain and stage.on_batches and not tail:
-            names = tuple(name for name in before.names if name not in stage.reads) + stage.writes
+            names = tuple(name for name in before.names if name not in reads) + writes
             return (*fused(head, replace(stage, on_batches=False)), replace(before, names=names))
         if (
             isinstance(before, Ops)
-            and (before.writes, before.masks, before.on_batches) == (stage.reads, stage.masks, stage.on_batches)
-            and len(stage.reads) == len(stage.writes)
-            and not any(later.touches(stage.reads + stage.writes) for later in tail)
+            and _continues(before, stage)
+            and not any(each.touches(stage.columns) for each in tail)
         ):
             return (*head, replace(before, ops=before.ops + stage.ops, writes=stage.writes), *tail)
-        if before.touches(stage.reads + stage.writes):
+        if before.touches(stage.columns):
             break
     return (*stages, stage)
+
+
+def _continues(before: Ops, stage: Ops) -> bool:
+    alike = before.is_last and (before.writes, before.on_batches) == (stage.reads, stage.on_batches)
+    if not alike or len(stage.reads) != len(stage.writes) or stage.masks not in (None, before.masks):
+        return False
+    if all(isinstance(op, ForDelivery) for _, op in stage.ops):  # it moves nothing
+        return True
+    return before.following == stage.following and (before.reads == stage.reads or stage.following == Following())

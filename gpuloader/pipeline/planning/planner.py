@@ -13,15 +13,22 @@ from gpuloader.core.errors import UsageError
 from gpuloader.ops.base import Op
 from gpuloader.ops.decode import Decode
 from gpuloader.ops.resize import RandomCropDecodeResize
-from gpuloader.order import cuts, permutation, ranks
-from gpuloader.order.samplers import Order, Progression, RandomSampler
+from gpuloader.order import permutation, ranks
+from gpuloader.order.batches import BatchPlan, Shard, out_of_step
+from gpuloader.order.epochs import Position
+from gpuloader.order.samplers import Composed, Order, Progression
 from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.planning import pairing
 from gpuloader.pipeline.planning.flow import Flow, fused
 from gpuloader.pipeline.running import indexed, streams
-from gpuloader.pipeline.running.batching import Stack, batch_size_at
+from gpuloader.pipeline.running.batching import Stack, sizes_in
+from gpuloader.pipeline.running.cache import cache_of
+from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.indexed import Indexed, Reordered, is_endless
-from gpuloader.pipeline.running.reading import population, reader
-from gpuloader.pipeline.running.stages import BatchFunction, Function, Ops, Rename, Stage
+from gpuloader.pipeline.running.maps import BatchFunction, Function, Ops
+from gpuloader.pipeline.running.reading import blocks_of, population, reader
+from gpuloader.pipeline.running.run import Run
+from gpuloader.pipeline.running.stages import Declare, Rename, Stage
 from gpuloader.sources.base import StreamSource
 
 _STREAM_PART_WINDOW = 1024  # rows over which a part of a shuffled stream is shuffled again
@@ -39,15 +46,24 @@ class Request:
     encoded: frozenset[str] = frozenset()  # columns that go straight to a decoder
     start: int = 0  # the position to resume from, in the order of all ranks
     first_batch: int = 0
+    one_lane: bool = False  # blocks are shuffled as they were when version 1 states were saved
     batch_follows: bool = False
+    in_step: bool = True  # False where the steps are bounded further down, by take() or by the loop over a repeat
+    order: Order | None = None  # takes the place of all shuffles, since a zip has to keep rows paired
     source_order: bool = False  # ignore the source's own shuffle
     counting: bool = False  # only the number of elements matters, so no order is worked out
     cache: "_CacheRequest | None" = None
 
     @classmethod
-    def of(cls, step: steps.Step, seed: int, epoch: int) -> "Request":
-        key = random.derive(seed, epoch)
-        return cls(epoch, random.derive(key, "order"), random.derive(key, "draws"), frozenset(step.columns))
+    def of(cls, step: steps.Step, seed: int, start: Position) -> "Request":
+        key = random.derive(seed, start.epoch)
+        request = cls(start.epoch, random.derive(key, "order"), random.derive(key, "draws"), frozenset(step.columns))
+        first_batch = start.step if start.row else 0
+        return replace(request, start=start.row or 0, first_batch=first_batch, one_lane=start.one_lane)
+
+    def for_members(self, key: int) -> "Request":
+        """For the input of a split, whose order must stay the same in every epoch and release."""
+        return self.reordered(order_key=key, source_order=True, one_lane=True)
 
     def reordered(self, **changes: Any) -> "Request":
         """For the input of a step that changes positions."""
@@ -61,7 +77,7 @@ class Request:
 
 @dataclass(frozen=True)
 class _CacheRequest:
-    step: steps.Keep
+    step: steps.Cache
     encoded: frozenset[str]
     stages: tuple[Stage, ...] = ()  # from the source to the cache
     path: tuple[steps.Step, ...] = ()  # the steps behind them; one source may reach a cache by several
@@ -70,7 +86,7 @@ class _CacheRequest:
 def plan(step: steps.Step, request: Request) -> Flow:
     """The whole plan: nothing but stages is left put off."""
     flow = _plan(step, request)
-    return flow if flow.reached and not flow.share else flow.with_share_applied(request.start)
+    return flow if flow.reached and not flow.shard else flow.with_shard_applied(request.start, step.shuffles)
 
 
 @functools.singledispatch
@@ -85,23 +101,22 @@ def _read(step: steps.Read, request: Request) -> Flow:
     if isinstance(source, StreamSource):
         return Flow(functools.partial(streams.read, source, names, request.order_key, request.draws_key))
     assert sampler is not None
-    rows = population(source)
-    whole = type(sampler) is RandomSampler and not sampler.replacement and not sampler.num_samples
+    rows = population(source, request.one_lane)
     order: Order
-    if request.counting or (request.source_order and whole):
+    if request.counting or (request.source_order and sampler.is_permutation):
         order = Progression(0, sampler.length(rows, request.order_key))
     else:
-        order = sampler.order(rows, request.order_key)
+        order = sampler.order(rows, request.order_key) if request.order is None else request.order
     read = reader(source, names)
     if cache:
-        read = cache.step.cache.reader((step, *cache.path), rows.size, read, cache.stages, sorted(cache.encoded))
+        read = cache_of(cache.step).reader((step, *cache.path), rows.size, read, cache.stages, sorted(cache.encoded))
     return Flow(
         indexed.Rows(source, read, order, min(len(order), sampler.num_samples or len(order)), request.draws_key)
     )
 
 
 @_plan.register
-def _keep(step: steps.Keep, request: Request) -> Flow:
+def _cache(step: steps.Cache, request: Request) -> Flow:
     if request.cache or not request.needed:  # a later cache holds all that this one would
         return _plan(step.inputs[0], request)
     cache = _CacheRequest(step, request.encoded)
@@ -128,53 +143,64 @@ def _select(step: steps.Select, request: Request) -> Flow:
 
 
 @_plan.register
+def _declare(step: steps.Declare, request: Request) -> Flow:
+    stage = Declare(step.specs, {name: step.owners[name] for name in step.fields})
+    return _with_stages(step, request, lambda batched: [stage])
+
+
+@_plan.register
 def _map(step: steps.Map, request: Request) -> Flow:
-    if request.needed.isdisjoint(step.writes):
+    reads, writes = step.reads + step.following.reads, step.writes + step.following.writes
+    if request.needed.isdisjoint(writes):
         return _plan(step.inputs[0], request)
-    encoded = request.encoded.difference(step.writes)
+    encoded = request.encoded.difference(writes)
     if isinstance(step.operations[0], Decode | RandomCropDecodeResize):
         encoded = encoded.union(step.reads)
-    inner = replace(request, needed=request.needed.difference(step.writes).union(step.reads), encoded=encoded)
-    return _with_stages(step, inner, lambda batched: list(_map_parts(step, batched)))
+    inner = replace(request, needed=request.needed.difference(writes).union(reads), encoded=encoded)
+    return _with_stages(step, inner, lambda batched: list(_map_stages(step, batched)))
 
 
-def _map_parts(step: steps.Map, batched: bool) -> Iterator[Stage]:
+def _map_stages(step: steps.Map, batched: bool) -> Iterator[Stage]:
     """A stage for each run of ops and for each function."""
     placed = enumerate(step.operations, step.first_place)
-    parts = [list(part) for _, part in itertools.groupby(placed, lambda item: isinstance(item[1], Op) or -item[0] - 1)]
-    masks = None if step.masks is None else tuple(name in step.masks for name in step.reads)
-    for part in parts:
-        reads, writes = step.reads if part is parts[0] else None, step.writes if part is parts[-1] else None
-        place, function = part[0]
+    runs = [list(run) for _, run in itertools.groupby(placed, lambda item: isinstance(item[1], Op) or -item[0] - 1)]
+    common: dict[str, Any] = {name: getattr(step, name) for name in ("reads", "writes", "masks", "following")}
+    for run in runs:
+        place, function = run[0]
+        common |= {"is_first": run is runs[0], "is_last": run is runs[-1], "on_batches": batched}
         if isinstance(function, Op):
-            yield Ops(reads, writes, cast(Any, tuple(part)), masks, batched)
+            yield Ops(cast(Any, tuple(run)), **common)
         elif step.batched:
-            yield BatchFunction(reads, writes, function, place, batched)
+            yield BatchFunction(function, place, **common)
         else:
-            yield Function(reads, writes, function, place, step.workers)
+            yield Function(function, place, step.workers, **common)
 
 
 @_plan.register
 def _shard(step: steps.Shard, request: Request) -> Flow:
-    return replace(_plan(step.inputs[0], request.reordered()), share=step.share or ranks.current_share(), reached=None)
+    return replace(_plan(step.inputs[0], request.reordered()), shard=step.shard or ranks.current_shard(), reached=None)
 
 
 @_plan.register
 def _shuffle(step: steps.Shuffle, request: Request) -> Flow:
     flow = _plan(step.inputs[0], request.reordered())
-    if request.counting:
+    if request.counting or request.order is not None:
         return flow
-    key = random.derive(request.order_key, "shuffle", sum(type(other) is steps.Shuffle for other in step.upstream()))
+    key = _shuffle_key(step, request)
     if isinstance(flow.base, Indexed) and flow.base.size <= max(_MOST_LISTED_POSITIONS, step.buffer_size):
         return flow.on(Reordered(flow.base, permutation.window_shuffle(flow.base.size, step.buffer_size, key)))
     return flow.on(functools.partial(streams.shuffled, flow.stream, step.buffer_size, key))
 
 
+def _shuffle_key(step: steps.Shuffle, request: Request) -> int:
+    return random.derive(request.order_key, "shuffle", sum(type(other) is steps.Shuffle for other in step.upstream()))
+
+
 @_plan.register(steps.Skip)
 @_plan.register(steps.Take)
 def _slice(step: steps.Skip | steps.Take, request: Request) -> Flow:
-    flow = _plan(step.inputs[0], request.reordered())
-    count = step.count * (flow.share.world if flow.share else 1)
+    flow = _plan(step.inputs[0], request.reordered(in_step=request.in_step and isinstance(step, steps.Skip)))
+    count = step.count * (flow.shard.world if flow.shard else 1)
     start, end = (count, None) if isinstance(step, steps.Skip) else (0, count)
     if isinstance(flow.base, Indexed):
         return flow.on(Reordered(flow.base, Progression(start, len(range(flow.base.size)[start:end]))))
@@ -182,48 +208,39 @@ def _slice(step: steps.Skip | steps.Take, request: Request) -> Flow:
 
 
 @_plan.register
-def _part(step: steps.Part, request: Request) -> Flow:
-    flow = _plan(step.inputs[0], request.reordered(order_key=step.key, source_order=True))
+def _split(step: steps.Split, request: Request) -> Flow:
+    flow = _plan(step.inputs[0], request.for_members(step.key))
     key = random.derive(request.order_key, "part")
-    shuffles = not request.counting and any(map(_shuffles, step.upstream()))
+    shuffles = not request.counting and step.shuffles
     if not isinstance(flow.base, Indexed):
         stream = functools.partial(streams.members, flow.base, step)
         return flow.on(functools.partial(streams.shuffled, stream, _STREAM_PART_WINDOW, key) if shuffles else stream)
     if flow.base.size != step.total:
         raise UsageError(f"split: the dataset had {step.total} rows when it was split and has {flow.base.size} now.")
-    return flow.on(Reordered(flow.base, _part_order(step, key) if shuffles else step.members))
+    return flow.on(Reordered(flow.base, _part_order(step, key, request.one_lane) if shuffles else step.members))
 
 
-def _part_order(step: steps.Part, key: int) -> np.ndarray:
+def _part_order(step: steps.Split, key: int, one_lane: bool) -> Order:
     """Members in a new order, which keeps to the source's blocks if it has them."""
-    blocked = [
-        s.source
-        for s in step.upstream()
-        if isinstance(s, steps.Read) and getattr(s.source, "block_bounds", None) is not None
-    ]
-    if len(blocked) == 1 and (rows := population(blocked[0])).size == step.total:
-        order = rows.shuffled(key)[np.arange(step.total)]
-        return order[np.isin(order, step.members)]
+    blocked = [found for s in step.upstream() if isinstance(s, steps.Read) and (found := blocks_of(s.source))]
+    if len(blocked) == 1 and blocked[0].bounds[-1] == step.total:
+        return blocked[0].shuffled(key, one_lane, step.members)
     return step.members[permutation.shuffled(len(step.members), key)]
-
-
-def _shuffles(step: steps.Step) -> bool:
-    return isinstance(step, steps.Shuffle) or (
-        isinstance(step, steps.Read) and bool(step.sampler and step.sampler.shuffles)
-    )
 
 
 @_plan.register
 def _repeat(step: steps.Repeat, request: Request) -> Flow:
-    def open_pass(number: int) -> Flow:
-        flow = _plan(step.inputs[0], request.varied("pass", number) if number else request.reordered())
-        # Before a batch, the ranks stride through all the passes together, which keeps them in step.
-        return flow if request.batch_follows else flow.with_share_applied()
+    request = replace(request, in_step=request.in_step and step.count is not None)
 
-    first = open_pass(0)
+    def open_repetition(number: int) -> Flow:
+        flow = _plan(step.inputs[0], request.varied("pass", number) if number else request.reordered())
+        # Before a batch, the ranks stride through all the repetitions together, which keeps them in step.
+        return flow if request.batch_follows else flow.with_shard_applied(0, request.in_step and step.shuffles)
+
+    first = open_repetition(0)
 
     def base(number: int) -> Any:
-        return (open_pass(number) if number else first).base
+        return (open_repetition(number) if number else first).base
 
     if isinstance(first.base, Indexed):
         return first.on(indexed.Repeated(base, first.base.size, step.count))
@@ -233,7 +250,9 @@ def _repeat(step: steps.Repeat, request: Request) -> Flow:
 @_plan.register
 def _filter(step: steps.Filter, request: Request) -> Flow:
     inner = request.reordered(needed=request.needed.union(step.reads), batch_follows=False, counting=False)
-    flow = _plan(step.inputs[0], inner).with_share_applied()
+    flow = _plan(step.inputs[0], inner).with_shard_applied()
+    if flow.sharded and request.in_step and step.shuffles and not step.never_ends:
+        raise out_of_step("filter: it comes after the shard", "Filter first and then call shard(), not num_shards=.")
     # Stages that the predicate does not depend on stay put off, so they run only on the rows that it keeps.
     flow = flow.with_stages_run(step.reads)
     return flow.on(functools.partial(streams.filtered, flow.stream, step))
@@ -248,60 +267,76 @@ def _batch(step: steps.Batch, request: Request) -> Flow:
     flow = _plan(step.inputs[0], request.reordered(needed=needed, encoded=frozenset(), batch_follows=True))
     if flow.is_grouped:
         flow = flow.with_stages_run()
-    share = flow.share or cuts.Share()
+    shard = flow.shard or Shard()
+    batches = BatchPlan(
+        sizes_in(request.epoch, step.size), step.drop_remainder, shard, request.in_step and step.shuffles
+    )
     if not isinstance(flow.base, Indexed) or (callable(step.size) and is_endless(flow.base.size)):
-        grouped = flow.on(functools.partial(streams.grouped, flow.stream, step, share))
+        grouped = flow.on(functools.partial(streams.grouped, flow.stream, batches))
     else:
-        bounds = _bounds(step, request, flow.base.size, share.world)
-        grouped = flow.on(indexed.Grouped(flow.base, bounds, share, request.first_batch))
+        bounds = batches.bounds(request.start, flow.base.size, request.first_batch)
+        grouped = flow.on(indexed.Grouped(flow.base, batches, bounds, request.first_batch))
         if not flow.sharded and not flow.batched:
             grouped = replace(grouped, reached=lambda count: int(bounds[np.array([min(count, len(bounds) - 1)])][0]))
-    return replace(grouped, share=None, sharded=flow.sharded or share.world > 1, batched=True).then(Stack(step, names))
-
-
-def _bounds(step: steps.Batch, request: Request, end: int, world: int) -> Order:
-    if not callable(step.size):
-        return cuts.Cuts(request.start, end, step.size, world, step.drop_remainder)
-    bounds = [request.start]
-    while bounds[-1] < end:
-        size = batch_size_at(step.size, request.first_batch + len(bounds) - 1, request.epoch)
-        if not (span := cuts.next_span(end - bounds[-1], size, world, step.drop_remainder)):
-            break
-        bounds.append(bounds[-1] + span)
-    return np.array(bounds)
+    return replace(grouped, shard=None, sharded=flow.sharded or shard.world > 1, batched=True).then(Stack(step, names))
 
 
 @_plan.register
 def _zip(step: steps.Zip, request: Request) -> Flow:
-    # The branches share their order, so that sources of equal length stay paired, but not their draws.
+    # The inputs have one key for their orders, so that those that shuffle alike stay paired, but not for their draws.
+    differ = step.paired and not request.counting and pairing.differ(step.inputs)
+    if differ and (leader := pairing.leader(step.inputs)):
+        request, differ = replace(request, order=_order_of(leader, request)), False
     requests = [
         request.reordered(
-            needed=request.needed & set(part.columns), draws_key=random.derive(request.draws_key, "zip", n)
+            needed=request.needed & set(each.columns), draws_key=random.derive(request.draws_key, "zip", number)
         )
-        for n, part in enumerate(step.inputs)
+        for number, each in enumerate(step.inputs)
     ]
-    return _joined(step, requests, True, indexed.Zipped, streams.zipped)
+
+    def by_index(bases: Sequence[Indexed]) -> Indexed:
+        for size in {base.size for base in bases if differ and not is_endless(base.size)}:
+            if pairing.differ([each for each, base in zip(step.inputs, bases, strict=True) if base.size == size]):
+                raise pairing.mispaired(step)
+        return indexed.Zipped(bases)
+
+    def as_stream(inputs: Sequence[streams.Stream], run: Run) -> Iterator[Chunk]:
+        return streams.zipped(inputs, pairing.mispaired(step) if differ else None, run)
+
+    return _joined(step, requests, True, by_index, as_stream)
+
+
+def _order_of(last: steps.Step, request: Request) -> Order:
+    """The source's rows as the shuffles of a `pairing.leader` leave them."""
+    read, *later = last.upstream()
+    assert isinstance(read, steps.Read) and read.sampler is not None
+    order = read.sampler.order(population(read.source, request.one_lane), request.order_key)
+    for step in later:
+        if isinstance(step, steps.Shuffle):
+            order = Composed(
+                order, permutation.window_shuffle(len(order), step.buffer_size, _shuffle_key(step, request))
+            )
+    return order
 
 
 @_plan.register
 def _concat(step: steps.Concat, request: Request) -> Flow:
     requests = [request.varied("concat", number) for number in range(len(step.inputs))]
-    requests = [replace(part, source_order=request.source_order) for part in requests]
+    requests = [replace(each, source_order=request.source_order) for each in requests]
     return _joined(step, requests, request.batch_follows, indexed.Concatenated, streams.concatenated)
 
 
-def _joined(step: steps.Step, requests: Sequence[Request], share_later: bool, by_index: Any, as_stream: Any) -> Flow:
-    flows = [_plan(part, request) for part, request in zip(step.inputs, requests, strict=True)]
-    if not share_later or len({flow.share for flow in flows}) > 1:
-        flows = [flow.with_share_applied() for flow in flows]
+def _joined(step: steps.Step, requests: Sequence[Request], shard_later: bool, by_index: Any, as_stream: Any) -> Flow:
+    flows = [_plan(each, request) for each, request in zip(step.inputs, requests, strict=True)]
+    if not shard_later or len({flow.shard for flow in flows}) > 1:
+        flows = [flow.with_shard_applied(0, requests[0].in_step and step.shuffles) for flow in flows]
     if not requests[0].cache:
         flows = [flow.with_only(sorted(request.needed)) for flow, request in zip(flows, requests, strict=True)]
     bases = [flow.base for flow in flows]
     indexable = all(isinstance(base, Indexed) for base in bases)
     return Flow(
         by_index(bases) if indexable else functools.partial(as_stream, [flow.stream for flow in flows]),
-        share=flows[0].share,
+        shard=flows[0].shard,
         sharded=any(flow.sharded for flow in flows),
         batched=all(flow.batched for flow in flows),
-        earlier=tuple(stage for flow in flows for stage in flow.earlier),
     )

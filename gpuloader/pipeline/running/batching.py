@@ -1,5 +1,6 @@
 """The stage that turns each group of rows into one batch."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 
 from gpuloader.core import checks, random, values
 from gpuloader.core.column import Column
-from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.errors import DamagedSampleError, DataError
+from gpuloader.core.spec import UNKNOWN
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running import stacking
 from gpuloader.pipeline.running.chunk import Chunk
-from gpuloader.pipeline.running.run import Job, Outcome
-from gpuloader.pipeline.running.stages import Stage, describe_workers
+from gpuloader.pipeline.running.run import Job, Made
+from gpuloader.pipeline.running.stages import Stage
 from gpuloader.pipeline.workers.user_code import RowCall, as_columns, name_of
 
 
@@ -35,8 +37,11 @@ class BatchInfo:
         return self.epoch_num
 
 
-def batch_size_at(size: int | Callable[[BatchInfo], int], number: int, epoch: int) -> int:
-    return checks.integer("batch", "batch_size", size(BatchInfo(number, epoch)), 1) if callable(size) else size
+def sizes_in(epoch: int, size: int | Callable[[BatchInfo], int]) -> int | Callable[[int], int]:
+    """A batch size, or a user's function for it, as a `BatchPlan` takes it."""
+    if callable(size):
+        return lambda number: checks.integer("batch", "batch_size", size(BatchInfo(number, epoch)), 1)
+    return size
 
 
 @dataclass(frozen=True)
@@ -52,18 +57,18 @@ class Stack(Stage):
     def is_plain(self) -> bool:
         return not (self.step.padding or self.step.function)
 
-    def explain(self) -> list[str]:
-        function = f", through Python {name_of(self.step.function)} {describe_workers(self.step.workers)}"
-        return [self.step.label() + function * self.calls_function]
-
     def __call__(self, chunk: Chunk, job: Job) -> Chunk:
+        if self.step not in job.run.runtime.explained:
+            function = f", through Python {name_of(self.step.function)} {self.step.workers}" * self.calls_function
+            job.run.runtime.explained[self.step] = [self.step.label() + function]
         chunk, errors = (chunk, {}) if chunk.errors is None else self._settle_failures(chunk, job)
         assert chunk.sizes is not None
         starts = chunk.sizes.cumsum() - chunk.sizes
         inner_keys = Column(chunk.keys, starts, chunk.sizes[:, None])
-        batches = Chunk({}, chunk.keys[starts], chunk.origins[starts], inner_keys=inner_keys).failing(errors)
+        batches = Chunk({}, chunk.keys[starts], chunk.origins[starts], inner_keys=inner_keys, specs=chunk.specs)
+        batches = batches.failing(errors)
 
-        def work(good: Chunk) -> Outcome:
+        def work(good: Chunk) -> Made:
             assert good.inner_keys is not None
             whole = len(good) == len(chunk)
             return self._stack(
@@ -84,8 +89,8 @@ class Stack(Stage):
                 errors[number] = _first_with_the_others(raised)
             elif failed.all():
                 errors[number] = NoGoodRow(
-                    "Every sample of a batch is damaged, and passing it over would put this rank out of step. Mend or "
-                    f"remove the files, or use a larger batch. The first is {chunk.errors[rows[0]]}"
+                    "Every sample that this rank read is damaged, so it has no batch to keep step with the others. "
+                    f"Mend or remove the files. One is {chunk.errors[rows[0]]}"
                 )
             elif self.step.drop_remainder:
                 rows = rows.copy()
@@ -97,30 +102,32 @@ class Stack(Stage):
         settled.errors, settled.sizes, settled.numbers = None, np.array(list(map(len, groups))), chunk.numbers
         return settled, errors
 
-    def _stack(self, groups: Chunk, batches: Chunk, job: Job) -> Outcome:
+    def _stack(self, groups: Chunk, batches: Chunk, job: Job) -> Made:
         assert groups.sizes is not None
         columns = {}
         for name in self.names:
             if name in self.step.padding and groups.columns[name].rank + (groups.columns[name].dtype == object):
                 columns[name] = self._pad(name, groups, job)
             elif name not in self.step.writes:
-                columns[name] = stacking.stack(name, groups.columns[name], groups.sizes, job.workspace)
+                stack = stacking.ragged if groups.spec(name).per == "object" else stacking.stack
+                columns[name] = stack(name, groups.columns[name], groups.sizes, job.workspace)
         if not self.calls_function:
-            return Outcome(columns)
+            return Made(columns)
         made, errors = self._call_function(groups, batches, job)
         kept = np.setdiff1d(np.arange(len(batches)), list(errors))
-        return Outcome({name: column.take(kept) for name, column in columns.items()} | made, errors)
+        specs = {
+            name: groups.spec(name).returned(groups.columns[name], column) if name in self.step.reads else UNKNOWN
+            for name, column in made.items()
+        }
+        return Made({name: column.take(kept) for name, column in columns.items()} | made, errors, specs)
 
     def _pad(self, name: str, groups: Chunk, job: Job) -> Column:
-        batches, reasons = [], {}
-        for number, rows in enumerate(_lists(job.workspace.to_host(groups.columns[name]).rows(), groups)):
-            try:
-                batches.append(stacking.padded(name, rows, *self.step.padding[name]))
-            except DataError as error:
-                reasons[number] = str(error)
-        if reasons:
-            raise BadRows(reasons)
-        return Column.from_rows(batches)
+        assert groups.sizes is not None
+        rows, (shape, value) = job.workspace.to_host(groups.columns[name]).rows(), self.step.padding[name]
+        value = groups.spec(name).fill or None if value is None else value
+        return stacking.each_batch(
+            functools.partial(stacking.padded, shape=shape, value=value), name, rows, groups.sizes
+        )
 
     def _call_function(
         self, groups: Chunk, batches: Chunk, job: Job

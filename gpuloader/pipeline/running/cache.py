@@ -1,24 +1,24 @@
 """Keeping rows after their first read: on the device while they fit, then on the host."""
 
 import enum
-import re
-from collections.abc import Sequence
+import weakref
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuloader.backends.base import Backend
-from gpuloader.core import gather, values
+from gpuloader.core import gather, machine, values
 from gpuloader.core.column import Column, DeviceData
-from gpuloader.core.launcher import ranks_on_this_machine
 from gpuloader.core.locks import LocalLock
+from gpuloader.core.spec import Spec
 from gpuloader.formats.headers import IMAGE_HEADER
 from gpuloader.formats.image import read_headers
+from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running.chunk import Chunk, join, join_columns
 from gpuloader.pipeline.running.reading import Reader
-from gpuloader.pipeline.running.run import Job, Outcome
+from gpuloader.pipeline.running.run import Job, Made
 from gpuloader.pipeline.running.stages import Stage, run_stages
 
 _ALIGNMENT = 16
@@ -29,13 +29,6 @@ class _State(enum.IntEnum):
     ABSENT = 0
     CLAIMED = 1  # being written, or left out for good
     PRESENT = 2
-
-
-def _available_host_bytes() -> int:
-    """The machine's available memory, or the container's limit if that is less."""
-    (kilobytes,) = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
-    limit = Path("/sys/fs/cgroup/memory.max")
-    return min([int(kilobytes) << 10, *map(int, re.findall(r"\d+", limit.read_text() if limit.exists() else ""))])
 
 
 @dataclass
@@ -55,10 +48,7 @@ class _Memory:
     def __init__(self, size_bytes: int | None, backend: Backend) -> None:
         on_device = backend.total_bytes()
         if size_bytes is None:
-            self._device_left, self._host_left = (
-                on_device // 10,
-                _available_host_bytes() // 4 // ranks_on_this_machine(),
-            )
+            self._device_left, self._host_left = on_device // 10, machine.memory_bytes() // 4
         else:
             self._device_left = min(size_bytes, on_device // 2)
             self._host_left = size_bytes - self._device_left
@@ -120,15 +110,15 @@ class _SlabColumn:
         self.headers = np.zeros(rows, IMAGE_HEADER) if like.headers is not None else None
 
     def take(self, rows: np.ndarray, memory: _Memory, job: Job) -> Column:
-        slabs, parts = self.slabs[rows], []
+        slabs, pieces = self.slabs[rows], []
         for slab in np.unique(slabs).tolist():
             here = rows[slabs == slab]
             headers = None if self.headers is None else self.headers[here]
-            parts.append(
+            pieces.append(
                 Column(memory.slabs[slab].typed(self.dtype), self.offsets[here], self.shapes[here], False, headers)
             )
-        joined = join_columns(parts, job.workspace)
-        return joined if len(parts) == 1 else joined.take(slabs.argsort(kind="stable").argsort())
+        joined = join_columns(pieces, job.workspace)
+        return joined if len(pieces) == 1 else joined.take(slabs.argsort(kind="stable").argsort())
 
 
 @dataclass
@@ -139,6 +129,7 @@ class _Store:
     states: np.ndarray
     arrays: dict[str, _SlabColumn] = field(default_factory=dict)
     small: dict[str, np.ndarray] = field(default_factory=dict)  # scalars and Python objects, by row
+    specs: Mapping[str, Spec] = field(default_factory=dict)
 
     def take(self, chunk: Chunk, job: Job) -> Chunk:
         rows = chunk.source_rows
@@ -147,11 +138,11 @@ class _Store:
             columns[name] = (
                 values.column_of(list(table[rows])) if table.dtype == object else Column.from_array(table[rows])
             )
-        return replace(chunk, columns=columns)
+        return replace(chunk, columns=columns, specs=self.specs)
 
     def claim(self, chunk: Chunk, job: Job) -> list[tuple[Column, Column]]:
         """Make room for the chunk's rows; gives the copies to be made. Rows without room lose their claim."""
-        rows, copies = chunk.source_rows, []
+        rows, copies, self.specs = chunk.source_rows, [], self.specs or chunk.specs
         to_come = len(self.states) // (4 if self.memory.slabs else 1)  # a later slab only makes up a shortfall
         fits = np.ones(len(rows), bool)
         for name, column in chunk.columns.items():
@@ -193,16 +184,13 @@ class _Store:
 
 
 class Cache:
-    """It belongs to a dataset, so every loader and chain built on that dataset shares it."""
+    """It belongs to a dataset, so it serves every loader and chain built on that dataset."""
 
     def __init__(self, size_bytes: int | None) -> None:
         self._size_bytes = size_bytes
         self._lock = LocalLock()
         self._memories: dict[str, _Memory] = {}
         self._stores: dict[Any, _Store] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (self._size_bytes,)
 
     def reader(self, owner: Any, rows: int, read: Reader, stages: Sequence[Stage], encoded: Sequence[str]) -> Reader:
         """`read` and then `stages`, for the rows that are not kept yet. `encoded` columns will be decoded.
@@ -217,18 +205,18 @@ class Cache:
             key = owner, rows, tuple(encoded), job.run.framework == "torch"  # a user's list may have grown
             store = self._store(key, rows, job.run.runtime.backend)
             present = store.states[chunk.source_rows] == _State.PRESENT
-            parts = []
+            pieces = []
             if present.any():
                 job.run.runtime.stats.count([("cache", int(present.sum()))])
                 with job.run.stage("read"):
-                    parts.append(store.take(chunk.take_rows(np.flatnonzero(present)), job))
+                    pieces.append(store.take(chunk.take_rows(np.flatnonzero(present)), job))
             if not present.all():
-                parts.append(read_fresh(chunk.take_rows(np.flatnonzero(~present)), job))
+                pieces.append(read_fresh(chunk.take_rows(np.flatnonzero(~present)), job))
                 with job.run.stage("read"):
-                    self._keep(store, parts[-1].without_failures(), job)
-            if len(parts) == 1:
-                return parts[0]
-            return join(parts, job.workspace).take((~present).argsort(kind="stable").argsort())
+                    self._keep(store, pieces[-1].without_failures(), job)
+            if len(pieces) == 1:
+                return pieces[0]
+            return join(pieces, job.workspace).take((~present).argsort(kind="stable").argsort())
 
         return read_cached
 
@@ -257,16 +245,23 @@ class Cache:
         store.states[claimed] = _State.PRESENT
 
 
+_caches: "weakref.WeakKeyDictionary[steps.Cache, Cache]" = weakref.WeakKeyDictionary()
+
+
+def cache_of(step: steps.Cache) -> Cache:
+    return _caches.setdefault(step, Cache(step.size_bytes))
+
+
 def _with_headers(chunk: Chunk, encoded: Sequence[str], job: Job) -> Chunk:
     """Headers are parsed before the bytes go to the device, where the host cannot read them."""
 
-    def work(good: Chunk) -> Outcome:
+    def work(good: Chunk) -> Made:
         files = {
             name: column
             for name, column in good.columns.items()
             if name in encoded and column.dtype == np.uint8 and column.rank == 1
         }
-        return Outcome(
+        return Made(
             good.columns | {name: replace(column, headers=read_headers(column)) for name, column in files.items()}
         )
 

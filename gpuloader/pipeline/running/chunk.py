@@ -1,13 +1,15 @@
 """The unit of work: many rows, with what the pipeline must remember about each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core import gather
 from gpuloader.core.column import Column, runs
+from gpuloader.core.errors import DataError
+from gpuloader.core.spec import COORDINATES, UNKNOWN, Role, Spec
 
 ROW_BITS = 48  # of an origin; the rest is the source's number
 
@@ -26,9 +28,13 @@ class Chunk:
     sizes: np.ndarray | None = None  # rows in each group
     numbers: np.ndarray | None = None  # each group's batch number
     inner_keys: Column | None = None  # where the rows are batches: the keys of their samples
+    specs: Mapping[str, Spec] = field(default_factory=dict)  # of the columns of which anything is known
 
     def __len__(self) -> int:
         return len(self.keys if self.sizes is None else self.sizes)
+
+    def spec(self, name: str) -> Spec:
+        return self.specs.get(name, UNKNOWN)
 
     @property
     def source_rows(self) -> np.ndarray:
@@ -57,6 +63,7 @@ class Chunk:
             self.origins[rows],
             None if self.errors is None else self.errors[rows],
             inner_keys=None if self.inner_keys is None else self.inner_keys.take(rows),
+            specs=self.specs,
         )
 
     def without_failures(self) -> "Chunk":
@@ -140,9 +147,23 @@ def join(chunks: Sequence[Chunk], workspace: Workspace | None = None) -> Chunk:
     inner_keys = [chunk.inner_keys for chunk in chunks if chunk.inner_keys is not None]
     if len(inner_keys) == len(chunks):
         whole.inner_keys = gather.concatenate(inner_keys)
-    parts = [good.columns for chunk in chunks if len((good := chunk.without_failures()).keys)]
-    names = parts[0] if parts else ()
-    return whole.holding({name: join_columns([part[name] for part in parts], workspace) for name in names})
+    pieces = [good for chunk in chunks if len((good := chunk.without_failures()).keys)]
+    names = pieces[0].columns if pieces else ()
+    whole.specs = {name: common_spec(name, [piece.spec(name) for piece in pieces]) for name in names}
+    return whole.holding({name: join_columns([piece.columns[name] for piece in pieces], workspace) for name in names})
+
+
+def common_spec(name: str, specs: Sequence[Spec]) -> Spec:
+    """Of a column whose rows come from several places. What one of them knows holds for all."""
+    if len(known := set(specs)) == 1:
+        return specs[0]
+    forms = {(spec.format, spec.normalized, spec.flip_order) for spec in known if spec.role in COORDINATES}
+    if len(forms) > 1 or {"HWC", "CHW"} <= {spec.axes for spec in known}:
+        what = "coordinates in several forms" if len(forms) > 1 else "its channels first in only some rows"
+        raise DataError(
+            f"Column {name!r} has {what}. Give the datasets that are joined the same ConvertBoxes, HWC2CHW or ToTensor."
+        )
+    return max(specs, key=lambda spec: (spec.role is not Role.OTHER, bool(spec.per), len(spec.axes or "")))
 
 
 def detached(chunk: Chunk, workspace: Workspace) -> Chunk:
@@ -152,5 +173,14 @@ def detached(chunk: Chunk, workspace: Workspace) -> Chunk:
         if column.on_device:
             return workspace.to_host(column)
         return column if column.lasting else gather.packed_copy(column)
+
+    return replace(chunk, columns={name: kept(column) for name, column in chunk.columns.items()})
+
+
+def compact(chunk: Chunk) -> Chunk:
+    """A host chunk that is to be kept for a while, no longer holding on to many rows that were left out of it."""
+
+    def kept(column: Column) -> Column:
+        return column if column.lasting or 2 * column.total_size >= column.data.size else gather.packed_copy(column)
 
     return replace(chunk, columns={name: kept(column) for name, column in chunk.columns.items()})

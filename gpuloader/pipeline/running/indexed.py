@@ -1,4 +1,4 @@
-"""The parts of a plan that can be read at any position.
+"""The pieces of a plan that can be read at any position.
 
 Shuffling, sharding, skipping and batching are arithmetic on the positions asked for, so they touch no bytes.
 """
@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuloader.core import random
-from gpuloader.core.column import runs
 from gpuloader.core.errors import DataError, UsageError
-from gpuloader.order.cuts import Share
+from gpuloader.core.spec import UNKNOWN, Spec
+from gpuloader.order.batches import BatchPlan
 from gpuloader.order.samplers import Order
-from gpuloader.pipeline.running.chunk import Chunk, join
+from gpuloader.pipeline.running.chunk import Chunk, common_spec, join
 from gpuloader.pipeline.running.reading import Reader
 from gpuloader.pipeline.running.run import Job
 from gpuloader.pipeline.running.stages import Stage, run_stages
@@ -49,7 +49,8 @@ class Rows(Indexed):
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
         origins = job.run.origins(self.source, self.order[positions])
-        return self.read(Chunk({}, random.row_keys(self.key ^ job.run.direct_key, positions), origins), job)
+        keys = random.row_keys(self.key ^ job.run.direct_key, positions)
+        return self.read(Chunk({}, keys, origins, specs=self.source.specs), job)
 
 
 class Reordered(Indexed):
@@ -63,18 +64,16 @@ class Reordered(Indexed):
 class Grouped(Indexed):
     """This rank's rows between each pair of neighbouring `bounds`."""
 
-    def __init__(self, inner: Indexed, bounds: Order, share: Share, first_number: int) -> None:
-        self._inner, self._bounds, self._share, self._first_number = inner, bounds, share, first_number
+    def __init__(self, inner: Indexed, plan: BatchPlan, bounds: Order, first_number: int) -> None:
+        self._inner, self._plan, self._bounds, self._first_number = inner, plan, bounds, first_number
         self.size = len(bounds) - 1
         # At batch size 1, a last step may hold no row for this rank.
-        if self.size and not share.count(*bounds[np.array([self.size - 1, self.size])]):
+        if self.size and not plan.shard.count(*bounds[np.array([self.size - 1, self.size])]):
             self.size -= 1
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
-        starts = self._bounds[positions]
-        sizes = np.asarray(self._share.count(starts, self._bounds[positions + 1]))
-        rows = self._inner.fetch(runs(np.asarray(self._share.first(starts)), sizes, self._share.world), job)
-        return replace(rows, sizes=sizes, numbers=positions + self._first_number)
+        rows, sizes = self._plan.rows(self._bounds[positions], self._bounds[positions + 1])
+        return replace(self._inner.fetch(rows, job), sizes=sizes, numbers=positions + self._first_number)
 
 
 class Staged(Indexed):
@@ -86,15 +85,16 @@ class Staged(Indexed):
 
 
 class Zipped(Indexed):
-    def __init__(self, parts: Sequence[Indexed]) -> None:
-        self._parts, self.size = parts, min(part.size for part in parts)
+    def __init__(self, inputs: Sequence[Indexed]) -> None:
+        self._inputs, self.size = inputs, min(each.size for each in inputs)
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
-        return side_by_side([part.fetch(positions, job) for part in self._parts])
+        return side_by_side([each.fetch(positions, job) for each in self._inputs])
 
 
 def side_by_side(chunks: Sequence[Chunk]) -> Chunk:
     whole = replace(chunks[0], columns={name: column for chunk in chunks for name, column in chunk.columns.items()})
+    whole.specs = {name: chunk.spec(name) for chunk in chunks for name in chunk.columns}
     for chunk in chunks[1:]:
         if chunk.errors is not None:
             first_to_fail = chunk.failed & ~whole.failed
@@ -105,59 +105,62 @@ def side_by_side(chunks: Sequence[Chunk]) -> Chunk:
 
 @dataclass
 class SameTypes:
-    """Checks that the parts of a concat agree on each column's type and rank."""
+    """Checks that the inputs of a concat agree on each column's type, rank and form."""
 
     seen: dict[str, tuple[int, str]] = field(default_factory=dict)
+    specs: dict[str, Spec] = field(default_factory=dict)
 
-    def __call__(self, part: int, chunk: Chunk) -> Chunk:
+    def __call__(self, number: int, chunk: Chunk) -> Chunk:
+        specs = {name: common_spec(name, [chunk.spec(name), self.specs.get(name, UNKNOWN)]) for name in chunk.columns}
+        self.specs |= specs
         for name, column in chunk.columns.items():
             if column.is_numeric and column.sizes.any():
                 found = f"{column.dtype} of rank {column.rank}"
-                other_part, other = self.seen.setdefault(name, (part, found))
-                if other != found and other_part != part:
+                other_input, other = self.seen.setdefault(name, (number, found))
+                if other != found and other_input != number:
                     raise DataError(
-                        f"concat: column {name!r} is {other} in dataset {other_part} but {found} in dataset {part}. "
+                        f"concat: column {name!r} is {other} in dataset {other_input} but {found} in dataset {number}. "
                         "Map one of them to match, with TypeCast for example."
                     )
         return chunk
 
 
 class Concatenated(Indexed):
-    def __init__(self, parts: Sequence[Indexed]) -> None:
-        self._parts, self._check = parts, SameTypes()
-        self._starts = np.cumsum([0, *(part.size for part in parts)])
+    def __init__(self, inputs: Sequence[Indexed]) -> None:
+        self._inputs, self._check = inputs, SameTypes()
+        self._starts = np.cumsum([0, *(each.size for each in inputs)])
         self.size = int(self._starts[-1])
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
         owners = np.searchsorted(self._starts, positions, "right") - 1
         inner = positions - self._starts[owners]
-        return _from_parts(owners, inner, lambda part, at: self._check(part, self._parts[part].fetch(at, job)), job)
+        return _from_inputs(owners, inner, lambda each, at: self._check(each, self._inputs[each].fetch(at, job)), job)
 
 
 class Repeated(Indexed):
-    """Keeps the latest chunks' passes open, since a user's sampler may give another order if asked twice."""
+    """Keeps the latest chunks' repetitions open, since a user's sampler may give another order if asked twice."""
 
-    def __init__(self, open_pass: Callable[[int], Indexed], pass_size: int, count: int | None) -> None:
-        self._open_pass, self._pass_size = open_pass, pass_size
+    def __init__(self, open_repetition: Callable[[int], Indexed], repetition_size: int, count: int | None) -> None:
+        self._open_repetition, self._repetition_size = open_repetition, repetition_size
         self._lock = threading.Lock()
         self._open: dict[int, Indexed] = {}  # the last used last
         self._most_open = 0
-        self.size = min(pass_size * (count or ENDLESS), ENDLESS)
+        self.size = min(repetition_size * (count or ENDLESS), ENDLESS)
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
-        owners, inner = np.divmod(positions, self._pass_size)
-        passes = self._passes(sorted(set(owners.tolist())))
-        return _from_parts(owners, inner, lambda number, at: passes[number].fetch(at, job), job)
+        owners, inner = np.divmod(positions, self._repetition_size)
+        repetitions = self._repetitions(sorted(set(owners.tolist())))
+        return _from_inputs(owners, inner, lambda number, at: repetitions[number].fetch(at, job), job)
 
-    def _passes(self, numbers: list[int]) -> dict[int, Indexed]:
+    def _repetitions(self, numbers: list[int]) -> dict[int, Indexed]:
         with self._lock:
             for number in numbers:
-                found = self._open.pop(number) if number in self._open else self._open_pass(number)
+                found = self._open.pop(number) if number in self._open else self._open_repetition(number)
                 self._open[number] = found
-                if found.size != self._pass_size:
+                if found.size != self._repetition_size:
                     raise UsageError(
-                        f"repeat: the first pass has {self._pass_size} elements but a later one {found.size}. "
-                        "Make the sampler or batch size function give the same number each time, or loop over epochs."
+                        f"repeat: the first time has {self._repetition_size} elements but a later one {found.size}. "
+                        "Make the sampler or batch size function give as many each time, or loop over epochs."
                     )
             self._most_open = max(self._most_open, _CHUNKS_AT_ONCE * len(numbers))
             while len(self._open) > self._most_open:
@@ -165,7 +168,7 @@ class Repeated(Indexed):
             return {number: self._open[number] for number in numbers}
 
 
-def _from_parts(
+def _from_inputs(
     owners: np.ndarray, positions: np.ndarray, fetch: Callable[[int, np.ndarray], Chunk], job: Job
 ) -> Chunk:
     if (owners == owners[0]).all():

@@ -9,10 +9,12 @@ import numpy as np
 from gpuloader.core import gather, random, values
 from gpuloader.core.column import Column
 from gpuloader.core.errors import UsageError
+from gpuloader.core.spec import Role
 from gpuloader.order import permutation
+from gpuloader.order.lanes import Blocks
 from gpuloader.order.samplers import Order, Population
 from gpuloader.pipeline.running.chunk import Chunk
-from gpuloader.pipeline.running.run import Job, Outcome, Run
+from gpuloader.pipeline.running.run import Job, Made, Run
 from gpuloader.pipeline.workers.user_code import RowCall, Workers
 from gpuloader.sources.base import IndexedSource, Source
 from gpuloader.sources.generator import RandomAccessSource
@@ -25,7 +27,8 @@ Reader = Callable[[Chunk, Job], Chunk]  # gives a chunk the columns of its `sour
 def as_wanted(source: Source, columns: Mapping[str, Column], names: Sequence[str], run: Run) -> dict[str, Column]:
     """The named columns, with class labels as torch's losses want them."""
     wanted = {name: columns[name] for name in names}
-    for name in source.label_columns if run.framework == "torch" else ():
+    labels = [name for name, spec in source.specs.items() if spec.role is Role.LABEL]
+    for name in labels if run.framework == "torch" else ():
         if name in wanted and wanted[name].rank == 0 and wanted[name].is_numeric:
             wanted[name] = Column.from_array(wanted[name].host[wanted[name].offsets].astype(np.int64))
         elif name in wanted:
@@ -46,10 +49,10 @@ def reader(source: Source, names: Sequence[str]) -> Reader:
 
 
 def _read(source: IndexedSource, names: Sequence[str], whole: Column | None, chunk: Chunk, job: Job) -> Chunk:
-    def work(good: Chunk) -> Outcome:
+    def work(good: Chunk) -> Made:
         rows = good.source_rows
         columns = source.read(rows, job.staging) if whole is None else {names[0]: whole.take(rows)}
-        return Outcome(as_wanted(source, columns, names, job.run))
+        return Made(as_wanted(source, columns, names, job.run))
 
     job.run.runtime.stats.count([("source", len(chunk))])
     with job.run.stage("read"):
@@ -66,13 +69,19 @@ def _read_user_rows(source: RandomAccessSource, names: Sequence[str], chunk: Chu
         return chunk.failing(results.errors).holding({name: column for name, column in columns if name in names})
 
 
-def population(source: Source) -> Population:
+def blocks_of(source: Source) -> Blocks | None:
+    if not isinstance(source, IndexedSource) or source.block_bounds is None:
+        return None
+    return Blocks(source.block_bounds, source.shuffle_window_rows, source.shuffle_open_blocks)
+
+
+def population(source: Source, one_lane: bool = False) -> Population:
     """An indexed source as its sampler sees it."""
     size = len(cast(Sized, source))
 
     def shuffled(key: int) -> Order:
-        if isinstance(source, IndexedSource) and source.block_bounds is not None:
-            return permutation.BlockShuffle(source.block_bounds, source.shuffle_window_rows, key)
+        if blocks := blocks_of(source):
+            return blocks.shuffled(key, one_lane)
         return permutation.Permutation(size, key)
 
     def classes(name: str) -> np.ndarray:

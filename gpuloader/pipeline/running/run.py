@@ -1,4 +1,4 @@
-"""What the parts of a plan share while it runs: for a loader's life, for an epoch, and for a chunk."""
+"""What the pieces of a plan have in common while it runs: for a loader's life, for an epoch, and for a chunk."""
 
 import os
 import threading
@@ -6,21 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from gpuloader.backends.base import Backend, Workspace
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.spec import Spec
 from gpuloader.pipeline.running.chunk import ROW_BITS, Chunk
 from gpuloader.pipeline.running.stats import Stats
 from gpuloader.pipeline.workers.pool import WorkerPool
 from gpuloader.pipeline.workers.user_code import Arguments, Results, RowCall, Stopped, Workers
 from gpuloader.sources.base import Source
-
-if TYPE_CHECKING:
-    from gpuloader.pipeline.running.chunk_size import ChunkSizer
 
 
 @dataclass
@@ -30,7 +28,7 @@ class Runtime:
     backend: Backend
     stats: Stats = field(default_factory=Stats)
     pools: dict[Any, WorkerPool] = field(default_factory=dict)
-    sizer: "ChunkSizer | None" = None  # kept, so that an epoch starts at the chunk size that the last one found
+    explained: dict[Any, list[str]] = field(default_factory=dict)  # what each stage did to its first chunk
     pid: int = field(default_factory=os.getpid)
 
     def stop_workers(self) -> None:
@@ -39,15 +37,16 @@ class Runtime:
 
 
 @dataclass
-class Outcome:
+class Made:
     """Values for the rows that worked, and errors for the rest."""
 
     columns: Mapping[str, Column]
     errors: Mapping[int, BaseException] = field(default_factory=dict)
+    specs: Mapping[str, Spec] = field(default_factory=dict)  # where they change
 
 
 class Run:
-    """One pass over a dataset. `skipped` collects damaged samples by name; without it they are errors.
+    """One loop over a dataset. `skipped` collects damaged samples by name; without it they are errors.
 
     With a `direct_key` it serves one `dataset[i]`: draws depend on that key too, and no workers are started.
     """
@@ -136,18 +135,20 @@ class Run:
             error.add_note(f"Raised by {function} on {self.describe(rows, row)}.")
         return error
 
-    def attempt(self, chunk: Chunk, work: Callable[[Chunk], Outcome]) -> Chunk:
+    def attempt(self, chunk: Chunk, work: Callable[[Chunk], Made]) -> Chunk:
         """Give a chunk the columns that `work` makes of its good rows, trying again without any that it rejects."""
         while len((good := chunk.without_failures()).keys):
             try:
-                outcome = work(good)
+                made = work(good)
             except BadRows as bad:
                 kind = DamagedSampleError if bad.damaged else DataError
                 chunk = chunk.failing(
                     {row: kind(f"{self.describe(good, row)}: {why}") for row, why in bad.reasons.items()}
                 )
             else:
-                return chunk.failing(outcome.errors).holding(outcome.columns)
+                done = chunk.failing(made.errors).holding(made.columns)
+                done.specs = {**chunk.specs, **made.specs}
+                return done
         return replace(chunk, columns={})
 
     def skips(self, chunk: Chunk, row: int) -> bool:
@@ -187,20 +188,3 @@ class Job:
     def staging(self, size_bytes: int) -> np.ndarray:
         self.staged_bytes += size_bytes
         return self.workspace.staging(size_bytes)
-
-    def timed_workspace(self) -> Workspace:
-        return cast(Workspace, _DecodeTimer(self))
-
-
-class _DecodeTimer:
-    """A workspace whose decoding is counted apart from the transforms that ask for it."""
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._job.workspace, name)
-
-    def decode(self, *arguments: Any) -> Column:
-        with self._job.run.stage("decode"):
-            return self._job.workspace.decode(*arguments)

@@ -10,6 +10,7 @@ from gpuloader.backends.base import Workspace
 from gpuloader.core import values
 from gpuloader.core.column import Column, sizes_of, split_offsets
 from gpuloader.core.errors import BadRows, DataError
+from gpuloader.core.ragged import Ragged
 
 
 def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
@@ -18,7 +19,7 @@ def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) ->
     if column.shape is None or column.dtype == object:
         unequal = (column.shapes != np.repeat(column.shapes[starts], sizes, axis=0)).any()
         if unequal or column.dtype == object:
-            return _stack_each(name, workspace.to_host(column), starts, sizes)
+            return each_batch(stack_values, name, workspace.to_host(column).rows(), sizes)
     if column.rank == 0 and not column.on_device:
         column = Column.from_array(column.host[column.offsets])
     elif not column.is_numeric:
@@ -31,11 +32,30 @@ def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) ->
     return replace(column, offsets=column.offsets[starts], shapes=shapes, headers=None)
 
 
-def _stack_each(name: str, column: Column, starts: np.ndarray, sizes: np.ndarray) -> Column:
-    rows, batches, reasons = column.rows(), [], {}
-    for batch, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
+def ragged(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
+    """`stack`, for rows with an entry for each object."""
+    return each_batch(_ragged_values, name, workspace.to_host(column).rows(), sizes)
+
+
+def _ragged_values(name: str, rows: Sequence[Any]) -> Any:
+    arrays = list(map(np.asarray, rows))
+    if not all(array.ndim for array in arrays):
+        return stack_values(name, rows)
+    full = [array for array in arrays if len(array)] or arrays[:1]
+    if other := next((array.shape[1:] for array in full if array.shape[1:] != full[0].shape[1:]), None):
+        raise DataError(
+            f"batch: column {name!r} has objects of shape {full[0].shape[1:]} and of shape {other}. "
+            "Resize or crop the images to one shape before batch(), or use padded_batch()."
+        )
+    return Ragged(np.concatenate(full, dtype=_common_dtype(name, full), casting="unsafe"), list(map(len, arrays)))
+
+
+def each_batch(stack_rows: Callable[[str, list[Any]], Any], name: str, rows: list[Any], sizes: np.ndarray) -> Column:
+    """`stack_rows` on each run of `sizes` rows, in Python."""
+    batches, reasons = [], {}
+    for batch, (end, size) in enumerate(zip(sizes.cumsum().tolist(), sizes.tolist(), strict=True)):
         try:
-            batches.append(stack_values(name, rows[start : start + size]))
+            batches.append(stack_rows(name, rows[end - size : end]))
         except DataError as error:
             reasons[batch] = str(error)
     if reasons:
@@ -104,16 +124,19 @@ def padded(name: str, rows: Sequence[Any], shape: Sequence[int | None] | None, v
             f"padded_batch: column {name!r} reaches shape {tuple(longest)}, beyond {tuple(target)} in pad_info. "
             "Enlarge that, use None for the longest, or cut the rows in a map."
         )
-    fill = _fill(name, value, _common_dtype(name, arrays))
+    fill = _fill(name, value, arrays)
     out = np.full((len(arrays), *target), fill, fill.dtype)
     for row, array in enumerate(arrays):
         out[row, ...][tuple(slice(side) for side in array.shape)] = array
     return out
 
 
-def _fill(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
+def _fill(name: str, value: Any, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    dtype = _common_dtype(name, arrays)
+    if value is None and dtype.hasobject:
+        return np.array(b"" if any(isinstance(array.flat[0], bytes) for array in arrays if array.size) else "", object)
     if value is None:
-        return np.array("", object) if dtype.hasobject else np.zeros((), dtype)
+        return np.zeros((), dtype)
     given = np.asarray(value)
     if dtype.kind in "USO" and given.dtype.kind in "US":
         return given.astype(np.result_type(dtype, given))

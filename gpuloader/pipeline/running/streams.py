@@ -1,4 +1,4 @@
-"""The parts of a plan that can only be read from their start.
+"""The pieces of a plan that can only be read from their start.
 
 A stream's chunks are on the host, own their memory and are never empty. One thread pulls them at a time.
 """
@@ -7,29 +7,41 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core import random
-from gpuloader.core.column import runs
-from gpuloader.core.errors import DamagedSampleError, DataError
-from gpuloader.order import cuts
+from gpuloader.core.errors import DamagedSampleError, DataError, UsageError
+from gpuloader.order.batches import BatchPlan, Shard, out_of_step
 from gpuloader.order.permutation import slide
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.running.batching import batch_size_at
-from gpuloader.pipeline.running.chunk import Chunk, detached, join
+from gpuloader.pipeline.running.chunk import Chunk, compact, detached, join
 from gpuloader.pipeline.running.chunk_size import ChunkSizer
 from gpuloader.pipeline.running.indexed import Indexed, SameTypes, side_by_side
+from gpuloader.pipeline.running.maps import arguments_of
 from gpuloader.pipeline.running.reading import as_wanted
 from gpuloader.pipeline.running.run import Job, Run
-from gpuloader.pipeline.running.stages import Stage, arguments_of
+from gpuloader.pipeline.running.stages import Stage
 from gpuloader.pipeline.workers.user_code import RowCall, Stopped, name_of
 from gpuloader.sources.base import StreamSource
 
 Stream = Callable[[Run], Iterator[Chunk]]
-Task = Callable[[Job], Chunk]
+
+
+@dataclass(frozen=True)
+class Task:
+    """The making of one chunk."""
+
+    fetch: Callable[[np.ndarray, Job], Chunk]
+    positions: np.ndarray
+
+    def __call__(self, job: Job) -> Chunk:
+        return self.fetch(self.positions, job)
+
+    def only(self, element: int) -> "Task":
+        return Task(self.fetch, self.positions[element : element + 1])
 
 
 def read(source: StreamSource, names: Sequence[str], order_key: int, draws_key: int, run: Run) -> Iterator[Chunk]:
@@ -50,7 +62,8 @@ def read(source: StreamSource, names: Sequence[str], order_key: int, draws_key: 
         run.runtime.stats.count([("source", len(rows))])
         if len(rows):
             wanted = {} if errors else as_wanted(source, columns, names, run)
-            yield Chunk(wanted, random.row_keys(draws_key, rows), run.origins(source, rows)).failing(errors)
+            keys, origins = random.row_keys(draws_key, rows), run.origins(source, rows)
+            yield Chunk(wanted, keys, origins, specs=source.specs).failing(errors)
     raise Stopped
 
 
@@ -60,19 +73,18 @@ def tasks(base: Indexed | Stream, first: int, sizer: ChunkSizer, run: Run) -> Ge
         while first < base.size:
             positions = np.arange(first, min(first + sizer.elements, base.size))
             first += len(positions)
-            yield functools.partial(base.fetch, positions)
+            yield Task(base.fetch, positions)
         return
     for chunk in between(base, first, None, run):
         start = 0
         while start < len(chunk):
-            end = min(start + sizer.elements, len(chunk))
-            piece = chunk if end - start == len(chunk) else chunk.take(np.arange(start, end))
-            start = end
-            yield functools.partial(_already_read, piece)
+            positions = np.arange(start, min(start + sizer.elements, len(chunk)))
+            start += len(positions)
+            yield Task(functools.partial(_already_read, chunk), positions)
 
 
-def _already_read(chunk: Chunk, job: Job) -> Chunk:
-    return chunk
+def _already_read(chunk: Chunk, positions: np.ndarray, job: Job) -> Chunk:
+    return chunk if len(positions) == len(chunk) else chunk.take(positions)
 
 
 def staged(base: Indexed | Stream, stages: Sequence[Stage], run: Run) -> Iterator[Chunk]:
@@ -103,12 +115,21 @@ def between(inner: Stream, start: int, end: int | None, run: Run) -> Iterator[Ch
             return
 
 
-def strided(inner: Stream, share: cuts.Share, run: Run) -> Iterator[Chunk]:
+def strided(inner: Stream, shard: Shard, in_step: bool, run: Run) -> Iterator[Chunk]:
+    total = 0
     for positions, chunk in _numbered(inner(run)):
-        yield from _where(chunk, positions % share.world == share.rank)
+        total += len(chunk)
+        yield from _where(chunk, positions % shard.world == shard.rank)
+    if in_step:
+        check_batches_divide(total, shard)
 
 
-def members(inner: Stream, part: steps.Part, run: Run) -> Iterator[Chunk]:
+def check_batches_divide(batches: int, shard: Shard) -> None:
+    if batches % shard.world:
+        raise out_of_step(f"shard: {batches} batches do not divide among {shard.world} ranks", "Shard before batch().")
+
+
+def members(inner: Stream, part: steps.Split, run: Run) -> Iterator[Chunk]:
     wanted, seen = np.zeros(part.total, bool), 0
     wanted[part.members] = True
     for positions, chunk in _numbered(inner(run)):
@@ -151,9 +172,13 @@ class _Backlog:
     def fill(self, wanted: int) -> bool:
         """Read until `wanted` elements are held; False if the stream ends first."""
         while self.size < wanted and (chunk := next(self._chunks, None)) is not None:
-            self._held.append(chunk)
-            self.size += len(chunk)
+            self.hold([chunk])
         return self.size >= wanted
+
+    def hold(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            self._held.append(compact(chunk))
+            self.size += len(chunk)
 
     def release(self, given: np.ndarray, kept: np.ndarray) -> Chunk | None:
         whole = join(self._held)
@@ -175,49 +200,52 @@ def shuffled(inner: Stream, buffer_size: int, key: int, run: Run) -> Iterator[Ch
             yield chunk
 
 
-def grouped(inner: Stream, step: steps.Batch, share: cuts.Share, run: Run) -> Iterator[Chunk]:
-    backlog, position, number = _Backlog(inner(run)), 0, 0
-    size = batch_size_at(step.size, number, run.epoch)
-    while True:
-        more = backlog.fill(cuts.lookahead(size, share.world))
-        bounds = [0]
-        while not more or backlog.size - bounds[-1] >= cuts.lookahead(size, share.world):
-            if not (span := cuts.next_span(backlog.size - bounds[-1], size, share.world, step.drop_remainder)):
+def grouped(inner: Stream, plan: BatchPlan, run: Run) -> Iterator[Chunk]:
+    """Other ranks' rows are only counted, so a rank holds no more than its own batch."""
+    chunks, shard, mine = _numbered(inner(run)), plan.shard, _Backlog(iter(()))
+    start = seen = number = 0
+    size, more = plan.size_of(0), True
+    while more:
+        while more and seen - start < plan.lookahead(size):
+            if more := (found := next(chunks, None)) is not None:
+                seen += len(found[1])
+                mine.hold(_where(found[1], found[0] % shard.world == shard.rank))
+        bounds = [start]
+        while not more or seen - bounds[-1] >= plan.lookahead(size):
+            if not (span := plan.span(size, seen - bounds[-1])):
                 break
             bounds.append(bounds[-1] + span)
-            if more or bounds[-1] < backlog.size:
-                size = batch_size_at(step.size, number + len(bounds) - 1, run.epoch)
-        edges = position + np.array(bounds)
-        sizes = np.trim_zeros(np.asarray(share.count(edges[:-1], edges[1:])))
-        if len(sizes):
-            rows = runs(np.asarray(share.first(edges[: len(sizes)])), sizes, share.world) - position
-            chunk = backlog.release(rows, np.arange(bounds[-1], backlog.size))
+            if more or bounds[-1] < seen:
+                size = plan.size_of(number + len(bounds) - 1)
+        sizes = np.trim_zeros(plan.rows(np.array(bounds[:-1], int), np.array(bounds[1:], int))[1])
+        if count := int(sizes.sum()):
+            chunk = mine.release(np.arange(count), np.arange(count, mine.size))
             assert chunk is not None
             yield replace(chunk, sizes=sizes, numbers=number + np.arange(len(sizes)))
-        if not more:
-            return
-        position, number = position + bounds[-1], number + len(sizes)
+        start, number = bounds[-1], number + len(sizes)
 
 
-def zipped(parts: Sequence[Stream], run: Run) -> Iterator[Chunk]:
-    backlogs = [_Backlog(part(run)) for part in parts]
+def zipped(inputs: Sequence[Stream], if_equally_long: UsageError | None, run: Run) -> Iterator[Chunk]:
+    backlogs = [_Backlog(stream(run)) for stream in inputs]
     while all(backlog.fill(1) for backlog in backlogs):
         count = min(backlog.size for backlog in backlogs)
         chunks = [backlog.release(np.arange(count), np.arange(count, backlog.size)) for backlog in backlogs]
         yield side_by_side([chunk for chunk in chunks if chunk])
+    if if_equally_long and not any(backlog.fill(1) for backlog in backlogs):
+        raise if_equally_long
 
 
-def concatenated(parts: Sequence[Stream], run: Run) -> Iterator[Chunk]:
+def concatenated(inputs: Sequence[Stream], run: Run) -> Iterator[Chunk]:
     check = SameTypes()
-    for number, part in enumerate(parts):
-        for chunk in part(run):
+    for number, stream in enumerate(inputs):
+        for chunk in stream(run):
             yield check(number, chunk)
 
 
-def repeated(open_pass: Callable[[int], Stream], count: int | None, run: Run) -> Iterator[Chunk]:
+def repeated(open_repetition: Callable[[int], Stream], count: int | None, run: Run) -> Iterator[Chunk]:
     for number in itertools.islice(itertools.count(), count):
         empty = True
-        for chunk in open_pass(number)(run):
+        for chunk in open_repetition(number)(run):
             empty = False
             yield chunk
         if empty and count is None:

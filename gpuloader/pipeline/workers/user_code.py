@@ -25,6 +25,9 @@ class Workers:
     count: int = 1
     processes: bool = True
 
+    def __str__(self) -> str:
+        return "serially" if self.count == 1 else f"in {self.count} {'processes' if self.processes else 'threads'}"
+
 
 def name_of(function: Any) -> str:
     if isinstance(function, Op):
@@ -83,8 +86,8 @@ def as_columns(result: Any) -> Sequence[Any]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def transposed(parts: Sequence[Sequence[Column]], function: str) -> list[tuple[Column, ...]]:
+def transposed(pieces: Sequence[Sequence[Column]], function: str) -> list[tuple[Column, ...]]:
     """Each column's pieces, from the columns that a function made of several runs of rows."""
-    if len(counts := sorted(set(map(len, parts)))) > 1:
+    if len(counts := sorted(set(map(len, pieces)))) > 1:
         raise DataError(f"{function}: {unequal_rows(counts[0], counts[-1])}")
-    return list(zip(*parts, strict=True))
+    return list(zip(*pieces, strict=True))

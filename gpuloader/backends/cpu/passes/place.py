@@ -5,7 +5,7 @@ import numpy as np
 from gpuloader.backends.cpu.passes import blocks
 from gpuloader.backends.cpu.passes.blocks import BLOCK, REVERSE_BLOCK
 from gpuloader.backends.cpu.passes.job import X, Y, inside, job_at, shown
-from gpuloader.backends.cpu.passes.weights import nearest_tap, opencv_scale
+from gpuloader.backends.cpu.passes.weights import nearest_tap
 from gpuloader.core.passes import OUT_W, RESIZED_H, RESIZED_W, STEP_X, WINDOW_H, WINDOW_W, Filter
 from gpuloader.native.routines import at, call, copy_bytes, inner
 
@@ -69,27 +69,26 @@ def _gather(to: int, row: int, offsets: int, count: int, stride_c: int, channels
 
 
 def sample_exactly(scratch: int, address: int, to: int, top: int, bottom: int) -> None:
-    """The sampler for no filter and for NEAREST. Like all, it writes output rows from `job.left` to `job.right`."""
+    """The sampler for the filters up to NEAREST. Like all, it writes output rows from `job.left` to `job.right`."""
     job = job_at(address)
     geometry = at(job.geometry, np.int64)
-    nearest, border, columns = job.filter == Filter.NEAREST, job.border, job.right - job.left
+    nearest, border, columns = job.filter != Filter.NONE, job.border, job.right - job.left
     stride_x, stride_c, lanes, item = job.stride_x, job.stride_c, job.lanes, job.item
     size, step = lanes * item, stride_x * geometry[STEP_X]
-    scale_x = scale_y = 1.0
     first, end = inside(geometry, X, geometry[OUT_W])
     first, end = first - job.left, end - job.left  # these columns are one run of the source; the rest are gathered
     if nearest:
         first = end = 0
-        scale_y = opencv_scale(geometry[WINDOW_H], geometry[RESIZED_H])
-        scale_x = opencv_scale(geometry[WINDOW_W], geometry[RESIZED_W])
     offsets = at(scratch, np.int64)
     if job.fresh:
         for column in range(columns if end - first < columns else 1):
             x = shown(geometry, X, job.left + column, border)
-            offsets[column] = stride_x * (nearest_tap(x, geometry[WINDOW_W], scale_x) if nearest else x)
+            x = nearest_tap(job.filter, x, geometry[WINDOW_W], geometry[RESIZED_W]) if nearest else x
+            offsets[column] = stride_x * x
     for index in range(top, bottom):
         y = shown(geometry, Y, index, border)
-        row = job.window + job.stride_y * (nearest_tap(y, geometry[WINDOW_H], scale_y) if nearest else y)
+        y = nearest_tap(job.filter, y, geometry[WINDOW_H], geometry[RESIZED_H]) if nearest else y
+        row = job.window + job.stride_y * y
         target = to + (index - top) * job.pitch
         if first < end:
             run = (target + first * size, row + offsets[first], end - first, step, stride_c, lanes, item)

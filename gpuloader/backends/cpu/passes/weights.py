@@ -28,8 +28,18 @@ def opencv_scale(size: int, resized: int) -> float:
 
 
 @inner
-def nearest_tap(index: int, size: int, scale: float) -> int:
-    return min(int(index * scale), size - 1)
+def nearest_tap(kind: int, index: int, size: int, resized: int) -> int:
+    if kind == Filter.NEAREST:
+        return min(int(index * opencv_scale(size, resized)), size - 1)
+    twice = (2 * index + 1) * size
+    if twice % (2 * resized) or size % resized == 0:
+        return twice // (2 * resized)
+    # Pillow adds up steps, so where a centre falls between two pixels, the rounding of that sum chooses.
+    step = size / resized
+    position = step / 2
+    for _ in range(index):
+        position += step
+    return int(position)
 
 
 @inner

@@ -6,9 +6,9 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.random import Draws
+from gpuloader.doors.recipe import run_in_turn
 from gpuloader.engine.chain import Context
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.gluon.data.recipe import run_in_turn
+from gpuloader.engine.draft import Draft
 from gpuloader.ops import choice, compose
 from gpuloader.ops.base import Op
 
@@ -30,9 +30,10 @@ class Alias(Transform):
     _op: Op
 
     def stand_for(self, op: Op) -> None:
-        self.settle(_op=op, slots=op.slots, is_random=op.is_random, skips_rows=op.skips_rows, mixes_rows=op.mixes_rows)
+        op.settle(name=self.name)
+        self.settle(_op=op, is_random=op.is_random, skips_rows=op.skips_rows, mixes_rows=op.mixes_rows)
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         return self._op.apply(columns, draws, context)
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.doors.recipe import Recipe
+from gpuloader.doors.tables import ArrayTable, FileTable, with_asnumpy
+from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive
 from gpuloader.gluon.data.dataset import BuiltinDataset
-from gpuloader.gluon.data.recipe import Recipe
-from gpuloader.gluon.data.tables import ArrayTable, FileTable, with_asnumpy
 from gpuloader.ops.decode import Decode
 from gpuloader.ops.values import TypeCast
 from gpuloader.sources.cifar import CifarSource
@@ -96,7 +96,7 @@ def _image_item(image: np.ndarray, label: np.ndarray) -> tuple[Any, Any]:
 class WidenScalars(TypeCast):
     """A lone label is a Python number in Gluon, so it batches as 64 bits. Vectors stay as they are stored."""
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         return [] if images.rank or images.dtype.itemsize == 8 else super().lower(images, draws)
 
 

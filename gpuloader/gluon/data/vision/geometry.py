@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Frame, Primitive, Slot, per_row
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Frame, Primitive, per_row
 from gpuloader.gluon.data.vision.base import Alias, Transform
 from gpuloader.ops import arguments, crop, resize
 from gpuloader.ops.resize import Inter
@@ -31,7 +31,7 @@ class _Resizing(Transform):
     def settle_resize(self, size: Any, interpolation: Any) -> None:
         self.settle(_resize=resize.Resize(arguments.size(self.name, size)[::-1], _inter(self.name, interpolation)))
 
-    def to_size(self, images: LazyColumn, heights: np.ndarray) -> list[Primitive]:
+    def to_size(self, images: Draft, heights: np.ndarray) -> list[Primitive]:
         return self._resize.resample(images, heights, *self._resize.size)
 
 
@@ -47,13 +47,11 @@ class Resize(_Resizing):
     keep_ratio: bool = False
     interpolation: int = 1
 
-    slots = (Slot.RESAMPLE,)
-
     def __post_init__(self) -> None:
         checks.flag(self.name, "keep_ratio", self.keep_ratio)
         self.settle_resize(self.size, self.interpolation)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
         if not self.keep_ratio or np.size(self.size) > 1:
             return self.to_size(images, heights)
@@ -72,12 +70,10 @@ class CenterCrop(_Resizing):
     size: Any
     interpolation: int = 1
 
-    slots = (Slot.WINDOW,)
-
     def __post_init__(self) -> None:
         self.settle_resize(self.size, self.interpolation)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         (heights, widths), (height, width) = self.image_sizes(images), self._resize.size
         tall = np.minimum(heights, height)
         wide = width * tall / height
@@ -102,11 +98,10 @@ class CropResize(_Resizing):
     def __post_init__(self) -> None:
         for name, least in {"x": 0, "y": 0, "width": 1, "height": 1}.items():
             checks.integer(self.name, name, getattr(self, name), least, arguments.MAX_SIDE)
-        self.settle(slots=(Slot.WINDOW if self.size is None else Slot.RESAMPLE,))
         if self.size is not None:
             self.settle_resize(self.size, 1 if self.interpolation is None else self.interpolation)
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         frames = crop.Crop((self.y, self.x), (self.height, self.width)).lower(images, draws)
         return frames if self.size is None else [*frames, *self.to_size(images, np.full(len(images), self.height))]
 

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import checks
-from gpuloader.core.edits import Edits
 from gpuloader.core.random import Draws
-from gpuloader.engine.lazy import LazyColumn
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.edits import Warp
 from gpuloader.gluon.data.vision.base import Transform
 from gpuloader.ops import arguments
 from gpuloader.ops.resize import Inter
-from gpuloader.ops.warp import WarpOp, middle, set_affine
+from gpuloader.ops.warp import WarpOp, middle, showing
 
 
 class _Turning(Transform, WarpOp):
-    channels_first = True
     zoom_in: bool
     zoom_out: bool
 
@@ -25,9 +24,8 @@ class _Turning(Transform, WarpOp):
         if checks.flag(self.name, "zoom_in", self.zoom_in) & checks.flag(self.name, "zoom_out", self.zoom_out):
             raise ValueError(f"{self.name}: set zoom_in or zoom_out, not both.")
 
-    def turn(self, images: LazyColumn, degrees: np.ndarray) -> list[Edits]:
-        self.read_layout(images, False, "Gluon's rotation")
-        records = self.records(images, self.kind_for(images) * (degrees != 0))
+    def turn(self, images: Draft, degrees: np.ndarray) -> list[Warp]:
+        self.read_axes(images, False, "Gluon's rotation")
         cos, sin, heights, widths = (
             np.cos(np.radians(degrees)),
             np.sin(np.radians(degrees)),
@@ -36,8 +34,8 @@ class _Turning(Transform, WarpOp):
         )
         growth = abs(cos) + abs(sin) * np.maximum(heights / widths, widths / heights)
         scale, centre = growth ** (self.zoom_out - self.zoom_in), middle(heights, widths)
-        set_affine(records, (scale * cos, -scale * sin, scale * sin, scale * cos), centre, centre)
-        return [Edits(records, self.fill_for(images))]
+        linear = scale * cos, -scale * sin, scale * sin, scale * cos
+        return [self.warp(showing(centre, centre, linear), degrees != 0)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Rotate(_Turning):
         super().__post_init__()
         self.settle(rotation_degrees=arguments.number(self.name, "rotation_degrees", self.rotation_degrees))
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
+    def lower(self, images: Draft, draws: Draws) -> list[Warp]:
         return self.turn(images, np.full(len(images), self.rotation_degrees))
 
 
@@ -78,5 +76,5 @@ class RandomRotation(_Turning):
             rotate_with_proba=checks.within(self.name, "rotate_with_proba", self.rotate_with_proba, 0, 1),
         )
 
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Edits]:
+    def lower(self, images: Draft, draws: Draws) -> list[Warp]:
         return self.turn(images, draws.uniform(*self.angle_limits) * (draws.uniform() < self.rotate_with_proba))

@@ -8,8 +8,8 @@ import numpy as np
 from gpuloader.core.passes import Arithmetic
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context
-from gpuloader.engine.lazy import LazyColumn
-from gpuloader.engine.primitives import Primitive, Slot, Store, Values
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.gluon.data.vision.base import Alias, Transform
 from gpuloader.ops import values
 
@@ -32,10 +32,8 @@ class ToTensor(Transform):
     [[[0.0, 1.0]]]
     """
 
-    slots = (Slot.VALUES, Slot.LAYOUT)
-
-    def lower(self, images: LazyColumn, draws: Draws) -> list[Primitive]:
-        self.image_sizes(images)
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        self.check_channels_last(images)
         self.check_numbers(images)
         # MindSpore's multiplies by 1/255, which differs in the last bit.
         return [Values(((Arithmetic.DIVIDE, (255.0,)),), np.dtype(np.float32)), Store("CHW")]
@@ -55,7 +53,7 @@ class Normalize(Alias):
     def __post_init__(self) -> None:
         self.stand_for(values.Normalize(self.mean, self.std, is_hwc=False))
 
-    def apply(self, columns: list[LazyColumn], draws: Draws, context: Context) -> list[LazyColumn]:
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         images, count = columns[0], max(np.size(self.mean), np.size(self.std))
         if count > 1 and (images.rank < 3 or (images.shapes[:, -3] != count).all()):
             self.refuse_all(images, f"mean and std are for {count} channels, on the first axis. Is ToTensor before it?")

@@ -1,4 +1,4 @@
-"""A Gluon dataset as data: where its items come from, which of them it keeps, and what is done to each.
+"""A dataset of items as data: where its items come from, which of them it keeps, and what is done to each.
 
 Choosing items commutes with lazy transforms, so any run of dataset methods comes down to one recipe.
 """
@@ -9,25 +9,25 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuloader.doors.tables import ArrayTable, FileTable, Table, position, with_asnumpy
 from gpuloader.engine.direct import run_on_sample
-from gpuloader.gluon.data.tables import ArrayTable, FileTable, Table, position, with_asnumpy
 from gpuloader.ops.base import Op
 from gpuloader.pipeline.workers.user_code import name_of
 
 Function = Callable[..., Any]
 
 
-def run_in_turn(parts: Sequence[Function], value: Any) -> Any:
+def run_in_turn(functions: Sequence[Function], value: Any) -> Any:
     """Ops and functions on one value. Neighbouring ops run as one."""
-    while parts:
-        count = _leading_ops(parts)
-        value = with_asnumpy(run_on_sample(parts[:count], [value], None) if count else parts[0](value))  # type: ignore[arg-type]
-        parts = parts[count or 1 :]
+    while functions:
+        count = _leading_ops(functions)
+        value = with_asnumpy(run_on_sample(functions[:count], [value], None) if count else functions[0](value))  # type: ignore[arg-type]
+        functions = functions[count or 1 :]
     return value
 
 
-def _leading_ops(parts: Sequence[Function]) -> int:
-    return next((place for place, part in enumerate(parts) if not isinstance(part, Op)), len(parts))
+def _leading_ops(functions: Sequence[Function]) -> int:
+    return next((place for place, each in enumerate(functions) if not isinstance(each, Op)), len(functions))
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class OnItem:
 
 @dataclass(frozen=True)
 class OnFirst:
-    parts: tuple[Any, ...]
+    functions: tuple[Any, ...]
 
     def __call__(self, item: Any) -> Any:
         first, *others = item if isinstance(item, tuple) else (item,)
-        first = run_in_turn(self.parts, first)
+        first = run_in_turn(self.functions, first)
         return (first, *others) if others else first
 
     def __repr__(self) -> str:
-        return ", ".join(map(name_of, self.parts))
+        return ", ".join(map(name_of, self.functions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +99,14 @@ class Recipe:
 
     def then_on_first(self, function: Function) -> Self:
         """Ops join the table or the last ops, where the engine runs them. What lies between is left to Python."""
-        parts: tuple[Any, ...] = tuple(function.flatten()) if isinstance(function, Op) else (function,)
+        functions: tuple[Any, ...] = tuple(function.flatten()) if isinstance(function, Op) else (function,)
         recipe = self
         if self.table is not None and not self.transforms:
-            count = _leading_ops(parts)
-            recipe, parts = replace(self, base=replace(self.base, ops=self.base.ops + parts[:count])), parts[count:]
-        if end := len(parts) - _leading_ops(parts[::-1]):
-            recipe = recipe.then(OnFirst(parts[:end]))
-        return replace(recipe, last_ops=recipe.last_ops + parts[end:])
+            count = _leading_ops(functions)
+            recipe, functions = (
+                replace(self, base=replace(self.base, ops=self.base.ops + functions[:count])),
+                functions[count:],
+            )
+        if end := len(functions) - _leading_ops(functions[::-1]):
+            recipe = recipe.then(OnFirst(functions[:end]))
+        return replace(recipe, last_ops=recipe.last_ops + functions[end:])

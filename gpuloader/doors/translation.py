@@ -11,9 +11,10 @@ from typing import Any
 from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.values import Opaque
 from gpuloader.datasets.dataset import Dataset as Chain
-from gpuloader.gluon.data.recipe import Function, Recipe
-from gpuloader.gluon.data.tables import ArrayTable, read
-from gpuloader.order.samplers import BuiltinSampler
+from gpuloader.doors.recipe import Function, Recipe
+from gpuloader.doors.tables import ArrayTable, read
+from gpuloader.order.own_samplers import IterableSampler, ListedBatches
+from gpuloader.order.samplers import BuiltinSampler, RandomSampler, SubsetRandomSampler, SubsetSampler
 from gpuloader.pipeline.workers.processes import pickled
 from gpuloader.pipeline.workers.user_code import RowCall, Workers, name_of
 from gpuloader.sources.generator import RandomAccessSource, RowFormat
@@ -23,7 +24,7 @@ _DAMAGED_ITEMS_PASSED = 64
 
 
 @dataclass(frozen=True)
-class Lowered:
+class Translated:
     chain: Chain
     nesting: Nesting
 
@@ -38,12 +39,26 @@ class Lowered:
         return rows if _is_flat(self.nesting) else map(functools.partial(_nested, self.nesting), map(iter, rows))
 
 
-def lower(recipe: Recipe, sampler: BuiltinSampler, workers: Workers, whole_items: bool) -> Lowered:
+def order_of(
+    recipe: Recipe, batch_size: Any, shuffle: bool, sampler: Any, batch_sampler: Any
+) -> tuple[BuiltinSampler, Any]:
+    """The engine's sampler over the rows of the base, and its batch size. Of the three ways, the last given counts."""
+    if batch_sampler is not None:
+        listed = ListedBatches(batch_sampler, recipe.rows)
+        return listed, listed.batch_size
+    if sampler is not None:
+        return IterableSampler(sampler, recipe.rows), batch_size
+    if recipe.rows is not None:
+        return (SubsetRandomSampler if shuffle else SubsetSampler)(recipe.rows), batch_size
+    return RandomSampler(shuffle=shuffle), batch_size
+
+
+def translate(recipe: Recipe, sampler: BuiltinSampler, workers: Workers, whole_items: bool) -> Translated:
     """`sampler` picks among the rows of the base. With `whole_items`, one column carries the items untouched."""
     table = recipe.table
     if table is not None and not recipe.transforms and not whole_items:
         chain = table.chain(sampler)
-        return Lowered(chain, (None,) * len(chain.step.columns) if len(chain.step.columns) > 1 else None)
+        return Translated(chain, (None,) * len(chain.step.columns) if len(chain.step.columns) > 1 else None)
 
     recipe = recipe.without_last_ops() if whole_items else recipe
     if not recipe.transforms and _is_all_data(recipe):
@@ -59,7 +74,7 @@ def lower(recipe: Recipe, sampler: BuiltinSampler, workers: Workers, whole_items
         chain = chain.map(
             function, chain.get_col_names(), columns, workers.count, python_multiprocessing=workers.processes
         )
-    return Lowered(chain.map(recipe.last_ops) if recipe.last_ops else chain, nesting)
+    return Translated(chain.map(recipe.last_ops) if recipe.last_ops else chain, nesting)
 
 
 def _is_all_data(recipe: Recipe) -> bool:

@@ -1,0 +1,74 @@
+"""What a column means. Sources and `declare` state it, ops carry it on, and the little that is guessed is guessed here.
+
+A spec describes a sample, so it stays the same when rows become batches. The dtype is the column's own.
+"""
+
+import enum
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuloader.core.column import Column
+
+MOST_COLOUR_CHANNELS = 4
+_MOST_GUESSED_CHANNELS = 16
+
+
+class Role(enum.Enum):
+    OTHER = enum.auto()  # nobody has said
+    IMAGE = enum.auto()  # pixels, or a file of them
+    CONTINUOUS = enum.auto()  # blended like an image but kept exact, as a depth map is
+    MASK = enum.auto()  # class ids, or a file of them
+    LABEL = enum.auto()  # classes, which torch wants as int64
+    BOXES = enum.auto()
+    POINTS = enum.auto()
+    OUTLINES = enum.auto()  # a polygon for each box
+
+
+COORDINATES = (Role.BOXES, Role.POINTS, Role.OUTLINES)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    role: Role = Role.OTHER
+    axes: str | None = None  # a row's last axes: "HWC", "CHW", "HW", or "" for no image. None until an op needs them
+    per: str = ""  # the first axis has an entry for each "object" or "patch"
+    fill: int = 0  # of a mask, where its image is padded
+    format: str = "xyxy"  # of boxes
+    normalized: bool = False  # coordinates are shares of the image's sides
+    flip_order: tuple[int, ...] | None = None  # of points
+    upright: bool = False  # coordinates are for the photo as shown, not as its file stores it
+
+    def axes_of(self, column: Column) -> str:
+        """The axes that are known, else those that the shapes suggest."""
+        if self.axes is not None and len(self.axes) <= column.rank:
+            return self.axes
+        if column.rank < 2 or self.role in COORDINATES or (self.per == "object" and self.role is not Role.MASK):
+            return ""
+        if column.rank == 2 or self.per == "object":
+            return "HW"
+        return "CHW" if _plainly_channels_first(column.shapes) else "HWC"
+
+    def returned(self, given: Column, made: Column) -> "Spec":
+        """The spec of what a user's function made of a column. Its channels are looked for at both ends."""
+        if self.axes not in ("HWC", "CHW") or min(given.rank, made.rank) < 3:
+            return self if given.rank == made.rank else replace(self, axes=None)
+        here, there = (-1, -3) if self.axes == "HWC" else (-3, -1)
+        channels = set(given.shapes[:, here].tolist())
+        if channels.issuperset(made.shapes[:, here].tolist()):
+            return self
+        if channels.issuperset(made.shapes[:, there].tolist()):
+            return replace(self, axes="CHW" if self.axes == "HWC" else "HWC")
+        return self if made.shapes[:, here].max() <= MOST_COLOUR_CHANNELS else replace(self, axes=None)
+
+
+UNKNOWN = Spec()
+
+
+def _plainly_channels_first(shapes: np.ndarray) -> bool:
+    """Channels are last, unless that would make every image a thin strip of very many of them."""
+    for first, middle, last in shapes[: 1 if shapes.strides[0] == 0 else None, -3:].tolist():
+        many = last > _MOST_GUESSED_CHANNELS and 2 * first <= min(middle, last)
+        if not (many or (first == 3 and middle == last > MOST_COLOUR_CHANNELS)):
+            return False
+    return True

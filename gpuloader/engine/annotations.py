@@ -1,0 +1,144 @@
+"""Keeping boxes, points and masks on what they mark, whichever primitive moves their image.
+
+A mask is given the image's own primitive. Coordinates are a few numbers a row, so they are moved here and now, on the
+host, by the primitive's forward matrices.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpuloader.core import gather
+from gpuloader.core.column import Column, split_rows
+from gpuloader.core.errors import UsageError, refuse
+from gpuloader.core.spec import Role, Spec
+from gpuloader.engine import boxes as box_math
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.edits import Warp
+from gpuloader.engine.primitives import Merge, Move, Patches, Primitive
+
+Sizes = np.ndarray  # (rows, 2): each image's width and height
+
+
+def add(images: Draft, primitive: Primitive, op: str) -> None:
+    """`images.add`, with the annotations following."""
+    if not (images.annotations or images.left_behind) or not isinstance(primitive, Move | Patches | Merge):
+        return images.add(primitive, op)
+    check_none_left_behind(images, op)
+    heights, widths = images.heights, images.widths
+    for name, mask in _masks(images):
+        check_mask_size(name, mask, heights, widths, op)
+        mask.add(primitive, op)
+    images.add(primitive, op)
+    if isinstance(primitive, Move):
+        forward, sizes = primitive.forward(heights, widths), (np.stack([widths, heights], 1), sizes_of(images))
+        warped = isinstance(primitive, Warp)
+        images.annotations = {name: moved(each, forward, *sizes, warped) for name, each in images.annotations.items()}
+    elif lost := [name for name, each in images.annotations.items() if not each.is_mask]:
+        raise UsageError(f"{op}: {lost} cannot follow an image into stacked patches. Name a column for each patch.")
+
+
+def check_none_left_behind(images: Draft, op: str) -> None:
+    if images.left_behind:
+        raise UsageError(
+            f"{op} would move the image away from its annotations {list(images.left_behind)}. Leave out "
+            "input_columns or name them too, so that they follow; or pass follow=False to leave them as they are."
+        )
+
+
+def check_mask_size(name: str, mask: Draft, heights: np.ndarray, widths: np.ndarray, op: str) -> None:
+    if not mask.axes:
+        mask.refuse_all(op, f"the mask {name!r} must be pixels. Decode it with its image, in one map.")
+    refuse(
+        op,
+        ((mask.heights != heights) | (mask.widths != widths)),
+        lambda row: (
+            f"the mask {name!r} is {mask.heights[row]}x{mask.widths[row]}, but its image is "
+            f"{heights[row]}x{widths[row]}. Mend the file, or resize the mask in a map of its own first."
+        ),
+    )
+
+
+def _masks(draft: Draft) -> list[tuple[str, Draft]]:
+    own = [(name, each) for name, each in draft.annotations.items() if each.is_mask]
+    return own + [pair for each in draft.annotations.values() for pair in _masks(each)]
+
+
+def sizes_of(images: Draft) -> Sizes:
+    return np.stack([images.widths, images.heights], 1)
+
+
+def moved(
+    draft: Draft, forward: np.ndarray, before: Sizes, after: Sizes, warped: bool = False, turning: bool = False
+) -> Draft:
+    """Coordinates whose image `forward` has moved. `turning` a photo upright hides nothing, so it clips none."""
+    if draft.role in (Role.POINTS, Role.OUTLINES):
+        return draft.holding(_moved_points(draft.column(), draft.spec, forward, before, after))
+    if draft.role is not Role.BOXES:
+        return draft
+    fields = {name: moved(each, forward, before, after, warped, turning) for name, each in draft.annotations.items()}
+    table, rows = objects_of(draft)
+    corners = box_math.transformed(box_math.to_corners(table, draft.spec, before[rows]), forward[rows])
+    outlines = next((each for each in fields.values() if each.role is Role.OUTLINES), None)
+    if warped and outlines is not None and len(rows):
+        points = _in_pixels(outlines, after)
+        turned = (forward[rows] != np.eye(3)).any(axis=(1, 2))
+        box_math.tighten(corners, points, outlines.column().shapes[rows, 1], after[rows].astype(float), turned)
+    if not turning:
+        corners = corners.clip(0, np.tile(after[rows], 2))
+    table[:, :4] = box_math.from_corners(corners, draft.spec, after[rows])
+    draft = draft.holding(Column.packed(table.ravel(), draft.shapes))
+    draft.annotations = fields
+    if not turning:
+        keep_objects(draft, (corners[:, 2:] - corners[:, :2] > box_math.NOTHING_PIXELS).all(axis=1))
+    return draft
+
+
+def objects_of(boxes: Draft) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of all boxes as one (objects, 4 or more) table, and each one's row."""
+    column = boxes.column()
+    counts = column.shapes[:, 0]
+    return gather.packed_copy(column).host.reshape(-1, column.shapes[0, 1]), np.repeat(np.arange(len(counts)), counts)
+
+
+def keep_objects(boxes: Draft, kept: np.ndarray) -> None:
+    """Drop the boxes where `kept`, which has an entry for each of all rows' boxes, is false, and their fields."""
+    if kept.all():
+        return
+    counts = boxes.shapes[:, 0]
+    left = np.bincount(np.repeat(np.arange(len(counts)), counts)[kept], minlength=len(counts))
+    for draft in (boxes, *boxes.annotations.values()):
+        draft.keep_objects(left, split_rows(draft.sources()[0], counts).take(np.flatnonzero(kept)))
+
+
+def _points_of(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of all points as one (points, 2 or 3) table, and each one's row."""
+    width = int(column.shapes[:, -1].max())
+    return gather.packed_copy(column).host.reshape(-1, width), np.repeat(np.arange(len(column)), column.sizes // width)
+
+
+def _in_pixels(draft: Draft, sizes: Sizes) -> np.ndarray:
+    table, rows = _points_of(draft.column())
+    return table[:, :2].astype(float) * (sizes[rows] if draft.spec.normalized else 1)
+
+
+def _moved_points(column: Column, spec: Spec, forward: np.ndarray, before: Sizes, after: Sizes) -> Column:
+    if not column.total_size:
+        return column
+    table, rows = _points_of(column)
+    points = box_math.projected(table[:, :2] * (before[rows] if spec.normalized else 1), forward[rows])
+    if table.shape[1] > 2:
+        table[:, 2] *= ((points >= 0) & (points <= after[rows])).all(axis=1)
+    table[:, :2] = points / (after[rows] if spec.normalized else 1)
+    if spec.flip_order is not None:
+        groups = table.reshape(-1, len(spec.flip_order), table.shape[1])
+        mirrored = (np.linalg.det(forward) < 0)[rows[:: len(spec.flip_order)]]
+        groups[mirrored] = groups[mirrored][:, spec.flip_order]
+    return Column.packed(table.ravel(), column.shapes)
+
+
+def converted(boxes: Draft, format: str, normalized: bool, sizes: Sizes) -> Draft:
+    """The same boxes in another form."""
+    (table, rows), spec = objects_of(boxes), replace(boxes.spec, format=format, normalized=normalized)
+    table[:, :4] = box_math.from_corners(box_math.to_corners(table, boxes.spec, sizes[rows]), spec, sizes[rows])
+    return boxes.holding(Column.packed(table.ravel(), boxes.shapes), spec)

@@ -1,0 +1,110 @@
+"""Which epoch it is, and how far it has come."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Position:
+    epoch: int
+    step: int = 0  # elements delivered in this epoch
+    row: int | None = 0  # how far those reach in the order of all ranks; None where that says too little to resume
+    finished: bool = False  # the epoch's last element has been delivered
+    one_lane: bool = False  # the epoch was begun by a release that shuffled blocks in one lane
+
+
+class EpochCount:
+    """The epochs begun through a dataset. One that is built on it starts from there, so a rebuilt chain never replays.
+
+    Sharded loops have a count of their own, which a rank that looks at the whole dataset by itself does not move.
+    """
+
+    def __init__(self, upstream: Sequence["EpochCount"] = ()) -> None:
+        self._upstream: list[EpochCount] = []
+        self._begun = [0, 0]  # by any loop, and by sharded ones
+        for count in upstream:
+            self.follow(count)
+
+    def follow(self, upstream: "EpochCount") -> None:
+        self._upstream.append(upstream)
+        self._begun = list(map(max, self._begun, upstream._begun))
+
+    def begun(self, sharded: bool) -> int:
+        return self._begun[sharded]
+
+    def note(self, epoch: int, sharded: bool) -> None:
+        waiting = [self]
+        while waiting:
+            count = waiting.pop()
+            count._begun = [max(count._begun[0], epoch + 1), max(count._begun[1], (epoch + 1) * sharded)]
+            waiting += count._upstream
+
+
+@dataclass
+class Progress:
+    """How far a loop has come. It holds nothing of the loop, so keeping it keeps no thread running."""
+
+    start: Position
+    size: int | None  # the elements in its plan; None for a stream
+    reached: Callable[[int], int] | None  # from delivered elements to the position in the order of all ranks
+    done: int = 0
+    running: bool = True
+    ended: bool = False
+
+    @property
+    def first(self) -> int:
+        """The plan's own number for the first element. A plan that knows its rows begins where the loop does."""
+        return 0 if self.reached else self.start.step
+
+    def position(self) -> Position:
+        if self.ended:
+            return Position(self.start.epoch + 1)
+        if not self.done:
+            return self.start
+        step = self.start.step + self.done
+        if not self.reached:
+            return replace(self.start, step=step, row=None, finished=self.first + self.done == self.size)
+        # Finished for all ranks, since others may have a row more than this one.
+        row = self.reached(self.done)
+        return replace(self.start, step=step, row=row, finished=row == self.reached(self.done + 1))
+
+
+class EpochClock:
+    """A loader's one account of where its next loop starts, and of where its latest one is."""
+
+    def __init__(self, count: EpochCount, sharded: bool) -> None:
+        self._count, self._sharded = count, sharded
+        self._next = Position(count.begun(sharded))
+        self.named = False  # the program names the epochs
+        self.progress: Progress | None = None
+
+    @property
+    def start(self) -> Position:
+        """Where the next loop begins."""
+        return Position(self._next.epoch + 1) if self._next.finished else self._next
+
+    def position(self) -> Position:
+        """After the last delivered element."""
+        return self.progress.position() if self.progress else self._next
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self._next.epoch:
+            self._next = Position(epoch)
+        elif self._next.finished:  # the caller's loop has this epoch still to end, so it must find it empty
+            self._next = replace(self._next, finished=False)
+        self.named = True
+        # Lightning names the epoch after it has begun to read a stream, and that loop's position must stand.
+        if self.progress and not (self.progress.running and self.progress.start.epoch == epoch):
+            self.progress = None
+
+    def go_to(self, position: Position) -> None:
+        self._next, self.named, self.progress = position, False, None
+
+    def catch_up(self) -> None:
+        """Go on from the loops that others have made through the dataset."""
+        self.go_to(Position(self._count.begun(self._sharded)))
+
+    def count(self, epoch: int) -> None:
+        """This epoch has been begun in earnest, so the next loop runs another."""
+        self._next = Position(epoch + 1)
+        self._count.note(epoch, self._sharded)

@@ -1,0 +1,193 @@
+"""Samplers that users bring. Their orders are no function of the seed, so a saved state keeps what drawing took."""
+
+import base64
+import copy
+import itertools
+import random as python_random
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import random
+from gpuloader.core.errors import UsageError
+from gpuloader.order.samplers import BuiltinSampler, Order, Population, SubsetSampler, check_range, row_numbers
+
+_MOST_DRAWS_PER_ROW, _FEWEST_DRAWS_REFUSED = 1000, 10_000_000
+_REMEMBERED_DRAWS = 4  # under repeat(), the loader has drawn a few orders beyond the one being delivered
+
+Record = dict[str, Any]  # of one draw, in JSON's types: the order's checksum, and the generators that it used
+
+
+class Sampler:
+    """Base of your own samplers: yield row numbers from `__iter__`. `self.dataset_size` is the number of rows."""
+
+    dataset_size = 0
+
+    def __init__(self, num_samples: int | None = None) -> None:
+        self.num_samples = num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+
+    def reset(self) -> None:
+        """Called after each epoch's order has been drawn."""
+
+
+class IterableSampler(BuiltinSampler):
+    """A user's sampler, run once for each epoch. With `rows`, its numbers are places in that list."""
+
+    repeats_rows = True  # for all we know
+
+    def __init__(self, sampler: Any, rows: np.ndarray | None = None) -> None:
+        self.sampler, self._rows = sampler, rows
+        self.num_samples = getattr(sampler, "num_samples", None) if isinstance(sampler, Sampler) else None
+        self._records: dict[str, Record] = {}  # by the order's key, the latest last
+        self._latest: tuple[int, np.ndarray] | None = None
+        self._to_replay: dict[str, Record] = {}
+        self._ascends = False
+
+    def __repr__(self) -> str:
+        return type(self.sampler).__name__
+
+    @property
+    def shuffles(self) -> bool:
+        return not self._ascends
+
+    def length(self, rows: Population, key: int) -> int:
+        # A draw made now would be kept for the coming epoch, which the sampler may not have been told of yet.
+        return len(self.sampler) if isinstance(self.sampler, Sized) else super().length(rows, key)
+
+    @property
+    def checksum(self) -> int | None:
+        """Of the latest order."""
+        return next((record["checksum"] for record in reversed(self._records.values())), None)
+
+    def carried(self) -> Record:
+        """For a state between epochs: the rows that a rollover has left for the next one."""
+        return {"left_over": list(getattr(self.sampler, "left_over", ()))}
+
+    def saved(self, repeats: bool) -> Record:
+        """For a state within an epoch, which has one order unless the chain `repeats`."""
+        records = [*self._records.items(), *self._to_replay.items()]
+        return {"draws": dict(records if repeats else records[-1:])}
+
+    def replay(self, saved: Record) -> None:
+        """Make the orders that a state was saved in come out as they did."""
+        self._to_replay, self._latest = dict(saved.get("draws", {})), None
+        self._carry(next(iter(self._to_replay.values()), saved))
+
+    def _carry(self, record: Record) -> None:
+        if hasattr(self.sampler, "left_over"):
+            self.sampler.left_over = list(record.get("left_over", ()))
+
+    def order(self, rows: Population, key: int) -> Order:
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._recorded_draw(rows.size, key)
+        return latest[1]
+
+    def _recorded_draw(self, size: int, key: int) -> np.ndarray:
+        saved, now = self._to_replay.get(str(key), {}), _generator_states()
+        carried, before = self.carried(), now | saved.get("generators", {})
+        _set_generator_states(saved.get("generators", {}))
+        try:
+            with random.following_rows(np.array([key], np.uint64), int):
+                indices = self.draw(size)
+            used = {
+                name: before[name] for name, state in _generator_states().items() if state != before.get(name, state)
+            }
+        finally:
+            _set_generator_states({name: now[name] for name in saved.get("generators", ()) if name in now})
+        record = {"checksum": zlib.crc32(indices.data), "generators": used} | carried
+        if saved.get("checksum", record["checksum"]) != record["checksum"]:
+            raise UsageError(
+                f"load_state_dict: the sampler {self!r} gives another order than when the state was saved, so some "
+                "rows would come twice and others never. Restore the sampler as it was when that epoch began, or "
+                "start the next epoch with set_epoch()."
+            )
+        self._to_replay.pop(str(key), None)
+        older = [pair for pair in self._records.items() if pair[0] != str(key)]
+        self._records = dict([*older, (str(key), record)][-_REMEMBERED_DRAWS:])
+        self._ascends = bool((indices[1:] >= indices[:-1]).all())
+        return indices
+
+    def draw(self, size: int) -> np.ndarray:
+        """One run of the sampler, checked against a source of this size."""
+        size = size if self._rows is None else len(self._rows)
+        sampler, ours = self.sampler, isinstance(self.sampler, Sampler)
+        if ours:
+            sampler.dataset_size, sampler.num_samples = size, self.num_samples or size
+        limit = self.num_samples or max(_MOST_DRAWS_PER_ROW * size, _FEWEST_DRAWS_REFUSED)
+        try:
+            indices = row_numbers(repr(self), itertools.islice(self.numbers(), limit))
+        finally:
+            if ours:
+                sampler.num_samples = self.num_samples  # or another dataset would take this one's size as a limit
+        if len(indices) == limit and not self.num_samples:
+            raise UsageError(f"{self!r} gave {limit:,} rows and may never end. Yield one epoch, and use repeat().")
+        if ours:
+            sampler.reset()
+        check_range(repr(self), indices, size)
+        return indices if self._rows is None else self._rows[indices]
+
+    def numbers(self) -> Iterable[int]:
+        return self.sampler
+
+
+class ListedBatches(IterableSampler):
+    """A user's batch sampler, as an order and a batch size function. A plan asks for the first and then the second."""
+
+    def __init__(self, sampler: Iterable[Iterable[int]], rows: np.ndarray | None = None) -> None:
+        super().__init__(sampler, rows)
+        self._sizes: list[int] = []
+
+    def length(self, rows: Population, key: int) -> int:
+        return len(self.order(rows, key))
+
+    def numbers(self) -> Iterable[int]:
+        self._sizes = []
+        for batch in self.sampler:
+            if not isinstance(batch, Iterable) or not (indices := list(batch)):
+                raise UsageError(f"batch_sampler must give lists of one index or more, not {batch!r}.")
+            self._sizes.append(len(indices))
+            yield from indices
+
+    def batch_size(self, info: Any) -> int:
+        return self._sizes[info.batch_num]
+
+
+def as_sampler(sampler: Any, size: int) -> BuiltinSampler:
+    """From anything that a `sampler` argument takes, for a source of this size."""
+    if isinstance(sampler, IterableSampler):
+        return sampler
+    if isinstance(sampler, BuiltinSampler):
+        return copy.copy(sampler)  # it may remember things about its source
+    if isinstance(sampler, int | np.integer | list | tuple | range | np.ndarray):
+        return SubsetSampler(sampler)
+    if isinstance(sampler, Iterator) and not isinstance(sampler, Sampler):  # it can be run only once
+        return SubsetSampler(IterableSampler(sampler).draw(size))
+    if not hasattr(sampler, "__iter__") or isinstance(sampler, str):
+        raise TypeError(f"sampler must be a sampler or an iterable of row numbers, not {sampler!r}.")
+    return IterableSampler(sampler)
+
+
+def _generator_states() -> dict[str, Any]:
+    """The global generators, in JSON's types."""
+    version, words, spare = python_random.getstate()
+    name, keys, *rest = np.random.get_state()
+    states: dict[str, Any] = {"python": [version, list(words), spare], "numpy": [name, np.ravel(keys).tolist(), *rest]}
+    if torch := sys.modules.get("torch"):
+        states["torch"] = base64.b64encode(torch.get_rng_state().numpy()).decode()
+    return states
+
+
+def _set_generator_states(states: Mapping[str, Any]) -> None:
+    if python := states.get("python"):
+        python_random.setstate((python[0], tuple(python[1]), python[2]))
+    if "numpy" in states:
+        np.random.set_state(tuple(states["numpy"]))
+    if "torch" in states and (torch := sys.modules.get("torch")):
+        torch.set_rng_state(torch.frombuffer(bytearray(base64.b64decode(states["torch"])), dtype=torch.uint8))

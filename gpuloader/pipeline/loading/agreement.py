@@ -1,0 +1,153 @@
+"""Checking that the ranks of a process group read one order between them.
+
+Each rank leaves notes in the group's key-value store and reads those of the next rank. It never waits for a note for
+long, and calls no collective, so a loader that one rank runs alone cannot hang.
+"""
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuloader.core.errors import UsageError
+from gpuloader.order import ranks
+from gpuloader.pipeline.chain import identity, steps
+from gpuloader.pipeline.loading.state import own_samplers
+
+_EARNEST_STEP = 2  # a loop that asks for its second batch is no peek
+# At the judged step, a rank that trains with this one is at most this many steps away, trainers' look-ahead included.
+_JUDGED_STEP, _SLACK_STEPS = 6, 2
+_PROBE_SECONDS, _LATE_SECONDS, _POLL_SECONDS = 0.25, 2.0, 0.02
+_MOST_ORDERS = 16
+_ON_EVERY_RANK = "Build the dataset alike on every rank, from the same files and after the same config.set_seed()."
+
+
+@dataclass
+class _Notes:
+    """What this process has told one group."""
+
+    orders: list[list[Any]] = field(default_factory=list)  # the data and seed of its first sharded loops
+    running: dict[str, int] = field(default_factory=dict)  # the step of each sharded loop that has just begun
+    counted: set[str] = field(default_factory=set)
+
+
+_notes: dict[Any, _Notes] = {}
+
+
+def _data_digest(last: steps.Step) -> str:
+    """Of the steps that decide the order. Ranks may differ in what they do to a row."""
+    return identity.digest(
+        identity.signature(step)
+        for step in identity.identifying(last)
+        if not isinstance(step, steps.IN_PLACE | steps.Batch)
+    )
+
+
+class Agreement:
+    """The checks on one chain's loops."""
+
+    def __init__(self, group: ranks.Group, last: steps.Step, seed: int, sharded: bool) -> None:
+        self._group, self._last, self._seed, self._sharded = group, last, seed, sharded
+        self._notes, self._data = _notes.setdefault(group.identity, _Notes()), _data_digest(last)
+        self.first_batch = 0  # a checksum, wanted where the chain is not sharded
+        self.wants_first_batch = not sharded
+
+    @classmethod
+    def of(cls, last: steps.Step, seed: int) -> "Agreement | None":
+        """None without a group, and where the program has said how its rows are shared out, as by `shard(1, 0)`."""
+        if (group := ranks.current_group()) is None:
+            return None
+        shards = [step.shard or group.shard for step in last.upstream() if isinstance(step, steps.Shard)]
+        if shards:
+            return cls(group, last, seed, True) if all(shard.world == group.shard.world for shard in shards) else None
+        return cls(group, last, seed, False) if last.shuffles else None
+
+    def epoch_of_all(self, epoch: int) -> int:
+        """`epoch`, less those before it that this rank ran alone."""
+        deadline = time.monotonic() + _LATE_SECONDS
+        while self._sharded and self._last.shuffles and (key := self._counted_key(epoch - 1)) in self._notes.counted:
+            if self._group.read_next(key):
+                break
+            if time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            else:
+                epoch -= 1
+        return epoch
+
+    def _counted_key(self, epoch: int) -> str:
+        return f"counted/{self._data}/{epoch}"
+
+    def begin(self, epoch: int, row: int | None) -> None:
+        """Call it once the epoch is planned, and its samplers have drawn."""
+        drawn = [sampler.checksum for sampler in own_samplers(self._last)]
+        self._order = [self._data, [self._seed, *drawn] if self._last.shuffles else None]
+        self._epoch, self._began = epoch, time.monotonic()
+        self._loop = identity.digest([str([self._order, epoch if self._last.shuffles else None, row])])
+
+    def before_step(self, step: int) -> bool:
+        """Called when the `step`-th batch is asked for, from 1. False once it need not be called again."""
+        if step in (_EARNEST_STEP, _JUDGED_STEP):
+            self._compare()
+        going_on = step <= _JUDGED_STEP + _SLACK_STEPS
+        if self._sharded:
+            self._note_step(step if going_on else None)
+            if step == _JUDGED_STEP:
+                self._check_same_loop()
+        return going_on
+
+    def end(self) -> None:
+        if self._sharded:
+            self._note_step(None)
+        self._compare()
+
+    def _compare(self) -> None:
+        group, notes = self._group, self._notes
+        if not self._sharded:
+            group.write(key := f"unsharded/{self._loop}/{self.first_batch}", "1")
+            if group.read_next(key):
+                raise UsageError(
+                    f"Ranks {group.shard.rank} and {group.next_rank} are reading the same shuffled batches, so each "
+                    "does the other's work again. Add .shard() before batch(). If every rank is meant to read all "
+                    "rows, say so with .shard(1, 0), or turn shuffling off."
+                )
+            return
+        notes.counted.add(self._counted_key(self._epoch))
+        group.write(self._counted_key(self._epoch), "1")
+        if self._order not in notes.orders and len(notes.orders) < _MOST_ORDERS:
+            notes.orders.append(self._order)
+            group.write("orders", json.dumps(notes.orders))
+        theirs = json.loads(group.read_next("orders") or "[]")
+        if theirs and not any(order in theirs for order in notes.orders):
+            if any(data == self._data for data, _ in theirs):
+                self._refuse("seeds or samplers", "Give every rank the same seed: each row gets its own draws anyway.")
+            self._refuse("data", _ON_EVERY_RANK)
+
+    def _note_step(self, step: int | None) -> None:
+        running = self._notes.running
+        # A loop that was left early never says so; it is forgotten when newer ones have begun.
+        kept = [pair for pair in running.items() if pair[0] != self._loop][-_MOST_ORDERS:]
+        self._notes.running = dict(kept if step is None else [*kept, (self._loop, step)])
+        self._group.write("running", json.dumps(self._notes.running))
+
+    def _check_same_loop(self) -> None:
+        """Ranks that train together keep step, so one that does it in another loop stalls when this one does."""
+
+        def strangers() -> set[str]:
+            theirs = json.loads(self._group.read_next("running") or "{}")
+            near = {loop for loop, step in theirs.items() if abs(step - _JUDGED_STEP) <= _SLACK_STEPS}
+            return set() if self._loop in theirs else near - self._notes.running.keys()
+
+        if (found := strangers()) and not self._group.read_next(f"passed/{self._loop}"):
+            time.sleep(_PROBE_SECONDS + (time.monotonic() - self._began) / 2)
+            if found & strangers():
+                advice = (
+                    f"This one is in epoch {self._epoch}. Call set_epoch() and load_state_dict() on all ranks or none."
+                )
+                self._refuse("epochs, positions, seeds or data", f"{advice} {_ON_EVERY_RANK}")
+        self._group.write(f"passed/{self._loop}", "1")
+
+    def _refuse(self, what: str, way_out: str) -> None:
+        raise UsageError(
+            f"shard: ranks {self._group.shard.rank} and {self._group.next_rank} have different {what}, so they take "
+            f"their shards of different orders: some rows would come twice and others never. {way_out}"
+        )

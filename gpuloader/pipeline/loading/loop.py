@@ -1,0 +1,227 @@
+"""One loop over a loader, as the consumer's thread sees it."""
+
+import contextvars
+import functools
+import time
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.backends.base import Backend
+from gpuloader.core import threads
+from gpuloader.order.epochs import Progress
+from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.loading.agreement import Agreement
+from gpuloader.pipeline.loading.delivery import Delivery, Form
+from gpuloader.pipeline.loading.prefetch import Prefetcher
+from gpuloader.pipeline.planning.flow import Flow
+from gpuloader.pipeline.running import streams
+from gpuloader.pipeline.running.batching import NoGoodRow
+from gpuloader.pipeline.running.chunk import Chunk
+from gpuloader.pipeline.running.chunk_size import DEVICE_CHUNK_BYTES, HOST_CHUNK_BYTES, ChunkSizer
+from gpuloader.pipeline.running.run import Job, Run
+from gpuloader.pipeline.running.stages import run_stages
+
+# Chunks in the making at once. Each spreads its rows over all cores; the others fill the gaps between its stages.
+_HOST_THREADS, _DEVICE_THREADS = 2, 3
+_ROWS_PER_WORKER = 4
+_CHUNKS_IN_MEMORY_LIMIT = 16
+_NO_ROWS: Iterator[Any] = iter(())
+
+
+@dataclass(frozen=True)
+class Tuning:
+    threads: int | None
+    prefetch: int
+    memory_limit: int | None
+
+
+class Epoch:
+    """An iterator that begins on first use, and can go on after raising the error of a batch."""
+
+    def __init__(self, begin: Callable[[], "Loop"]) -> None:
+        self._begin = begin
+        self._loop: Loop | None = None
+
+    def __iter__(self) -> "Epoch":
+        return self
+
+    def __next__(self) -> Any:
+        if self._loop is not None:
+            return self._loop.next()
+        self._loop = self._begin()
+        try:
+            return self._loop.next()
+        except StopIteration:
+            if not self._loop.may_be_over:
+                raise
+        self._loop = self._begin()
+        return self._loop.next()
+
+
+@dataclass(frozen=True)
+class Maker:
+    """Makes a loop's chunks, on the loader's threads."""
+
+    flow: Flow
+    run: Run
+    form: Form
+    sizer: ChunkSizer
+    agreement: Agreement | None
+
+    def __call__(self, numbered: tuple[int, streams.Task]) -> tuple[streams.Task, Delivery]:
+        number, task = numbered
+        with threads.occupying(), self.run.job() as job:
+            chunk = self.sizer.run(task, self.flow.stages, job)
+            if not number and self.agreement and self.agreement.wants_first_batch:
+                self.agreement.first_batch = _checksum(chunk.take(np.arange(1)), job)
+            return task, Delivery(chunk, self.form, job)
+
+    def again(self, task: streams.Task) -> Any:
+        """A task's one element, made here and now."""
+        with self.run.job() as job:
+            delivery = Delivery(run_stages(self.flow.stages, task(job), job), self.form, job)
+        delivery.output.claim(self.form.framework)
+        return next(delivery.rows())
+
+    def start(self, first: int, count: int, prefetch: int) -> Prefetcher:
+        tasks = (pair for pair in enumerate(streams.tasks(self.flow.base, first, self.sizer, self.run)))
+        return Prefetcher(tasks, self, count, prefetch, functools.partial(setattr, self.run, "stopped", True))
+
+
+class Loop:
+    # A stream's state cannot say that it was saved after the last batch; finding nothing left says so.
+    may_be_over = False
+
+    def __init__(
+        self, last: steps.Step, maker: Maker, tuning: Tuning, progress: Progress, count_epoch: Callable[[], None]
+    ) -> None:
+        self._maker, self._framework, self._progress = maker, maker.form.framework, progress
+        self._stats, self._agreement, self._count_epoch = maker.run.runtime.stats, maker.agreement, count_epoch
+        # A look at one batch, which often only one rank takes, must not move that rank to the next epoch.
+        peeks = maker.flow.sharded and not (progress.start.step and progress.first + 1 == progress.size)
+        self._asked, self._counted_at, self._watched = 0, 1 + peeks, True
+        # Then a batch whose every sample was skipped is made up for, by delivering a good one twice.
+        drops = any(isinstance(step, steps.Batch) and step.drop_remainder for step in last.upstream())
+        self._keeps_step = maker.flow.sharded and (drops or last.shuffles)
+        self._last_good: tuple[streams.Task, int] | None = None
+        self._owed: list[NoGoodRow] = []
+        self._rows, self._claim = _NO_ROWS, _nothing
+        self._failed: dict[int, BaseException | None] = {}
+        self._at = self._size = self._seen = 0
+        self._over, self._clock = False, time.perf_counter()
+        context = contextvars.copy_context()
+        context.run(threads.limit.set, tuning.threads)
+        most = _HOST_THREADS if maker.run.runtime.backend.device == "cpu" else _DEVICE_THREADS
+        count = 1 if 1 in _user_workers(last) else min(most, context.run(threads.available))
+        self.prefetcher = context.run(maker.start, progress.first, count, tuning.prefetch)
+        self._stop = weakref.finalize(self, _stop, self.prefetcher, progress)
+
+    def next(self) -> Any:
+        if self._watched:
+            self._watch()
+        while True:
+            if self._owed and self._last_good:
+                self._owed.pop()
+                self._progress.done = self._seen - len(self._owed)
+                self._stats.batches += 1
+                return self._maker.again(self._last_good[0].only(self._last_good[1]))
+            if self._at == self._size:
+                self._receive()
+            at, self._at, self._seen = self._at, self._at + 1, self._seen + 1
+            if at not in self._failed:
+                self._claim(self._framework)
+                self._progress.done = self._seen - len(self._owed)
+                self._stats.batches += 1
+                row = next(self._rows)
+                if self._keeps_step:
+                    self._last_good = self._task, at
+                if self._at == self._size:
+                    self._claim, self._rows = _nothing, _NO_ROWS  # the chunk's memory is now the user's alone
+                return row
+            if isinstance(self._failed[at], NoGoodRow):
+                self._owed += [self._failed[at]] * self._keeps_step  # type: ignore[list-item]
+            elif self._failed[at] is not None:
+                raise self._failed.pop(at)  # type: ignore[misc]
+
+    def _watch(self) -> None:
+        """The first few steps count the epoch, and are compared with the other ranks'."""
+        self._asked += 1
+        if self._asked == self._counted_at:
+            self._count_epoch()
+        comparing = self._agreement is not None and self._agreement.before_step(self._asked)
+        self._watched = comparing or self._asked < self._counted_at
+
+    def _receive(self) -> None:
+        if self._over:
+            raise StopIteration
+        self._claim, self._rows = _nothing, _NO_ROWS
+        try:
+            with self._stats.timing("waiting"):
+                made = self.prefetcher.take()
+        except Exception:
+            self._end()
+            raise
+        finally:
+            now = time.perf_counter()
+            self._stats.add_seconds("elapsed", now - self._clock)
+            self._clock = now
+        if made is None:
+            self._finish()
+            raise StopIteration
+        self._task, delivery = made
+        self._claim = delivery.output.claim
+        self._claim(self._framework)
+        self._rows, self._failed, self._at, self._size = delivery.rows(), delivery.failed, 0, delivery.size
+
+    def _finish(self) -> None:
+        self._end()
+        self._progress.ended, self._watched = True, False
+        if self._asked < self._counted_at:
+            self._count_epoch()
+        if self._owed:
+            raise self._owed[0]
+        if not self._progress.start.step:  # the rest of an epoch may be too few rows to judge by
+            self._maker.run.finish()
+        if self._agreement:
+            self._agreement.end()
+
+    def _end(self) -> None:
+        self._over = True
+        self._stop()
+
+
+def _stop(prefetcher: Prefetcher, progress: Progress) -> None:
+    progress.running = False
+    prefetcher.stop()
+
+
+def _nothing(framework: str | None) -> None:
+    pass
+
+
+def _user_workers(last: steps.Step) -> list[int]:
+    return [count for step in last.upstream() for count in step.user_workers()]
+
+
+def new_sizer(last: steps.Step, backend: Backend, prefetch: int) -> ChunkSizer:
+    room_bytes, workers = backend.memory_limit // max(_CHUNKS_IN_MEMORY_LIMIT, 2 * prefetch), _user_workers(last)
+    sizes = HOST_CHUNK_BYTES if backend.device == "cpu" else DEVICE_CHUNK_BYTES
+    # A user's code may sleep, so it is timed by the wall clock; ours would be misjudged by waits for the GIL.
+    clock = time.perf_counter if workers else time.thread_time
+    most = max(workers, default=1)
+    return ChunkSizer(clock, [min(size, room_bytes) for size in sizes], _ROWS_PER_WORKER * most if most > 1 else 1)
+
+
+def _checksum(element: Chunk, job: Job) -> int:
+    """Ranks may read different data through chains that look the same, so the first batch has to tell."""
+    checksum = 0
+    for _, column in sorted(element.without_failures().columns.items()):
+        for row in job.workspace.to_host(column).rows():
+            plain = isinstance(row, np.ndarray) and not row.dtype.hasobject
+            checksum = zlib.crc32(row.tobytes() if plain else ascii(getattr(row, "value", row)).encode(), checksum)
+    return checksum

@@ -1,0 +1,59 @@
+"""Keeping the rows of zipped datasets paired, however each of them is shuffled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpuloader.core.errors import UsageError
+from gpuloader.order.own_samplers import IterableSampler
+from gpuloader.pipeline.chain import identity, steps
+
+
+def mispaired(step: steps.Zip) -> UsageError:
+    return UsageError(
+        "zip: the datasets are equally long but are not shuffled alike, so their rows would not stay paired. Turn "
+        "their shuffling off and call shuffle() after the zip; if any row may meet any other, pass paired=False. "
+        f"They are {' and '.join(_read_of(each).label() for each in step.inputs)}."
+    )
+
+
+def differ(inputs: Sequence[steps.Step]) -> bool:
+    """Whether they are shuffled in different ways. What a user's own samplers do together is the user's affair."""
+    reads = [step for each in inputs for step in each.upstream() if isinstance(step, steps.Read)]
+    if any(isinstance(read.sampler, IterableSampler) for read in reads):
+        return False
+    return len({_way_of_shuffling(each) for each in inputs}) > 1
+
+
+def _way_of_shuffling(last: steps.Step) -> tuple[Any, ...]:
+    way: list[Any] = []
+    for step in last.upstream():
+        if isinstance(step, steps.Read) and step.shuffles:
+            way.append(id(step.source) if _has_blocks(step) else identity.spelled(step.sampler))
+            way.append(len(step.source))  # type: ignore[arg-type]
+        elif isinstance(step, steps.Shuffle | steps.Concat) and step.shuffles:
+            way.append(step.label())
+    return tuple(way)
+
+
+def leader(inputs: Sequence[steps.Step]) -> steps.Step | None:
+    """The dataset whose order all can take, if each only shuffles one whole source and all are of one size."""
+    sizes = set()
+    for each in inputs:
+        read, *later = each.upstream()
+        last = max((place for place, step in enumerate(later, 1) if type(step) is steps.Shuffle), default=0)
+        plain = all(isinstance(step, steps.IN_PLACE | steps.Shard | steps.Shuffle) for step in later[:last])
+        assert isinstance(read, steps.Read)
+        alone = not any(isinstance(step, steps.Read | steps.Split) for step in later)
+        if not (plain and alone and each.shuffles and read.sampler and read.sampler.is_permutation):
+            return None
+        sizes.add(len(read.source))  # type: ignore[arg-type]
+    # A source with blocks is quick to read only in its own order.
+    return max(inputs, key=lambda each: _has_blocks(_read_of(each))) if len(sizes) == 1 else None
+
+
+def _read_of(last: steps.Step) -> steps.Read:
+    return next(step for step in last.upstream() if isinstance(step, steps.Read))
+
+
+def _has_blocks(read: steps.Read) -> bool:
+    return getattr(read.source, "block_bounds", None) is not None

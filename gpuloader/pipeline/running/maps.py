@@ -1,0 +1,380 @@
+"""The stages of a map: one for each run of ops, and one for each of a user's functions."""
+
+import abc
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import random, values
+from gpuloader.core.column import Column, runs
+from gpuloader.core.errors import BadRows, DataError, UsageError, refuse
+from gpuloader.core.spec import COORDINATES, UNKNOWN, Role, Spec
+from gpuloader.engine import attaching
+from gpuloader.engine.chain import Context, run_ops
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor, TooLarge
+from gpuloader.ops.base import Op
+from gpuloader.pipeline.chain.steps import Following
+from gpuloader.pipeline.running import stacking
+from gpuloader.pipeline.running.chunk import Chunk, join_columns
+from gpuloader.pipeline.running.run import Job, Made
+from gpuloader.pipeline.running.stages import Stage
+from gpuloader.pipeline.workers.user_code import (
+    Arguments,
+    RowCall,
+    Workers,
+    as_columns,
+    name_of,
+    not_an_end,
+    transposed,
+)
+
+_BETWEEN = "\0"  # starts the names of the columns between two stages of one map, whose count only the data tells
+_TEMPORARIES_IN_LIMIT = 8  # an image between two passes may take this fraction of the memory limit
+
+Specced = tuple[Column, Spec]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapStage(Stage):
+    reads: tuple[str, ...]  # the map's; a stage that is not its first takes what the one before gave
+    writes: tuple[str, ...]  # likewise
+    is_first: bool = True
+    is_last: bool = True
+    masks: tuple[str, ...] | None = None
+    following: Following = Following()
+    on_batches: bool = False
+
+    def __call__(self, chunk: Chunk, job: Job) -> Chunk:
+        reads = self.reads if self.is_first else tuple(name for name in chunk.columns if name.startswith(_BETWEEN))
+
+        def work(good: Chunk) -> Made:
+            made = self.make([(good.columns[name], self._spec(name, good)) for name in reads], good, job)
+            job.run.runtime.explained.setdefault(self.key, [self.line])
+            return made
+
+        done = job.run.attempt(chunk, work)
+        others = {name: column for name, column in chunk.columns.items() if name not in reads}
+        return replace(done, columns=others | done.columns) if done.columns else done
+
+    def _spec(self, name: str, rows: Chunk) -> Spec:
+        spec = rows.spec(name)
+        if self.masks is None or not self.is_first:
+            return spec
+        if name in self.masks:
+            return replace(spec, role=Role.MASK)
+        return replace(spec, role=Role.CONTINUOUS) if spec.role is Role.OTHER else spec
+
+    def named(self, made: Sequence[Specced], errors: dict[int, BaseException] | None = None) -> Made:
+        if made and self.is_last and len(made) != len(self.writes):
+            raise UsageError(
+                f"map: {self.name} gave {len(made)} columns for {list(self.writes)}. Name one output column for "
+                "each value it gives; a function gives several by returning a tuple."
+            )
+        names = self.writes if self.is_last else [f"{_BETWEEN}{number}" for number in range(len(made))]
+        return _by_name(names, made, errors)
+
+    @property
+    def columns(self) -> frozenset[str] | None:
+        whole = self.is_first and self.is_last
+        return frozenset(self.reads + self.writes + self.following.reads + self.following.writes) if whole else None
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self.reads) if self.is_first else "then"
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abc.abstractmethod
+    def key(self) -> Any:
+        """The same in every epoch's plan."""
+
+    @property
+    def line(self) -> str:
+        """For `explain()`."""
+        return f"{self.title}: {self.name}"
+
+    @abc.abstractmethod
+    def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
+        """The new columns of the rows that worked, and the errors of the others."""
+
+
+def _by_name(names: Sequence[str], made: Sequence[Specced], errors: dict[int, BaseException] | None = None) -> Made:
+    pairs = list(zip(names, made, strict=False))
+    return Made({name: each[0] for name, each in pairs}, errors or {}, {name: each[1] for name, each in pairs})
+
+
+@dataclass(frozen=True)
+class Ops(MapStage):
+    """Built-in ops, which the engine fuses. On rows that are batches, they work on each sample."""
+
+    ops: tuple[tuple[int, Op], ...]
+
+    @property
+    def name(self) -> str:
+        return repr(self.ops[-1][1])
+
+    @property
+    def key(self) -> Any:
+        return self.reads, self.ops[0][0]
+
+    def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
+        carried = {name: (rows.columns[name], rows.spec(name)) for name in self.following.reads}
+        if self.on_batches:  # objects are no longer rows, so they cannot follow
+            carried = {name: each for name, each in carried.items() if each[1].per != "object"}
+        inputs = [*given, *carried.values()]
+        apply = functools.partial(self._apply, len(given), tuple(carried), job)
+        with job.run.stage("transform"):
+            if self.on_batches and (sizes := stacking.batch_sizes([column for column, _ in inputs])) is not None:
+                made = self._on_samples(apply, inputs, rows, sizes, job)
+            else:
+                made = apply(inputs, rows.keys, None if rows.sizes is None else rows.sizes[rows.sizes > 0])
+        if not carried:
+            return self.named(made)
+        names = self.following.writes if self.is_last else self.following.reads
+        names = names if len(carried) == len(self.following.reads) else tuple(carried)
+        own, followers = self.named(made[: -len(names)]), _by_name(names, made[-len(names) :])
+        return Made({**own.columns, **followers.columns}, {}, {**own.specs, **followers.specs})
+
+    def _on_samples(
+        self, apply: Callable[..., list[Specced]], inputs: list[Specced], batches: Chunk, sizes: np.ndarray, job: Job
+    ) -> list[Specced]:
+        inner = batches.inner_keys
+        if inner is not None and np.array_equal(inner.sizes, sizes):
+            keys = inner.host[runs(inner.offsets, sizes)]
+        else:  # a function changed the number of samples
+            pairs = zip(batches.keys.tolist(), sizes.tolist(), strict=True)
+            keys = np.concatenate([random.row_keys(key, np.arange(size)) for key, size in pairs])
+        try:
+            made = apply([(stacking.unstack(column), spec) for column, spec in inputs], keys, sizes)
+        except BadRows as bad:
+            raise BadRows(bad.among(np.repeat(np.arange(len(sizes)), sizes)).reasons) from None
+        return [(stacking.stack(self.name, column, sizes, job.workspace), spec) for column, spec in made]
+
+    def _apply(
+        self,
+        given: int,
+        carried: tuple[str, ...],
+        job: Job,
+        inputs: list[Specced],
+        keys: np.ndarray,
+        sizes: np.ndarray | None,
+    ) -> list[Specced]:
+        """The first `given` inputs are the map's own. What comes of them is first, then what comes of the others."""
+        runtime, batches = job.run.runtime, sizes if any(op.mixes_rows for _, op in self.ops) else None
+        bounds = range(len(keys) + 1) if batches is None else [0, *batches.cumsum().tolist()]
+        names = [*(self.reads if given == len(self.reads) else map(str, range(given))), *carried]
+
+        def work(rows: slice, limit_bytes: int | None) -> list[Specced]:
+            lines: list[str] | None = None if self.key in runtime.explained else []
+            executor = Executor(job.workspace, limit_bytes, functools.partial(job.run.stage, "decode"), lines)
+            whole = rows.stop - rows.start == len(keys)
+            taken = inputs if whole else [(column.take(rows), spec) for column, spec in inputs]
+            inside = None if batches is None else batches[bounds.index(rows.start) : bounds.index(rows.stop)]
+            drafts = self._drafts(dict(zip(names, taken, strict=True)), carried, executor)
+            outputs = len(self.writes) * len(drafts) // given if self.is_last else None
+            made = run_ops(self.ops, [*drafts.values()], random.Draws(keys[rows]), Context(executor, outputs, inside))
+            if lines is not None:
+                runtime.explained[self.key] = [f"{self.title}: {line}" for line in lines]
+            made = made if len(drafts) == len(names) else _taken_apart(made, list(drafts), names[:given], carried)
+            return [(draft.column(), draft.spec) for draft in made]
+
+        return _within(max(runtime.backend.memory_limit // _TEMPORARIES_IN_LIMIT, 1), work, bounds, job)
+
+    def _drafts(self, inputs: dict[str, Specced], carried: tuple[str, ...], executor: Executor) -> dict[str, Draft]:
+        """The columns that ops are given. The annotations that follow one of them are inside it."""
+        following = self.following
+        if not (following.owners or following.left_behind):
+            return {name: Draft(*each) for name, each in inputs.items()}
+        owners = {
+            name: owner
+            for name, owner in following.owners
+            if {name, owner} <= inputs.keys()
+            and (name in carried or inputs[name][1].role in COORDINATES or inputs[name][1].per == "object")
+        }
+        drafts = {
+            name: attaching.annotation(name, *each, executor) if name in owners else Draft(*each)
+            for name, each in inputs.items()
+        }
+        for name, owner in owners.items():
+            drafts[owner].annotations[name] = drafts[name]
+            if drafts[owner].role is Role.BOXES:
+                attaching.check_field(name, drafts[name], owner, drafts[owner])
+        unable = [(name, owner) for name, owner in following.owners if name not in inputs]
+        for name, image in (*following.left_behind, *unable):
+            if draft := drafts.get(image, drafts.get("0")):
+                draft.left_behind += (name,)
+        if lost := [name for name in carried if name not in owners]:
+            raise UsageError(f"map: {lost} cannot follow where a function changes the number of columns. Use two maps.")
+        return {name: draft for name, draft in drafts.items() if name not in owners}
+
+
+def _taken_apart(made: list[Draft], pixels: list[str], given: list[str], carried: tuple[str, ...]) -> list[Draft]:
+    """The map's own columns for each view in turn, and then the carried ones for each."""
+    if len(made) % len(pixels):
+        raise UsageError(f"map: annotations cannot follow {len(pixels)} columns into {len(made)}. Pass follow=False.")
+    views = []
+    for start in range(0, len(made), len(pixels)):
+        views.append(view := dict(zip(pixels, made[start:], strict=False)))
+        waiting = list(view.values())
+        while waiting:
+            view |= (annotations := waiting.pop().annotations)
+            waiting += annotations.values()
+    return [view[name] for names in (given, carried) for view in views for name in names]
+
+
+def _within(
+    limit_bytes: int, work: Callable[[slice, int | None], list[Specced]], bounds: Sequence[int], job: Job
+) -> list[Specced]:
+    """`work` on the rows from the first bound to the last, which are cut at bounds if its plan is too large."""
+    rows, count, workspace = slice(bounds[0], bounds[-1]), len(bounds) - 1, job.workspace
+    try:
+        return work(rows, limit_bytes if count > 1 else None)
+    except TooLarge as refusal:
+        cuts = min(refusal.times, count)
+    pieces, failures = [], []
+    for first, last in itertools.pairwise(count * cut // cuts for cut in range(cuts + 1)):
+        try:
+            with workspace.scratch():
+                made = _within(limit_bytes, work, bounds[first : last + 1], job)
+                pieces.append([_outside_scratch(column, job) for column, _ in made])
+        except BadRows as bad:
+            failures.append(bad.among(range(bounds[first] - rows.start, rows.stop)))
+    if failures:  # those of the other kind fail again when the rest is retried
+        alike = [bad.reasons for bad in failures if bad.damaged == failures[0].damaged]
+        raise BadRows({row: why for reasons in alike for row, why in reasons.items()}, failures[0].damaged)
+    joined = [join_columns(columns, workspace) for columns in zip(*pieces, strict=True)]
+    return [(column, spec) for column, (_, spec) in zip(joined, made, strict=True)]
+
+
+def _outside_scratch(column: Column, job: Job) -> Column:
+    """Ops may give a temporary column, which on the device ends with its scope."""
+    if not column.on_device:
+        return column
+    kept = job.workspace.empty(column.shapes, column.dtype)
+    job.workspace.copy(column, kept)
+    return replace(kept, headers=column.headers)
+
+
+@dataclass(frozen=True)
+class _UserStage(MapStage):
+    function: Callable[..., Any]
+    place: int
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    @property
+    def key(self) -> Any:
+        return self.reads, self.place
+
+    def described(self, given: list[Specced], made: list[Column], errors: dict[int, BaseException]) -> Made:
+        """A result is what the input of its name was; under a new name, only the axes are taken from an input."""
+        reads = self.reads if len(given) == len(self.reads) else ()
+        names = self.writes if self.is_last else reads if len(made) == len(given) else ()
+        found = []
+        for place, column in enumerate(made):
+            name = names[place] if place < len(names) else None
+            source = reads.index(name) if name in reads else place if len(made) == len(given) else 0
+            before, spec = given[source]
+            if name in reads or (len(made) == len(given) and spec.role is not Role.IMAGE):
+                spec = spec.returned(before, column)
+            else:
+                spec = Spec(axes=spec.axes).returned(before, column) if column.rank > 2 else UNKNOWN
+            if not errors and source < len(reads):
+                self._check_annotations_still_fit(reads[source], given[source], (column, spec))
+            found.append((column, spec))
+        return self.named(found, errors)
+
+    def _check_annotations_still_fit(self, name: str, before: Specced, after: Specced) -> None:
+        pairs = (*self.following.left_behind, *(pair for pair in self.following.owners if pair[0] not in self.reads))
+        if not (annotations := [annotation for annotation, image in pairs if image == name]):
+            return
+        old, new = Draft(*before), Draft(*after)
+        if old.axes and new.axes and old.rank + new.rank > 4 * bool(self.on_batches) and name in self.writes:
+            refuse(
+                f"map: {self.name}",
+                (old.heights != new.heights) | (old.widths != new.widths),
+                lambda row: (
+                    f"it changed the size of {name!r}, which leaves its annotations {annotations} behind. Name them "
+                    "in input_columns and move them too, or pass follow=False."
+                ),
+            )
+
+
+@dataclass(frozen=True)
+class Function(_UserStage):
+    """A user's function on each row, as NumPy arrays."""
+
+    workers: Workers
+
+    @property
+    def line(self) -> str:
+        return f"{self.title}: Python {self.name} on each row, {self.workers}"
+
+    def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
+        call, keys = RowCall(self.function, as_columns, self.name), random.Draws(rows.keys).fork(self.place).keys
+        arguments = arguments_of([column for column, _ in given], job)
+        results = job.run.call((id(self.function), self.place), call, self.workers, arguments, rows, keys)
+        return self.described(given, results.columns, results.errors)
+
+
+@dataclass(frozen=True)
+class BatchFunction(_UserStage):
+    """A user's function on whole batches, as arrays on the device."""
+
+    @property
+    def line(self) -> str:
+        return f"{self.title}: Python {self.name} on each batch, on the device"
+
+    def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
+        sizes = rows.sizes if rows.sizes is not None and not self.on_batches else np.ones(len(rows.keys), np.int64)
+        made, errors, start = [], dict[int, BaseException](), 0
+        keys = random.Draws(rows.keys).fork(self.place).keys
+        with job.run.stage("user"), random.following_rows(keys, lambda: start):
+            for start, size in zip((sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True):
+                if not size:
+                    continue
+                try:
+                    made.append(self._call([column.take(slice(start, start + size)) for column, _ in given], job))
+                except Exception as error:
+                    named = job.run.named(not_an_end(error), self.name, rows, start)
+                    errors.update(dict.fromkeys(range(start, start + size), named))
+        columns = [join_columns(pieces, job.workspace) for pieces in transposed(made, self.name)]
+        return self.described(given, columns, errors)
+
+    def _call(self, columns: list[Column], job: Job) -> list[Column]:
+        arrays = [
+            job.workspace.own_array(column)
+            if column.is_numeric and column.shape is not None
+            else stacking.stack_values("its input", values.rows_of(job.workspace.to_host(column)))
+            for column in columns
+        ]
+        if self.on_batches:
+            return [_adopt_batch(result, job) for result in as_columns(self.function(*(array[0] for array in arrays)))]
+        made = [job.workspace.adopt(result) for result in as_columns(self.function(*arrays))]
+        if any(len(column) != len(columns[0]) for column in made):
+            raise DataError(
+                f"it got {len(columns[0])} rows and returned {[len(column) for column in made]}. "
+                "To change the number of rows, map it after batch()."
+            )
+        return made
+
+
+def _adopt_batch(result: Any, job: Job) -> Column:
+    if hasattr(result, "ndim"):
+        return job.workspace.adopt(result[None])
+    return values.column_of([values.snapshot(result)])
+
+
+def arguments_of(columns: Sequence[Column], job: Job) -> Arguments:
+    """With one transfer for each column that is on the device."""
+    return [values.rows_of(job.workspace.to_host(column)) for column in columns]

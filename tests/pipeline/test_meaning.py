@@ -1,0 +1,134 @@
+"""No op misreads what a column or an argument means, whatever lies between two maps."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpuloader as ds
+from gpuloader import transforms, vision
+from tests.ops.harness import noise
+
+IMAGES = noise(6, 10, 12, 3)  # too small for the axes to be told from the shape
+FIRST = IMAGES.transpose(0, 3, 1, 2)
+
+
+def photos(**others):
+    return ds.NumpySlicesDataset({"image": IMAGES, **others})
+
+
+def whole(dataset, name="image", **options):
+    return np.stack([row[name] for row in ds.Loader(dataset, as_dict=True, output_numpy=True, **options)])
+
+
+BETWEEN = {
+    "cache": lambda data: data.cache(),
+    "filter": lambda data: data.filter(lambda image: True),
+    "concat": lambda data: data.take(2) + data.skip(2),
+    "rename": lambda data: data.rename("image", "other").rename("other", "image"),
+    "function": lambda data: data.map(lambda image: image + 0),
+    "batched function": lambda data: data.map(lambda images: images, batched=True),
+    "function in a choice": lambda data: data.map(transforms.RandomApply([np.copy])),
+    "zip": lambda data: data.zip(ds.NumpySlicesDataset({"n": np.arange(6)})),
+    "batch": lambda data: data.batch(6).filter(lambda images: True),
+    "padded batch": lambda data: data.padded_batch(6),
+    "per batch": lambda data: data.batch(6, per_batch_map=lambda images, info: images),
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_channels_stay_first_through_every_step(backend, between):
+    data = BETWEEN[between](photos().map(vision.HWC2CHW()))
+    for _ in range(2):
+        found = whole(data.map([vision.HorizontalFlip(), vision.Crop((1, 2), (4, 3))]))
+        np.testing.assert_array_equal(found.reshape(6, 3, 4, 3), FIRST[..., ::-1][..., 1:5, 2:5])
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        vision.Resize((7, 20)),
+        vision.Resize(5, vision.Inter.BICUBIC, antialias=True),
+        vision.Pad((1, 2), (1, 2, 3)),
+        vision.RandomCrop(9, 3, padding_mode=vision.Border.REFLECT),
+        vision.RandomResizedCrop(6),
+        vision.Rotate(30, expand=True, fill_value=(1, 2, 3)),
+        vision.RandomPerspective(prob=1, interpolation=vision.Inter.NEAREST),
+        vision.SlicePatches(2, 3),
+    ],
+    ids=repr,
+)
+def test_geometry_gives_the_same_pixels_on_either_side_of_hwc2chw(backend, op):
+    last = whole(photos().map([np.copy, op]))
+    first = whole(photos().map(vision.HWC2CHW()).cache().map(op))
+    np.testing.assert_array_equal(np.moveaxis(first, -3, -1), last)
+
+
+def test_a_function_may_move_the_channels_either_way():
+    bands = noise(2, 9, 10, 13)
+    data = ds.NumpySlicesDataset({"image": bands}).map(vision.Pad(0)).map(lambda image: image.transpose(2, 0, 1))
+    np.testing.assert_array_equal(whole(data.map(vision.HorizontalFlip())), bands.transpose(0, 3, 1, 2)[..., ::-1])
+    again = data.map(lambda image: image.transpose(1, 2, 0))
+    np.testing.assert_array_equal(whole(again.map(vision.HorizontalFlip())), bands[:, :, ::-1])
+
+
+def test_arrays_that_are_plainly_channels_first_are_read_so_and_others_can_be_declared():
+    plain = noise(2, 3, 32, 32)
+    flipped = ds.NumpySlicesDataset({"image": plain}).map(vision.HorizontalFlip())
+    np.testing.assert_array_equal(whole(flipped), plain[..., ::-1])
+    declared = ds.NumpySlicesDataset({"image": FIRST}).declare(image=ds.Image("CHW")).map(vision.HorizontalFlip())
+    np.testing.assert_array_equal(whole(declared), FIRST[..., ::-1])
+
+
+def test_stacked_grey_patches_are_not_taken_for_channels():
+    patches = ds.NumpySlicesDataset({"image": IMAGES[..., 0]}).map(vision.SlicePatches(2, 4)).cache()
+    np.testing.assert_array_equal(whole(patches.map(vision.HorizontalFlip())), whole(patches)[..., ::-1])
+
+
+def test_datasets_with_the_channels_at_different_ends_do_not_join():
+    with pytest.raises(ds.DataError, match="channels first in only some rows"):
+        whole(photos().map(vision.HWC2CHW()) + photos().map(vision.HorizontalFlip()))
+
+
+def test_dtype_casts_images_and_nothing_else(backend):
+    exact = {"boxes": noise(6, 5, 4, dtype="f4"), "depth": noise(6, 10, 12, 1, dtype="f4") + 2000}
+    data = photos(**exact, other=IMAGES, told=exact["depth"]).declare(told=ds.Image())
+    data = data.map(vision.HorizontalFlip(), ["image", "depth"], masks=[]).map(vision.Rescale(1, 0), "boxes")
+    data = data.map(vision.ToTensor(), "image").map(vision.Normalize([0], [2]), "other")
+    [batch] = ds.Loader(data.batch(6), dtype="float16", as_dict=True, output_numpy=True)
+    assert [name for name, array in batch.items() if array.dtype == np.float16] == ["image", "other", "told"]
+    np.testing.assert_array_equal(batch["boxes"], exact["boxes"])
+    np.testing.assert_array_equal(batch["depth"], exact["depth"][:, :, ::-1])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_a_mask_is_resized_as_by_pillows_nearest(backend, dtype):
+    rng = np.random.default_rng(0)
+    for old, new in [*rng.integers(1, 90, (25, 2, 2)).tolist(), [(40, 70), (30, 21)], [(64, 20), (32, 30)]]:
+        mask = rng.integers(0, 21, old).astype(dtype)
+        _, found = vision.Resize(new)(np.zeros(old, np.uint8), mask, masks=[False, True])
+        pairs = ds.NumpySlicesDataset({"image": np.zeros((1, *old), np.uint8), "mask": mask[None]})
+        [mapped] = whole(pairs.map(vision.Resize(new), ["image", "mask"], masks=["mask"]), "mask")
+        wanted = np.asarray(Image.fromarray(mask).resize(new[::-1], Image.Resampling.NEAREST))
+        np.testing.assert_array_equal(found, wanted)
+        np.testing.assert_array_equal(mapped, wanted)
+
+
+def test_a_mask_stays_one_in_later_maps():
+    pairs = photos(mask=IMAGES[..., 0] % 3 * 50).map(vision.HorizontalFlip(), ["image", "mask"], masks=["mask"])
+    found = whole(pairs.cache().map([vision.Resize(17), vision.ToTensor(), transforms.TypeCast("float16")]), "mask")
+    assert (found.shape, found.dtype, set(found.ravel())) == ((6, 17, 20), np.uint8, {0, 50, 100})
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: vision.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(IMAGES[0]), "Put ToTensor"),
+        (lambda: vision.Normalize([0.5], [0.5])(IMAGES[0]), "multiply both by 255"),
+        (lambda: vision.RandomAffine(0, translate=(0.1, 0.2)), r"write \(-0.1, 0.1, -0.2, 0.2\)"),
+        (lambda: vision.RandomAffine(0, translate=(0.2, 0)), r"write \(-0.2, 0.2, 0, 0\)"),
+        (lambda: vision.GaussianBlur(23, (0.1, 2.0)), r"sigma_range=\(0.1, 2.0\)"),
+    ],
+)
+def test_torchvisions_spellings_are_refused_with_ours(make, words):
+    with pytest.raises(ValueError, match=words):
+        make()
