@@ -18,7 +18,7 @@ _CHART_HEIGHT, _CHART_WIDTH = 600, 800
 _ROUNDING = 0.01  # levels, where nothing is decoded or interpolated
 _FIT_LEVELS = 0.5  # the error of reading a crop back from a JPEG
 _SHAPES = {"cifar": (3, 32, 32), "mnist": (28, 28, 1), "patches": (4, SIDE // 2, SIDE // 2, 3), "python": (32,)}
-_SHAPES |= {"faces": (3, 112, 112)}
+_SHAPES |= {"faces": (3, 112, 112), "png32": (3, 32, 32)}
 
 
 class WrongOutput(Exception):
@@ -50,11 +50,11 @@ def verify(recipe: str, images: Sequence[np.ndarray], labels: np.ndarray, folder
 
     if recipe in ("train", "antialiased"):
         error, tolerance = _crop_error(pairs, recipe == "antialiased"), tolerance + _FIT_LEVELS
-    elif recipe in ("cifar", "faces"):
-        error = _shift_error(pairs, CIFAR_PADDING if recipe == "cifar" else 0)
+    elif recipe in ("cifar", "faces", "png32"):
+        error = _shift_error(pairs, 0 if recipe == "faces" else CIFAR_PADDING)
     else:
         error = max(_error(*_COMPARED[recipe](image, sample)) for image, sample in pairs)
-    tolerance = _ROUNDING if recipe in ("cifar", "mnist", "patches", "python") else tolerance
+    tolerance = _ROUNDING if recipe in ("cifar", "png32", "mnist", "patches", "python") else tolerance
     _require(error <= tolerance, f"an image is {error:.2f} levels from the reference, and {tolerance} is allowed")
     return error
 

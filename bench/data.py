@@ -10,12 +10,13 @@ import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from bench import check, inputs
-from bench.workloads import DEIT_CLASSES, FORMATS, SIDE
+from bench.workloads import CODECS, DEIT_CLASSES, FORMATS, SIDE
 from gpuloader.cli import photos
 from gpuloader.core import threads
 from gpuloader.storage.index_cache import cache_folder, exclusive, file_stamp
@@ -25,6 +26,12 @@ _VERSION = 1  # raise it when what is written changes
 _CIFAR_FILE_ROWS = 10_000  # MindSpore reads no other size
 _LARGE_SIZE, _FACE_SIZE = (3000, 4000), (112, 112)
 _CHECK_PHOTO_SIZE = (400, 600)  # resizes to 256x384, so that no library's rounding moves the centre crop
+_SAVED_AS: dict[str, dict[str, Any]] = {
+    "png": {"format": "PNG"},
+    "png32": {"format": "PNG"},
+    "progressive": {"format": "JPEG", "progressive": True, "quality": 90},
+    "webp": {"format": "WEBP", "quality": 90},
+}
 _ROW_GROUP_ROWS = 100  # as Hugging Face writes images
 
 Samples = list[tuple[bytes, int]]
@@ -42,7 +49,7 @@ class Data:
         self._files: list[str] = []
         self._photos = f"generated{images}"
         if folder is not None:
-            files, labels = inputs.listing(folder)
+            files, labels = inputs.listing(folder, inputs.JPEGS)
             if not files:
                 raise FileNotFoundError(f"{folder} has no JPEGs in class folders, such as {folder / 'cat/1.jpg'}.")
             chosen = np.linspace(0, len(files) - 1, images).astype(int)
@@ -64,6 +71,11 @@ class Data:
         if kind in FORMATS:
             once = self.timed("once")
             return self._kept(f"{self._photos}-{kind}", lambda out: _write_samples(out, kind, _read_samples(once)))
+        if kind in _SAVED_AS:
+            source, name = self.timed("once"), f"{self._photos}-{kind}"
+            once = self._kept(f"{name}-once", lambda out: _write_saved_again(out, kind, _read_samples(source)))
+            repeats = self.repeats * (4 if kind == "png32" else 1)
+            return self._kept(f"{name}-x{repeats}", lambda out: _link(out, once, repeats))
         if kind == "large":
             few = max(count // 128, 1)
             once = self._kept(f"large{few}-once", lambda out: photos.write_folder(out, few, _LARGE_SIZE))
@@ -90,6 +102,9 @@ class Data:
             return self._kept(f"check-{kind}", lambda out: _write_arrays(out, kind, rows[labels], labels))
         if kind == "faces":
             return self._kept("check-faces", lambda out: _write_samples(out, "rec", _numbered(_FACE_SIZE) * copies))
+        if kind in _SAVED_AS:
+            samples = _charts() if kind in CODECS else _numbered(_FACE_SIZE)
+            return self._kept(f"check-{kind}", lambda out: _write_saved_again(out, kind, samples * copies))
         layout = kind if kind in FORMATS else "folder"
         if recipe in ("val", "decode"):
             return self._kept(
@@ -161,12 +176,24 @@ def _read_samples(folder: str) -> Samples:
     return [(Path(path).read_bytes(), label) for path, label in zip(*inputs.listing(folder), strict=True)]
 
 
-def _write_samples(out: Path, layout: str, samples: Samples) -> None:
+def _write_saved_again(out: Path, kind: str, samples: Samples) -> None:
+    options, distinct, saved = _SAVED_AS[kind], list({image for image, _ in samples}), {}
+
+    def save(number: int) -> None:
+        picture, file = Image.open(io.BytesIO(distinct[number])).convert("RGB"), io.BytesIO()
+        (picture.resize((32, 32)) if kind == "png32" else picture).save(file, **options)
+        saved[distinct[number]] = file.getvalue()
+
+    threads.each(save, len(distinct))
+    _write_samples(out, "folder", [(saved[image], label) for image, label in samples], options["format"].lower())
+
+
+def _write_samples(out: Path, layout: str, samples: Samples, extension: str = "jpg") -> None:
     images, labels = [image for image, _ in samples], [label for _, label in samples]
     if layout == "folder":
         for number, (image, label) in enumerate(samples):
             (out / f"{label:04}").mkdir(exist_ok=True)
-            (out / f"{label:04}/{number:06}.jpg").write_bytes(image)
+            (out / f"{label:04}/{number:06}.{extension}").write_bytes(image)
     elif layout == "tar":
         records.write_tar(out / "images.tar", records.labelled_members(images, labels))
     elif layout == "rec":

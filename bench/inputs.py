@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+JPEGS = (".jpg", ".jpeg")
 _RECORD_HEAD = struct.Struct("<IIIfQQ")  # magic, length, flag, label and two ids
 
 
-def listing(folder: str | Path) -> tuple[list[str], list[int]]:
-    """The JPEGs in a folder's class folders, and their labels."""
+def listing(folder: str | Path, endings: tuple[str, ...] = (*JPEGS, ".png", ".webp")) -> tuple[list[str], list[int]]:
+    """The images in a folder's class folders, and their labels."""
     classes = sorted(entry.path for entry in os.scandir(folder) if entry.is_dir() and entry.name[0] != ".")
     found = [
         (os.path.join(place, name), label)
         for label, place in enumerate(classes)
         for name in sorted(os.listdir(place))
-        if name.lower().endswith((".jpg", ".jpeg")) and name[0] != "."
+        if name.lower().endswith(endings) and name[0] != "."
     ]
     return [path for path, _ in found], [label for _, label in found]
 

@@ -6,6 +6,7 @@ MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 SIDE, VAL_SIDE, CIFAR_PADDING = 224, 256, 4
 DEIT_CLASSES, DEIT_ERASING, DEIT_MIXUP = 1000, 0.25, 0.8
 FORMATS = ("tar", "rec", "tfrecord", "parquet")
+CODECS = ("png", "progressive", "webp")  # the photos, saved again in these
 OURS = "gpuloader"
 
 
@@ -41,6 +42,10 @@ WORKLOADS = {
     "deit": Workload("bicubic train, RandAugment, erasing, MixUp or CutMix", "deit", "folder", (64, 256)),
     "large": Workload("train on 12-megapixel photos", "train", "large", (4, 32)),
     "faces": Workload("112x112 JPEGs from a .rec: decode, flip, normalise, CHW", "faces", "faces", (128, 512)),
+    "png": Workload("train on PNG photos", "train", "png", (64, 256)),
+    "progressive": Workload("train on progressive JPEGs", "train", "progressive", (64, 256)),
+    "webp": Workload("train on lossy WebP", "train", "webp", (64, 256)),
+    "png32": Workload("32x32 PNG files: decode, then as cifar", "png32", "png32", (256, 256)),
     "step": Workload("train, feeding a network's forward and backward pass", "train", "folder", (64, 256)),
 }
 
@@ -72,7 +77,7 @@ class Contestant:
 # nvJPEG has its own transform and chroma upsampling.
 _EXACT_DECODER, _PEER_ON_CPU, _NVJPEG = 0.5, 1.0, 4.0
 _GPU_DECODER_NOTE = "is given the files' bytes in memory; torchvision crops and resizes each image"
-PEERS = ("dali", "torch", "mindspore", "nvimagecodec", "torchvision-cuda")
+PEERS = ("dali", "torch", "mindspore", "opencv", "nvimagecodec", "torchvision-cuda")
 
 
 def contestants(workload: str, peers: list[str], device: str, variants: bool) -> list[Contestant]:
@@ -89,7 +94,10 @@ def contestants(workload: str, peers: list[str], device: str, variants: bool) ->
         # Region decoding on a GPU is reported to crash the process, so it gets one of its own.
         if on_gpu and recipe in ("train", "antialiased", "deit"):
             chosen.append(Contestant("dali (region)", "dali", decoder, "region", note))
-    if workload == "cached":
+    other_codec = workload in (*CODECS, "png32")
+    if "opencv" in peers and (other_codec or workload in ("train", "decode")):
+        chosen.append(Contestant("opencv", "opencv", _PEER_ON_CPU, note="leaves its batches on the host" * on_gpu))
+    if other_codec or workload == "cached":
         return chosen
     if "torch" in peers:
         chosen.append(Contestant("torch", "dataloader", _PEER_ON_CPU))

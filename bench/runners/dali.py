@@ -31,6 +31,18 @@ def _normalized(images: Any, **options: Any) -> Any:
     return fn.crop_mirror_normalize(images, dtype=types.FLOAT, output_layout="CHW", mean=MEAN, std=STD, **options)
 
 
+def _cifar(images: Any) -> Any:
+    # A window that leaves the image pads and crops in one op. crop_mirror_normalize would pad after normalising.
+    padded = fn.slice(
+        images,
+        start=fn.random.uniform(values=list(range(-CIFAR_PADDING, CIFAR_PADDING + 1)), shape=2, dtype=types.INT32),
+        shape=[32, 32],
+        axes=[0, 1],
+        out_of_bounds_policy="pad",
+    )
+    return _normalized(padded, mirror=fn.random.coin_flip())
+
+
 def _from_arrays(job: Job) -> tuple[Any, Any]:
     if job.recipe == "python":
         vectors = inputs.Vectors(job.path)
@@ -45,15 +57,7 @@ def _from_arrays(job: Job) -> tuple[Any, Any]:
     if job.recipe == "python":
         return images, labels
     if job.recipe == "cifar":
-        # A window that leaves the image pads and crops in one op. crop_mirror_normalize would pad after normalising.
-        padded = fn.slice(
-            images,
-            start=fn.random.uniform(values=list(range(-CIFAR_PADDING, CIFAR_PADDING + 1)), shape=2, dtype=types.INT32),
-            shape=[32, 32],
-            axes=[0, 1],
-            out_of_bounds_policy="pad",
-        )
-        return _normalized(padded, mirror=fn.random.coin_flip()), labels
+        return _cifar(images), labels
     if job.recipe == "patches":
         half = SIDE // 2
         grid = fn.transpose(fn.reshape(images, shape=[2, half, 2, half * 3]), perm=[0, 2, 1, 3])
@@ -61,7 +65,7 @@ def _from_arrays(job: Job) -> tuple[Any, Any]:
     return images * np.float32(1 / 255), labels
 
 
-def _from_jpegs(job: Job, decoding: dict[str, Any]) -> tuple[Any, Any]:
+def _from_files(job: Job, decoding: dict[str, Any]) -> tuple[Any, Any]:
     if job.recipe == "faces":
         files, labels = fn.readers.mxnet(
             path=f"{job.path}/images.rec", index_path=f"{job.path}/images.idx", random_shuffle=True
@@ -71,6 +75,8 @@ def _from_jpegs(job: Job, decoding: dict[str, Any]) -> tuple[Any, Any]:
     files, labels = fn.readers.file(files=paths, labels=classes, shuffle_after_epoch=True)
     if job.recipe == "decode":
         return fn.decoders.image(files, **decoding), labels
+    if job.recipe == "png32":
+        return _cifar(fn.decoders.image(files, **decoding)), labels
     if job.recipe == "val":
         images = fn.resize(fn.decoders.image(files, **decoding), resize_shorter=VAL_SIDE, antialias=False)
         return _normalized(images, crop=(SIDE, SIDE)), labels
@@ -101,7 +107,7 @@ def batches(job: Job, threads: int, hw_decoder_load: float | None = None) -> Bat
     decoding: dict[str, Any] = {"device": "mixed", "hw_decoder_load": hw_decoder_load} if on_gpu else {"device": "cpu"}
 
     def graph() -> tuple[Any, Any]:
-        images, labels = _from_arrays(job) if job.recipe in _ARRAYS else _from_jpegs(job, decoding)
+        images, labels = _from_arrays(job) if job.recipe in _ARRAYS else _from_files(job, decoding)
         return images, labels.gpu() if on_gpu else labels
 
     pipeline = dali.pipeline_def(

@@ -66,7 +66,7 @@ def ops(recipe: str) -> list[Any]:
         "patches": [vision.Rescale(1 / 255, 0), vision.SlicePatches(2, 2)],
         "python": [],
     }
-    return recipes[recipe]
+    return [decode, *recipes["cifar"]] if recipe == "png32" else recipes[recipe]
 
 
 def rows(job: Job) -> ds.Dataset:
