@@ -1,9 +1,12 @@
 """Seeded test pictures, their encodings, and damaged copies of files."""
 
 import io
+import struct
+import zlib
 
 import cv2
 import numpy as np
+import tifffile
 from PIL import Image
 
 from gpuloader.core.column import Column
@@ -65,6 +68,55 @@ def encode(pixels, format, mode=None, **options):
 
 def png(pixels, mode=None, **options):
     return encode(pixels, "PNG", mode, **options)
+
+
+def chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def png_chunks(file):
+    """The kind and body of each chunk."""
+    at = 8
+    while at + 12 <= len(file):
+        end = at + 8 + int.from_bytes(file[at : at + 4])
+        yield file[at + 4 : at + 8], file[at + 8 : end]
+        at = end + 4
+
+
+def png_of_lines(lines, width, bits, colour_type, extra=b""):
+    """A PNG whose filtered lines, each led by its filter's number, are the rows of a uint8 array."""
+    header = chunk(b"IHDR", struct.pack(">IIBB3x", width, len(lines), bits, colour_type))
+    stream = zlib.compress(lines.tobytes())
+    data = b"".join(chunk(b"IDAT", stream[at : at + 500]) for at in range(0, len(stream), 500))
+    return b"\x89PNG\r\n\x1a\n" + header + extra + data + chunk(b"IEND", b"")
+
+
+def every_png(height, width):
+    """One of each colour type and depth, by (type, bits), with random filters and flat stretches among noise."""
+    rng, files = np.random.default_rng([height, width]), {}
+    types = {0: (1, (1, 2, 4, 8, 16)), 2: (3, (8, 16)), 3: (1, (1, 2, 4, 8)), 4: (2, (8, 16)), 6: (4, (8, 16))}
+    for colour_type, (channels, depths) in types.items():
+        for bits in depths:
+            lines = rng.integers(0, 256, (height, 1 + (width * channels * bits + 7) // 8), np.uint8)
+            lines *= rng.random(lines.shape) < rng.choice([0, 0.01, 1], (height, 1))
+            lines[:, 0] = rng.integers(0, 5, height)
+            palette = chunk(b"PLTE", rng.bytes(3 << bits)) if colour_type == 3 else b""
+            files[colour_type, bits] = png_of_lines(lines, width, bits, colour_type, palette)
+    return files
+
+
+def opencv_pixels(file):
+    """The reference where Pillow clips 16-bit grey."""
+    return cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)[..., ::-1]
+
+
+def tiff(samples, planar=False, **options):
+    """`samples` is (height, width, bands) whichever way it is stored."""
+    file = io.BytesIO()
+    if samples.shape[2] > 1:
+        options["planarconfig"] = "separate" if planar else "contig"
+    tifffile.imwrite(file, (samples.transpose(2, 0, 1) if planar else samples).squeeze(), **options)
+    return file.getvalue()
 
 
 def cmyk_jpeg(pixels, quality=90):

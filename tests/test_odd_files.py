@@ -9,9 +9,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import gpuloader as ds
 from gpuloader import vision
+from tests import images
 
 ROOT = Path(__file__).parents[1]
 ODD = ROOT / "tests" / "fixtures" / "odd_images"
@@ -33,6 +35,28 @@ def test_every_ordinary_file_decodes_right_in_one_mixed_batch(backend):
         difference = np.abs(image[:height, :width].astype(int) - expected[name]).max()
         assert difference <= (2 if "cmyk" in name else 1), name  # decoders round CMYK differently
         assert not image[height:].any() and not image[:, width:].any(), name
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_that_stops_in_zeros_is_refused_even_for_a_crop_above_them(backend, progressive, tmp_path):
+    file = images.jpeg(images.picture(96, 128, "noisy"), progressive=progressive)
+    (tmp_path / "photos").mkdir()
+    for name, data in [("a", file + bytes(999)), ("b", file[:-2]), ("c", file[:-3000].ljust(len(file), b"\0"))]:
+        (tmp_path / "photos" / f"{name}.jpg").write_bytes(data)
+    corners = ds.ImageFolderDataset(tmp_path, shuffle=False).map([vision.Decode(), vision.Crop((0, 0), 8)])
+    loader = ds.Loader(corners.batch(3), on_error="skip")
+    [(batch, _)] = loader
+    np.testing.assert_array_equal(batch.asnumpy(), [images.pillow_pixels(file)[:8, :8]] * 2)
+    assert "c.jpg" in loader.skipped[0] and "cut short" in loader.skipped[0]
+
+
+def test_avif_and_jpeg_2000_in_a_folder_are_samples(backend, tmp_path):
+    (tmp_path / "photos").mkdir()
+    paths = [tmp_path / "photos" / f"a.{extension}" for extension in ("avif", "j2k", "jp2")]
+    for path in paths:
+        Image.fromarray(images.picture(20, 30)).save(path)
+    [(batch, _)] = ds.ImageFolderDataset(tmp_path, shuffle=False, decode=True).batch(3)
+    np.testing.assert_array_equal(batch.asnumpy(), [images.pillow_pixels(path.read_bytes()) for path in paths])
 
 
 def test_all_of_pngsuite_agrees_with_opencv(backend, shared):

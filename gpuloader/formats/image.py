@@ -7,9 +7,8 @@ import numpy as np
 
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
-from gpuloader.core.settings import settings
-from gpuloader.formats import jpeg
 from gpuloader.formats.limits import check_pixels
+from gpuloader.formats.parsing import parse_headers
 from gpuloader.formats.picture import MODES, Colour, pixels
 from gpuloader.formats.readers import reader_for
 
@@ -21,10 +20,9 @@ IMAGE_EXTENSIONS = (
 
 def read_headers(encoded: Column) -> np.ndarray:
     """An IMAGE_HEADER for each row of bytes. Raises `BadRows` for those that are not images or are too large."""
-    headers = jpeg.parse_headers(encoded)
-    sizes = headers["height"].astype(np.int64) * headers["width"]
+    headers, unsettled = parse_headers(encoded)
     reasons = {}
-    for row in np.flatnonzero((sizes == 0) | (sizes > settings.max_image_pixels)).tolist():
+    for row in unsettled:
         try:
             with _refusing_damage():
                 found = _header(encoded.row(row).tobytes())

@@ -1,16 +1,15 @@
-"""JPEG headers, parsed and checked for a whole chunk at a time.
+"""JPEG headers.
 
-A file is `baseline` only if its header is plainly regular, because our decoders trust every field. Anything else,
-whether a rarer kind or damage, is left for `readers/jpeg.py` to decode or refuse.
+A file is BASELINE or PROGRESSIVE only if its header is plainly regular, because our decoders trust every field.
+Anything else, whether a rarer kind or damage, is left for `readers/jpeg.py` to decode or refuse.
 """
 
 import numpy as np
 
-from gpuloader.core.column import Column
 from gpuloader.formats.fields import signed, starts_with, text
-from gpuloader.formats.headers import IMAGE_HEADER
+from gpuloader.formats.headers import BASELINE, PROGRESSIVE
 from gpuloader.formats.orientation import EXIF_PREFIX, find_orientation
-from gpuloader.native import jit, simd
+from gpuloader.native import simd
 
 SOF0, SOF1, SOF2, DHT, JPG, SOF9, DAC, SOF15 = 0xC0, 0xC1, 0xC2, 0xC4, 0xC8, 0xC9, 0xCC, 0xCF
 RST0, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
@@ -20,7 +19,7 @@ END_MARKER_BYTES = 2  # a download that lacks no more than these has all its pix
 
 _MAX_SIDE = 65500  # libjpeg's
 _MAX_FILE_BYTES = 1 << 28  # so that a bit's position fits in 31 bits
-_QUANT, _DC, _AC = 0, 4, 8  # where each kind's four slots start in the list of table offsets
+_QUANT, DC_TABLES, AC_TABLES, TABLE_SLOTS = 0, 4, 8, 12  # where each kind's four slots start in a list of offsets
 _JFIF, _ADOBE = text(b"JFIF"), text(b"Adobe")
 
 
@@ -33,7 +32,7 @@ def _note_quant_tables(file: np.ndarray, at: int, end: int, tables: np.ndarray) 
 
 
 @simd.internal
-def _note_huffman_tables(file: np.ndarray, at: int, end: int, tables: np.ndarray) -> bool:
+def note_huffman_tables(file: np.ndarray, at: int, end: int, tables: np.ndarray) -> bool:
     """Whether every table is whole and is a prefix code that, as libjpeg demands, leaves the all-ones code free."""
     while at + 17 <= end:
         is_ac, slot = file[at] >> 4, file[at] & 15
@@ -46,7 +45,7 @@ def _note_huffman_tables(file: np.ndarray, at: int, end: int, tables: np.ndarray
         for index in range(0 if is_ac else symbols):
             if file[at + 17 + index] > 15:
                 return False
-        tables[(_AC if is_ac else _DC) + slot] = at + 1
+        tables[(AC_TABLES if is_ac else DC_TABLES) + slot] = at + 1
         at += 17 + symbols
     return at == end
 
@@ -61,40 +60,49 @@ def _stops_in_zeros(file: np.ndarray) -> bool:
 
 
 @simd.internal
-def _note_scan(file: np.ndarray, frame: int, at: int, end: int, tables: np.ndarray, header: np.void) -> bool:
-    """Whether the scan holds the frame's components whole and in order, at a sampling that our decoders take."""
+def _note_frame(file: np.ndarray, frame: int, tables: np.ndarray, header: np.void) -> bool:
+    """Whether the components are distinct, and at a sampling that our decoders take."""
     count = signed(file[frame + 5])
-    if (count != 1 and count != 3) or end - at != 4 + 2 * count or file[at] != count:
-        return False
-    if file[end - 3] != 0 or file[end - 2] != 63 or file[end - 1] != 0:
+    if count != 1 and count != 3:
         return False
     for index in range(count):
         name, sampling, quant = file[frame + 6 + 3 * index], file[frame + 7 + 3 * index], file[frame + 8 + 3 * index]
-        dc, ac = file[at + 2 + 2 * index] >> 4, file[at + 2 + 2 * index] & 15
-        if name != file[at + 1 + 2 * index] or quant > 3 or dc > 3 or ac > 3 or (index > 0 and sampling != 0x11):
-            return False
-        if tables[_QUANT + quant] == 0 or tables[_DC + dc] == 0 or tables[_AC + ac] == 0:
+        if quant > 3 or tables[_QUANT + quant] == 0 or (index > 0 and sampling != 0x11):
             return False
         for earlier in range(index):
             if name == file[frame + 6 + 3 * earlier]:
                 return False
         header["quant_offset"][index] = tables[_QUANT + quant]
-        header["dc_offset"][index] = tables[_DC + dc]
-        header["ac_offset"][index] = tables[_AC + ac]
     across, down = file[frame + 7] >> 4, file[frame + 7] & 15
-    header["components"] = count
+    header["components"], header["bits"] = count, 8
     header["sampling_x"] = across if count == 3 else 1
     header["sampling_y"] = down if count == 3 else 1
-    header["scan_start"] = end
     if count == 1:
         return 1 <= across <= 4 and 1 <= down <= 4
     return (1 <= across <= 2 and 1 <= down <= 2) or (across == 4 and down == 1)
 
 
 @simd.internal
-def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
+def _note_scan(file: np.ndarray, frame: int, at: int, end: int, tables: np.ndarray, header: np.void) -> bool:
+    """Whether the scan holds the frame's components whole and in order."""
+    count = header["components"]
+    if end - at != 4 + 2 * count or file[at] != count or file[end - 3] != 0 or file[end - 2] != 63 or file[end - 1]:
+        return False
+    for index in range(count):
+        dc, ac = file[at + 2 + 2 * index] >> 4, file[at + 2 + 2 * index] & 15
+        if file[frame + 6 + 3 * index] != file[at + 1 + 2 * index] or dc > 3 or ac > 3:
+            return False
+        if tables[DC_TABLES + dc] == 0 or tables[AC_TABLES + ac] == 0:
+            return False
+        header["dc_offset"][index] = tables[DC_TABLES + dc]
+        header["ac_offset"][index] = tables[AC_TABLES + ac]
+    return True
+
+
+@simd.internal
+def parse_jpeg(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
+    """Fill in a zeroed header, if this is a JPEG with a tidy one. `tables` is room for TABLE_SLOTS offsets."""
     size = len(file)
-    header["orientation"] = 1
     if size < 4 or file[0] != 0xFF or file[1] != SOI or file[2] != 0xFF:
         return
     for slot in range(len(tables)):
@@ -119,7 +127,7 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
         if marker == DQT:
             regular &= _note_quant_tables(file, at, end, tables)
         elif marker == DHT:
-            regular &= _note_huffman_tables(file, at, end, tables)
+            regular &= note_huffman_tables(file, at, end, tables)
         elif marker == DRI and end - at == 2:
             header["restart_interval"] = file[at] << 8 | file[at + 1]
         elif marker == DAC:
@@ -128,7 +136,7 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
             if frame or end - at < 6 or end - at != 6 + 3 * file[at + 5]:
                 return
             frame = at
-            regular &= marker <= SOF1 and file[at] == 8
+            regular &= marker <= SOF2 and file[at] == 8
         elif marker == APP0 and starts_with(file, at, end, _JFIF):
             has_jfif |= end - at >= 14 and file[at + 4] == 0
         elif marker == APP1 and len(exif) == 0 and starts_with(file, at, end, EXIF_PREFIX):
@@ -152,25 +160,10 @@ def _parse(file: np.ndarray, header: np.void, tables: np.ndarray) -> None:
         named_rgb = file[frame + 6] == 0x52 and file[frame + 9] == 0x47 and file[frame + 12] == 0x42
         if adobe_transform == 0 or (adobe_transform < 0 and named_rgb):
             return
-    header["baseline"] = _note_scan(file, frame, at, end, tables, header)
-
-
-@jit(nogil=True)
-def _parse_all(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, headers: np.ndarray, tables: np.ndarray) -> None:
-    for row in range(len(headers)):
-        _parse(data[starts[row] : ends[row]], headers[row], tables)
-
-
-def _read_only(data: np.ndarray) -> np.ndarray:
-    """A view that lets one compiled version of a function serve read-only and writable buffers."""
-    view = data.view(np.uint8, np.ndarray)
-    view.flags.writeable = False
-    return view
-
-
-def parse_headers(encoded: Column) -> np.ndarray:
-    """An IMAGE_HEADER for each row of bytes. Its size is 0 by 0 unless the row is a JPEG with a tidy header."""
-    headers = np.frombuffer(bytearray(len(encoded) * IMAGE_HEADER.itemsize), IMAGE_HEADER)  # np.zeros gives up the GIL
-    starts = np.array(encoded.offsets, np.int64)
-    _parse_all(_read_only(encoded.host), starts, starts + encoded.sizes, headers, np.empty(12, np.int64))
-    return headers
+    if not _note_frame(file, frame, tables, header):
+        return
+    header["scan_start"] = end
+    if file[frame - 3] == SOF2:
+        header["kind"] = PROGRESSIVE
+    elif _note_scan(file, frame, at, end, tables, header):
+        header["kind"], header["baseline"] = BASELINE, 1

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuloader.formats.fields import number, signed, starts_with, text
+from gpuloader.formats.headers import WEBP
 from gpuloader.formats.orientation import find_orientation
 from gpuloader.native import jit
 
@@ -14,7 +15,7 @@ _LOSSY, _LOSSLESS, _EXTENDED, _EXIF, _XMP = (
 
 @jit()
 def parse_webp(file: np.ndarray, header: np.void) -> None:
-    """Set the size and orientation, if this is a WebP file that is as long as it says."""
+    """Fill in a zeroed header, if this is a WebP file that is as long as it says."""
     size, word, little = len(file), signed(4), np.bool_(True)
     if not (starts_with(file, signed(0), size, _RIFF) and starts_with(file, 2 * word, size, _WEBP)):
         return
@@ -40,4 +41,6 @@ def parse_webp(file: np.ndarray, header: np.void) -> None:
         elif kind == _XMP:
             xmp = body
         at += 8 + length + (length & 1)
+    if at == size:  # or libwebp could read pixels from beyond their chunk
+        header["kind"] = WEBP
     header["orientation"] = find_orientation(exif, xmp)

@@ -109,8 +109,19 @@ class Lanes:
     def absolute(self) -> "Lanes":
         return self._call("abs", cgutils.false_bit)
 
+    def at_least(self, other: Any) -> "Lanes":
+        return self._call("smax", self._operand(other))
+
+    def at_most(self, other: Any) -> "Lanes":
+        return self._call("smin", self._operand(other))
+
     def clamped(self, low: int, high: int) -> "Lanes":
-        return self._call("smax", self._operand(low))._call("smin", self._operand(high))
+        return self.at_least(low).at_most(high)
+
+    def choose(self, comparison: str, other: Any, passed: Any, failed: Any) -> "Lanes":
+        """Each lane from `passed` or `failed`, by a signed comparison."""
+        passes = self.builder.icmp_signed(comparison, self.value, self._operand(other))
+        return self._new(self.builder.select(passes, self._operand(passed), self._operand(failed)))
 
     def swapped_bytes(self) -> "Lanes":
         return self._call("bswap")
@@ -283,6 +294,21 @@ def store_u8(address: Lanes, value: Lanes) -> None:
 @macro
 def store_u16(address: Lanes, value: Lanes) -> None:
     address.store(value.truncated(16))
+
+
+@macro
+def load_u32(address: Lanes) -> Lanes:
+    return address.load(32)
+
+
+@macro
+def store_u32(address: Lanes, value: Lanes) -> None:
+    address.store(value.truncated(32))
+
+
+@macro
+def lowest_bit(bits: Lanes) -> Lanes:
+    return bits.trailing_zeros()
 
 
 @macro

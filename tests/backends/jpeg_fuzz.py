@@ -1,6 +1,6 @@
-"""Fuzz the JPEG parser and the CPU decoder: python -m tests.backends.jpeg_fuzz COUNT [SEED]
+"""Fuzz the compiled parsers and decoders: python -m tests.backends.jpeg_fuzz COUNT [SEED]
 
-The decoder works through raw addresses, so every buffer is put against a page that may not be touched, at its start
+The decoders work through raw addresses, so every buffer is put against a page that may not be touched, at its start
 or its end by turns. Set NUMBA_BOUNDSCHECK=1 and a fresh NUMBA_CACHE_DIR to check the arrays' indices too.
 """
 
@@ -8,11 +8,13 @@ import ctypes
 import mmap
 import sys
 import warnings
+import zlib
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
-from gpuloader.backends.cpu.jpeg.decoder import decode_baseline
+from gpuloader.backends.cpu.codecs.chunk import decode_regular
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
 from gpuloader.core.settings import settings
@@ -21,7 +23,7 @@ from gpuloader.formats.jpeg import DHT, DQT
 from gpuloader.native import simd
 from tests import images
 
-REGION_BYTES = 1 << 23
+REGION_BYTES = 1 << 28
 
 
 def guarded_region():
@@ -47,6 +49,33 @@ def seed_files():
     return [*files, images.jpeg(pixels, orientation=6), images.jpeg(pixels, progressive=True)]
 
 
+def other_seed_files():
+    progressive = [
+        images.jpeg(images.picture(*size, kind), sampling, quality, restart=restart, progressive=True)
+        for sampling in images.SAMPLINGS
+        for size, kind, quality, restart in [((33, 47), "photo", 85, 2), ((17, 20), "noisy", 100, 0)]
+    ]
+    scripts = sorted((Path(__file__).parents[1] / "fixtures" / "scan_scripts").glob("*.jpg"))
+    webp = [images.encode(images.picture(33, 47), "WEBP", **options) for options in ({}, {"lossless": True})]
+    return [*progressive, *(path.read_bytes() for path in scripts), *images.every_png(9, 43).values(), *webp]
+
+
+def with_valid_checksums(file, rng):
+    """A PNG with a fault in one chunk, or in its inflated data."""
+    chunks = [(kind, body) for kind, body in images.png_chunks(file) if kind != b"IDAT"]
+    lines = zlib.decompress(b"".join(body for kind, body in images.png_chunks(file) if kind == b"IDAT"))
+    chunks.insert(-1, (b"IDAT", zlib.compress(images.mutate(lines, rng) if rng.integers(2) else lines)))
+    return file[:8] + b"".join(
+        images.chunk(kind, images.mutate(body, rng) if rng.integers(4) == 0 else body) for kind, body in chunks
+    )
+
+
+def faulty(file, rng):
+    if file.startswith(b"\x89PNG") and rng.integers(4):
+        return with_valid_checksums(file, rng)
+    return with_odd_tables(file, rng) if file[0] == 0xFF and rng.integers(5) == 0 else images.mutate(file, rng)
+
+
 def with_odd_tables(file, rng):
     """Still a valid header, with symbols and steps that no encoder uses: blind mutation seldom gets this far."""
     data = bytearray(file)
@@ -69,34 +98,36 @@ def check(file, rng, allocate):
     extent = size if rng.integers(2) else rng.integers(1, size + 1)
     top, left = rng.integers(0, size - extent + 1)
     out = Column.from_array(allocate(3 * extent.prod()).reshape(1, *extent, 3))
-    if decode_baseline(encoded, np.array([[top, left, *extent]]), out)[0]:
-        assert np.array_equal(out.row(0), images.pillow_pixels(file)[top : top + extent[0], left : left + extent[1]])
-        if (extent == size).all():
-            assert np.array_equal(out.row(0), decode_file(data))  # so a verdict does not depend on the decoder
+    if not decode_regular(encoded, np.array([[top, left, *extent]]), out):
+        window = np.s_[top : top + extent[0], left : left + extent[1]]
+        if file[0] == 0xFF:
+            assert np.array_equal(out.row(0), images.pillow_pixels(file)[window])
+        if (extent == size).all() or file[0] == 0x89:
+            assert np.array_equal(out.row(0), decode_file(data)[window])  # so a verdict does not depend on the decoder
         return "fast"
     try:
         assert decode_file(data).shape == (*size, 3)
     except DamagedSampleError:
         return "refused"
-    return "pillow"
+    return "reader"
 
 
 def main(count, seed=0):
     warnings.simplefilter("ignore")
     settings.threads, settings.max_image_pixels = 1, 1 << 19
-    files, regions, free = seed_files(), [guarded_region() for _ in range(12)], []
+    files, regions, free = seed_files() + other_seed_files(), [guarded_region() for _ in range(12)], []
     verdicts = Counter()
 
     def allocate(size_bytes):
+        assert size_bytes <= REGION_BYTES
         return free.pop()[REGION_BYTES - size_bytes if verdicts.total() % 2 else 0 :][:size_bytes]
 
     simd.aligned_empty = allocate
     for index in range(count):
         rng = np.random.default_rng([seed, index])
-        fault = with_odd_tables if rng.integers(5) == 0 else images.mutate
         free[:] = regions
         try:
-            verdicts[check(fault(files[rng.integers(len(files))], rng), rng, allocate)] += 1
+            verdicts[check(faulty(files[rng.integers(len(files))], rng), rng, allocate)] += 1
         except Exception as error:
             error.add_note(f"input {index} of seed {seed}")
             raise

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gpuloader.formats.jpeg import APP0, APP1, APP14, COM, DHT, DQT, SOF0, SOS, parse_headers
+from gpuloader.formats.jpeg import APP0, APP1, APP14, COM, DHT, DQT, SOF0, SOS
+from gpuloader.formats.parsing import parse_headers
 from tests import images
 from tests.images import patched, with_segment, without_segments
 
@@ -16,7 +17,7 @@ BARE = without_segments(FILE, APP0)
 
 
 def header(file):
-    return parse_headers(images.column([b"\xff" * 7, file]))[1]
+    return parse_headers(images.column([b"\xff" * 7, file]))[0][1]
 
 
 def adobe(file, transform):
@@ -137,5 +138,5 @@ def test_fill_bytes_comments_and_thumbnails_are_passed_over():
 def test_a_cut_header_is_not_completed_from_the_next_row():
     scan_start = header(FILE)["scan_start"]
     rows = images.column([part for cut in range(scan_start) for part in (FILE[:cut], FILE[cut:])])
-    headers = parse_headers(rows)[::2]
+    headers = parse_headers(rows)[0][::2]
     assert not headers["baseline"].any() and not headers["height"].any()

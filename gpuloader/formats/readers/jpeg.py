@@ -131,7 +131,7 @@ def _decode_if_whole(file: bytes, frame: _Frame, space: str | None) -> np.ndarra
 
     # An arithmetic coder leaves out its last zero bytes, and a progressive file may leave out its last scans.
     if (scans.complete or scans.closed and frame.progressive) and (scans.closed or not frame.arithmetic):
-        if frame.arithmetic or frame.progressive and scans.closed and scans.complete:
+        if frame.arithmetic:
             return decode(_END_MARKER)
         restart = bytes([0xFF, RST0 + scans.restarts % 8])  # in case the cut is just before this one
         first, second = (decode(noise + restart + noise + _END_MARKER) for noise in _NOISES)

@@ -5,6 +5,7 @@ import struct
 import imagecodecs
 
 from gpuloader.formats.limits import check_pixels
+from gpuloader.formats.orientation import orientation_in
 from gpuloader.formats.picture import Picture
 
 _START, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"  # of the codestream, which opens with the image's geometry
@@ -12,9 +13,10 @@ _CMYK_BOX, _PALETTE_BOX = b"colr\1\0\0\0\0\0\x0c", b"pclr"
 
 
 def header(file: bytes) -> tuple[int, int, int]:
-    right, bottom, left, top, bands = struct.unpack_from(">4I16xH", file, _codestream(file) + 8)
+    start = _codestream(file)
+    right, bottom, left, top, bands = struct.unpack_from(">4I16xH", file, start + 8)
     check_pixels(bottom - top, right - left, bands)
-    return bottom - top, right - left, 1
+    return bottom - top, right - left, orientation_in(b"", file[:start])
 
 
 def picture(file: bytes, mode: str) -> Picture:

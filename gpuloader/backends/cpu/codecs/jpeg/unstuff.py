@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuloader.formats.jpeg import EOI, RST0
+from gpuloader.formats.jpeg import RST0
 from gpuloader.native import simd
-from gpuloader.native.simd import VECTOR_BYTES, Lanes, load_u8, store_u8
+from gpuloader.native.simd import VECTOR_BYTES, Lanes, load_u8, lowest_bit, store_u8
 
 
 @simd.macro
@@ -15,16 +15,11 @@ def _copy_vector(target: Lanes, source: Lanes) -> Lanes:
     return data.where("==", 0xFF)
 
 
-@simd.macro
-def _lowest_bit(bits: Lanes) -> Lanes:
-    return bits.trailing_zeros()
-
-
 @simd.internal
-def unstuff(source: int, end: int, stream: int, starts: np.ndarray, segments: int) -> bool:
+def unstuff(source: int, end: int, stream: int, starts: np.ndarray, segments: int) -> int:
     """Copy a scan to `stream`, and note in `starts` where each restart segment starts and where the last one ends.
 
-    Returns whether the scan has that many segments, numbered in order, and then an end marker.
+    Returns the address of the marker that follows, or 0 unless the scan has that many segments, numbered in order.
     """
     target = stream
     starts[0] = 0
@@ -35,7 +30,7 @@ def unstuff(source: int, end: int, stream: int, starts: np.ndarray, segments: in
             if found == 0:
                 source, target = source + VECTOR_BYTES, target + VECTOR_BYTES
                 continue
-            source, target = source + _lowest_bit(found), target + _lowest_bit(found)
+            source, target = source + lowest_bit(found), target + lowest_bit(found)
         else:
             store_u8(target, load_u8(source))
             if load_u8(source) != 0xFF:
@@ -48,8 +43,8 @@ def unstuff(source: int, end: int, stream: int, starts: np.ndarray, segments: in
             continue
         starts[segment] = target - stream
         if segment == segments:
-            return marker == EOI
+            return source - 2
         if marker != RST0 + (segment - 1) % 8:
-            return False
+            return 0
         segment += 1
-    return False
+    return 0

@@ -47,21 +47,34 @@ def _magnitudes(vectors: list[Lanes]) -> Lanes:
     return functools.reduce(operator.or_, [vector.absolute() for vector in vectors])
 
 
-def _vectors(block: Lanes) -> list[Lanes]:
+def vectors_of(block: Lanes) -> list[Lanes]:
     return [(block + offset).load(16, 16) for offset in range(0, BLOCK_BYTES, 32)]
+
+
+def _zero(block: Lanes) -> None:
+    for offset in range(0, BLOCK_BYTES, 32):
+        (block + offset).store(block.truncated(16).repeated(16) & 0)
+
+
+_zero_block = simd.macro(_zero)
+
+
+@simd.internal
+def zero_blocks(block: int, count: int) -> None:
+    for index in range(count):
+        _zero_block(block + index * BLOCK_BYTES)
 
 
 @simd.macro
 def _has_ac(block: Lanes) -> Lanes:
-    first, *others = _vectors(block)
+    first, *others = vectors_of(block)
     return functools.reduce(operator.or_, others, first & [0] + [-1] * 15).view(64).where("!=", 0)
 
 
 @simd.macro
 def _whole_block(block: Lanes, quant: Lanes, out: Lanes, stride: Lanes) -> Lanes:
-    coefficients = [values * steps for values, steps in zip(_vectors(block), _vectors(quant), strict=True)]
-    for offset in range(0, BLOCK_BYTES, 32):
-        (block + offset).store(coefficients[0] & 0)
+    coefficients = [values * steps for values, steps in zip(vectors_of(block), vectors_of(quant), strict=True)]
+    _zero(block)
 
     rows = _pack_words(_transform(coefficients, 11))
     # A 32-bit lane now holds a pair of columns of one row. Gather each pair from all eight rows.

@@ -7,8 +7,8 @@ shift) and to the one branch that no processor can predict, a block's end. Every
 
 import numpy as np
 
-from gpuloader.backends.cpu.jpeg.idct import BLOCK_BYTES, PLACES
-from gpuloader.backends.cpu.jpeg.tables import (
+from gpuloader.backends.cpu.codecs.jpeg.idct import BLOCK_BYTES, PLACES
+from gpuloader.backends.cpu.codecs.jpeg.tables import (
     END_OF_BLOCK,
     MISS,
     SKIP_BITS,
@@ -42,12 +42,12 @@ READER = np.dtype(
 
 # Where a value goes, by the zigzag index after its advance. A run that leaves the block lands on the last coefficient,
 # as in libjpeg. The other entries store no value; their place is the DC's, which is written after them.
-_TARGETS = np.zeros(256, np.uint8)
-_TARGETS[:END_OF_BLOCK] = PLACES[np.minimum(np.arange(END_OF_BLOCK), 63)]
+TARGETS = np.zeros(256, np.uint8)
+TARGETS[:END_OF_BLOCK] = PLACES[np.minimum(np.arange(END_OF_BLOCK), 63)]
 
 
 @simd.inlined
-def _refill(bits: int, count: int, source: int) -> tuple[int, int, int]:
+def refill(bits: int, count: int, source: int) -> tuple[int, int, int]:
     """At least 56 bits, with no branch. The load's address is known early, so it does not hold up the look-ups."""
     return bits | shift_down(load_big_endian(source), count), count | 56, source + (count >> 3 ^ 7)
 
@@ -57,7 +57,7 @@ def _read_value(table: int, block: int, index: int, bits: int, count: int) -> tu
     entry = table + VALUES + 4 * top_bits(bits, VALUE_BITS)
     length = load_u8(entry)
     index += load_u8(entry + 1)
-    store_u16(block + 2 * _TARGETS[np.uint64(index)], top_bits(bits, length) + load_u16(entry + 2))
+    store_u16(block + 2 * TARGETS[np.uint64(index)], top_bits(bits, length) + load_u16(entry + 2))
     return index, bits << length, count - length
 
 
@@ -80,14 +80,14 @@ def _skip_ac(table: int, bits: int, count: int, source: int) -> tuple[int, int, 
         if index + advance >= 63:
             break
         index, bits, count = index + advance, bits << length, count - length
-        bits, count, source = _refill(bits, count, source)
+        bits, count, source = refill(bits, count, source)
         length, advance = _skip_entry(table, bits)
         if index + advance >= 63:
             break
         index, bits, count = index + advance, bits << length, count - length
     if END_OF_BLOCK <= index + advance < END_OF_BLOCK + 63 or index + advance == 63:
         return 63, bits << length, count - length, source
-    bits, count, source = _refill(bits, count, source)  # a long code, or an entry that reaches into the next block
+    bits, count, source = refill(bits, count, source)  # a long code, or an entry that reaches into the next block
     return index, bits, count, source
 
 
@@ -102,30 +102,30 @@ def _read_ac(table: int, block: int, index: int, bits: int, count: int, source: 
             index, bits, count = _read_value(table, block, index, bits, count)
             if index >= 63:
                 break
-            bits, count, source = _refill(bits, count, source)
+            bits, count, source = refill(bits, count, source)
             index, bits, count = _read_value(table, block, index, bits, count)
             if index >= 63:
                 break
         if index >= MISS:
-            bits, count, source = _refill(bits, count, source)
+            bits, count, source = refill(bits, count, source)
             symbol, length, value = search(table, bits)
             if length == 0:
                 return False, bits, count, source
             index += advance_of(symbol) - MISS
-            store_u16(block + 2 * _TARGETS[np.uint64(index)], value)
-            bits, count, source = _refill(bits << length, count - length, source)
+            store_u16(block + 2 * TARGETS[np.uint64(index)], value)
+            bits, count, source = refill(bits << length, count - length, source)
     return True, bits, count, source
 
 
 @simd.internal
 def _read_in_segment(reader: np.void, first: int, end: int, block: int, limit: int) -> bool:
     """Go on to MCU `end`, storing those from `first`. Returns whether they were valid and ended by address `limit`."""
-    bits, count, source = _refill(np.int64(0), np.int64(0), reader["stream"] + (reader["position"] >> 3))
+    bits, count, source = refill(np.int64(0), np.int64(0), reader["stream"] + (reader["position"] >> 3))
     bits, count = bits << (reader["position"] & 7), count - (reader["position"] & 7)
     for mcu in range(reader["mcu"], end):
         for slot in range(1 - reader["luma_blocks"], 1 + reader["blocks"] - reader["luma_blocks"]):
             component = np.uint64(slot if slot > 0 else 0)
-            bits, count, source = _refill(bits, count, source)
+            bits, count, source = refill(bits, count, source)
             entry = reader["dc_table"][component] + VALUES + 4 * top_bits(bits, VALUE_BITS)
             length = load_u8(entry)
             if length:
@@ -136,7 +136,7 @@ def _read_in_segment(reader: np.void, first: int, end: int, block: int, limit: i
                 if length == 0:
                     return False
                 reader["dc"][component] += value
-                bits, count, source = _refill(bits << length, count - length, source)
+                bits, count, source = refill(bits << length, count - length, source)
 
             table, index, target = reader["ac_table"][component], np.int64(0), block
             if mcu < first:

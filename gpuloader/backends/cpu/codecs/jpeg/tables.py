@@ -6,7 +6,7 @@ which leaves the decoder one comparison for each entry.
 """
 
 from gpuloader.native import simd
-from gpuloader.native.simd import Lanes, load_u8, load_u16, store_u8, store_u16, top_bits
+from gpuloader.native.simd import Lanes, load_u8, load_u16, store_u8, store_u16, store_u32, top_bits
 
 VALUE_BITS = 10  # a code of 9 bits, as 99% of ImageNet's are at most, and the first bit of its value: the sign
 SKIP_BITS = 11
@@ -15,6 +15,7 @@ END_OF_BLOCK, MISS = 128, 192
 
 # Byte offsets of the parts of a table.
 # By the next VALUE_BITS: u8 length, u8 advance, u16 bias. The symbol's bits plus the bias are its signed value.
+# The value of an end of block is its run, which in a progressive scan says how many blocks end.
 VALUES = 0
 # By the next n bits, at entry 2**n, for each n up to SKIP_BITS: u8 length and u8 advance of all that starts in them.
 _SKIP_LEVELS = VALUES + (4 << VALUE_BITS)
@@ -62,11 +63,6 @@ def _copy_definition(table: int, definition: int) -> bool:
     return differences != 0 or size == 16
 
 
-@simd.macro
-def _store_u32(address: Lanes, value: Lanes) -> None:
-    address.store(value.truncated(32))
-
-
 @simd.internal
 def _fill_values(table: int) -> None:
     code = number = filled = 0
@@ -76,19 +72,21 @@ def _fill_values(table: int) -> None:
             symbol = load_u8(table + _SYMBOLS + number)
             size = symbol & 15
             if length <= VALUE_BITS:
-                entry = length + size | advance_of(symbol) << 8 | -(code << size) << 16
+                advance = advance_of(symbol)
+                bias = (symbol >> 4 if advance == END_OF_BLOCK else 0) - (code << size)
+                entry = length + size | advance << 8 | bias << 16
                 if length + size > MAX_ENTRY_BITS or (size > 0 and length == VALUE_BITS):
                     entry = MISS << 8
                 span = 1 << VALUE_BITS - length
                 for index in range(span):
                     negative = (1 << size) - 1 if 2 * index < span else 0
-                    _store_u32(table + VALUES + 4 * (filled + index), entry - (negative << 16))
+                    store_u32(table + VALUES + 4 * (filled + index), entry - (negative << 16))
                 filled += span
             code, number = code + 1, number + 1
         store_u16(table + _LIMITS + 2 * length - 2, code << 16 - length)
         code <<= 1
     for index in range(filled, 1 << VALUE_BITS):
-        _store_u32(table + VALUES + 4 * index, MISS << 8)
+        store_u32(table + VALUES + 4 * index, MISS << 8)
 
 
 @simd.internal
@@ -113,6 +111,17 @@ def _fill_skips(table: int) -> None:
                 number += 1
         for missing in range(at, end, 2):
             store_u16(missing, MISS << 8)
+
+
+@simd.internal
+def largest_size(table: int) -> int:
+    """The most bits of value that any symbol has."""
+    count = largest = 0
+    for index in range(16):
+        count += load_u8(table + _COUNTS + index)
+    for index in range(count):
+        largest = max(largest, load_u8(table + _SYMBOLS + index) & 15)
+    return largest
 
 
 @simd.internal
