@@ -1,6 +1,7 @@
 """Every accepted format decodes right, and every damaged file is refused with a reason."""
 
 import io
+import struct
 import warnings
 import zlib
 from pathlib import Path
@@ -82,6 +83,13 @@ def test_ycck_gives_the_picture_back():
     Image.frombytes("CMYK", image.size, image.tobytes()).save(file, "JPEG", quality=100)
     # Two colour conversions and the DCT each round.
     assert distance(decode(images.patched(file.getvalue(), APP14, 11, 2)), PIXELS) <= 5
+
+
+@pytest.mark.parametrize("format", ["AVIF", "GIF", "PNG", "WEBP"])
+def test_an_animation_gives_its_first_frame(format):
+    file = images.encode(PIXELS, format, save_all=True, append_images=[Image.fromarray(~PIXELS)])
+    assert Image.open(io.BytesIO(file)).n_frames == 2
+    assert_array_equal(decode(file), images.pillow_pixels(file))
 
 
 def test_mpo_gives_its_first_picture():
@@ -367,6 +375,8 @@ def test_white_is_zero_is_no_negative():
     twin = images.tiff(np.uint8(DEEP[..., :1] >> 8), photometric="miniswhite")
     assert_array_equal(decode(file), images.pillow_pixels(twin))
     assert_array_equal(decode(file, "unchanged"), DEEP[..., :1], strict=True)
+    fax = images.encode(PIXELS[..., 0] > 128, "TIFF", compression="group4", tiffinfo={262: 0})
+    assert_array_equal(decode(fax, "grey")[..., 0], (PIXELS[..., 0] > 128) * 255)
 
 
 def test_a_stack_of_pages_is_not_taken_for_all_channels():
@@ -439,6 +449,16 @@ def test_a_background_shows_through_whatever_is_transparent():
         assert distance(np.rint(decode(file, "uint16", (250, 20, 130)) / 257), np.asarray(expected)) <= 1, number
     with pytest.raises(ValueError, match="no background"):
         decode(FILES["PNG"], "unchanged", (0, 0, 0))
+
+
+def test_a_run_length_bmp_decodes_unless_it_is_cut(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    head = b"BM" + struct.pack("<4I2i2H6I", 0, 0, 62, 40, 3, 2, 1, 8, 1, 0, 0, 0, 2, 0) + b"\1\2\3\0\4\5\6\0"
+    file = head + b"\3\1\0\0" + b"\2\0\1\1\0\1"  # runs of indices, from the bottom row up
+    assert decode(file, "mask").tolist() == [[0, 0, 1], [1, 1, 1]]
+    assert decode(file)[0].tolist() == [[3, 2, 1], [3, 2, 1], [6, 5, 4]]
+    with pytest.raises(DamagedSampleError, match="cut short"):
+        decode(file[:-4])
 
 
 def test_a_gifs_first_frame_may_be_smaller_than_its_screen():

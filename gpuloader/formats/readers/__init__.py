@@ -1,6 +1,6 @@
 """A reader for each image format, which takes every kind of that format and has the last word on damage.
 
-None lets Pillow decode compressed pixels, because its pixel limit and its tolerance of cut files are globals that
+They keep clear of Pillow where its pixel limit or its tolerance of cut files would apply, since those are globals that
 belong to the user. A reader and its library are imported when a file first needs them.
 """
 

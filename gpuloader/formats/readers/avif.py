@@ -3,6 +3,7 @@
 import io
 
 import imagecodecs
+import numpy as np
 from PIL.AvifImagePlugin import AvifImageFile
 
 from gpuloader.formats.orientation import orientation_in
@@ -17,6 +18,8 @@ def header(file: bytes) -> tuple[int, int, int]:
 
 
 def picture(file: bytes, mode: str) -> Picture:
-    samples = imagecodecs.avif_decode(file, 0, numthreads=1)
+    if (image := AvifImageFile(io.BytesIO(file))).n_frames > 1:
+        return Picture.plain(np.asarray(image))  # imagecodecs 2026.3 writes every frame into the room for one
+    samples = imagecodecs.avif_decode(file, numthreads=1)
     bits = 8 if samples.itemsize == 1 else 12 if file[file.index(b"av1C") + 6] & _TWELVE_BITS else 10
     return Picture.plain(samples, (1 << bits) - 1)
