@@ -118,6 +118,7 @@ def restarted(make, epochs_before=0):
 @pytest.mark.parametrize("order", [np.random.permutation, lambda size: random.sample(range(size), size), by_torch])
 @pytest.mark.parametrize("repeats", [1, 2])
 def test_a_sampler_on_a_global_generator_resumes_on_the_same_rows(order, repeats):
+    order(1)  # imports its library
     before, rest, resumed, *_ = restarted(
         lambda: ds.Loader(numbers(60, sampler=Shuffling(order)).repeat(repeats).batch(7))
     )
