@@ -43,7 +43,7 @@ def _in_xmp(xmp: np.ndarray) -> int:
     return 1
 
 
-@jit()
+@simd.internal
 def find_orientation(exif: np.ndarray, xmp: np.ndarray) -> int:
     """1 to 8, as EXIF numbers them. Either block may be empty or broken."""
     value = _in_exif(exif)
@@ -52,5 +52,11 @@ def find_orientation(exif: np.ndarray, xmp: np.ndarray) -> int:
     return value if 1 <= value <= 8 else 1
 
 
+@jit()
+def _from_python(exif: np.ndarray, xmp: np.ndarray) -> int:
+    """Apart, so that a folder of plain JPEGs never compiles this entry."""
+    return find_orientation(exif, xmp)
+
+
 def orientation_in(exif: bytes, xmp: bytes) -> int:
-    return find_orientation(text(exif), text(xmp)) if exif or xmp else 1
+    return _from_python(text(exif), text(xmp)) if exif or xmp else 1
