@@ -15,7 +15,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-inner = register_jitable(error_model="numpy", _nrt=False)  # for the functions that routines are made of
+from gpuloader.native import pipelines
+from gpuloader.native.compiling import c_function
+
+# For the functions that routines are made of.
+inner = register_jitable(error_model="numpy", _nrt=False, pipeline_class=pipelines.Linked)
 
 
 @functools.cache
@@ -23,7 +27,7 @@ def routine(function: Callable[..., None], *pointers: np.dtype) -> Any:
     """`function`, compiled. Its first arguments point to items of these dtypes, and the others are int64."""
     arguments = [types.CPointer(numba.from_dtype(dtype)) for dtype in pointers]
     arguments += [types.int64] * (function.__code__.co_argcount - len(pointers))
-    return numba.cfunc(types.void(*arguments), cache=True, error_model="numpy", _nrt=False)(function)
+    return c_function(function, arguments, error_model="numpy", _nrt=False)
 
 
 @intrinsic

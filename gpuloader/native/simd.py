@@ -9,16 +9,16 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-# For functions that only compiled code calls. Leaving out the wrappers shortens the first run's compilation.
-internal = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True)
+from gpuloader.native.compiling import linked
+
+internal = linked(error_model="numpy")
+inlined = linked(error_model="numpy", forceinline=True)
 
 VECTOR_BYTES = 32
 
