@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.core import machine
+from gpuloader.core import forks, machine
 from gpuloader.core.settings import settings
 from gpuloader.native.threads import claim as claim
 
@@ -75,6 +75,7 @@ _pool: Pool
 _occupied: set[int] = set()  # the threads that are making a chunk
 _new_pool()
 os.register_at_fork(after_in_child=_new_pool)
+forks.guard()
 
 
 def available() -> int:

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from llvmlite.binding import ffi
 from numba import types
 from numba.core import ccallback, registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from gpuloader.native import pipelines
+
+COMPILER_LOCKS = (global_compiler_lock, ffi.lib._lock)  # in the order in which Numba takes them
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
