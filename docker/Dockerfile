@@ -17,15 +17,17 @@ COPY Makefile ./
 RUN make mindspore-setup
 COPY . .
 
-# Any user may run the images: all that is written goes to /cache and /out.
-ENV HOME=/cache USER=bench NUMBA_CACHE_DIR=/cache/numba
+# Any user may run the images, and read the code compiled into them. What they write goes to /cache and /out.
+ENV HOME=/cache USER=bench NUMBA_CACHE_DIR=/opt/compiled
 ENTRYPOINT ["python", "-m", "bench", "--out", "/out"]
 
 FROM base AS cpu
-RUN make bench-setup
+RUN make bench-setup \
+    && HOME=/tmp gpuloader compile --device cpu && chmod -R a+rX /opt/compiled
 ENV GPULOADER_DEVICE=cpu
 
 FROM base AS cuda
 ARG DRIVER_CUDA=13
-RUN make bench-setup DRIVER_CUDA="$DRIVER_CUDA"
+RUN make bench-setup DRIVER_CUDA="$DRIVER_CUDA" \
+    && HOME=/tmp gpuloader compile --device cpu && chmod -R a+rX /opt/compiled
 ENV GPULOADER_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility,video

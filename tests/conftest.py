@@ -32,6 +32,7 @@ def pytest_configure(config):
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     cache = tempfile.TemporaryDirectory(prefix="gpuloader-tests-")
     config.add_cleanup(cache.cleanup)
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).with_name("__pycache__")))  # outlasts the run
     os.environ["XDG_CACHE_HOME"] = cache.name
     for name in ("GPULOADER_DEVICE", "GPULOADER_CACHE_DIR"):
         os.environ.pop(name, None)

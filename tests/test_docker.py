@@ -16,7 +16,9 @@ SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"
 
 def installs_of(stage, tmp_path, cuda="13"):
     """What the stage's `make` would run."""
-    [command] = re.findall(r"^RUN (make .*)", re.split(rf" AS {stage}\n", DOCKERFILE)[1].split("\nFROM ")[0], re.M)
+    [command] = re.findall(
+        r"^RUN (make [^\\\n]*)", re.split(rf" AS {stage}\n", DOCKERFILE)[1].split("\nFROM ")[0], re.M
+    )
     _, *arguments = shlex.split(command.replace("$DRIVER_CUDA", cuda))
     dry_run = ["make", "--dry-run", f"VENV={tmp_path}/env", "DRIVER_CUDA=", *arguments]
     return subprocess.run(dry_run, cwd=ROOT, capture_output=True, text=True, check=True).stdout
@@ -34,6 +36,12 @@ def test_each_image_installs_extras_that_exist(stage, cuda, extras, tmp_path):
     assert f'".[{extras}]"' in installs_of(stage, tmp_path, cuda)
     declared = re.findall(r"^([\w-]+) =", (ROOT / "setup.cfg").read_text().split("extras_require]")[1], re.M)
     assert set(extras.split(",")) <= set(declared)
+
+
+def test_each_image_compiles_ahead_where_every_user_finds_it():
+    [folder] = re.findall(r"NUMBA_CACHE_DIR=(\S+)", DOCKERFILE)
+    assert not folder.startswith("/cache")  # the volume would hide it
+    assert DOCKERFILE.count(f"gpuloader compile --device cpu && chmod -R a+rX {folder}\n") == len(SERVICES)
 
 
 def test_the_images_point_at_the_mindspore_that_they_install(tmp_path):

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 
 import gpuloader
-from gpuloader.cli import demo, doctor, inspect, pack, preview, verify
+from gpuloader.cli import compile, demo, doctor, inspect, pack, preview, verify
 
-COMMANDS = {"demo": demo, "doctor": doctor, "inspect": inspect, "verify": verify, "preview": preview, "pack": pack}
+_MODULES = (demo, doctor, inspect, verify, preview, pack, compile)
+COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

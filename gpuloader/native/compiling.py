@@ -1,18 +1,21 @@
-"""The decorators for compiled functions."""
+"""The decorators for compiled functions, whose machine code is kept in the `store`."""
 
 import gc
+import hashlib
+import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from llvmlite.binding import ffi
-from numba import types
-from numba.core import ccallback, registry
+from numba import config, types
+from numba.core import caching, ccallback, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
-from gpuloader.native import pipelines
+from gpuloader.native import notice, pipelines, store
 
 COMPILER_LOCKS = (global_compiler_lock, ffi.lib._lock)  # in the order in which Numba takes them
+_SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")  # that change the code
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -20,7 +23,7 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = _dispatcher(function, pipelines.Called, **options)
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
         return compiled
 
     return decorate
@@ -34,7 +37,7 @@ def linked(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 def c_function(function: Callable[..., None], arguments: list[Any], **options: Any) -> Any:
     """`numba.cfunc` for a function that returns nothing, with the machine code kept between runs."""
     compiled = ccallback.CFunc(function, (arguments, types.void), {}, options, pipelines.Called)
-    compiled.enable_caching()
+    compiled._cache = _Cache(function)
     with _compiling():
         compiled.compile()
     return compiled
@@ -54,14 +57,45 @@ class _Dispatcher(registry.CPUDispatcher):
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
 
+class _Cache(caching.NullCache):
+    """Numba asks it before compiling a function, and hands it the result afterwards."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        triple, processor, features = context.codegen().magic_tuple()
+        name = self._name(signature, triple, processor, features)
+        content = store.read(name)
+        if content is None and store.PORTABLE_FEATURES.issubset(features.split(",")):
+            content = store.read(self._name(signature, triple, *store.PORTABLE_SETTINGS.values()))
+        if content is None:
+            _while_compiling[-1].enter_context(notice.timed())
+            _while_compiling[-1].enter_context(store.reserved(name, notice.give_if_slow))
+            content = store.read(name)
+        return content and compiler.CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not compiled.library.has_dynamic_globals:  # addresses that hold only in this process
+            store.write(self._name(signature, *compiled.codegen.magic_tuple()), serialize.dumps(compiled._reduce()))
+
+    def _name(self, signature: Any, *target: str) -> str:
+        function, settings = self._function, [getattr(config, name) for name in _SETTINGS]
+        closure = [serialize.dumps(cell.cell_contents) for cell in function.__closure__ or ()]
+        identity = function.__module__, function.__code__.co_firstlineno, closure, signature, target, settings
+        return f"{function.__name__}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}"
+
+
+_while_compiling: list[ExitStack] = []  # one for each function that is being compiled, the innermost last
+
+
 @contextmanager
 def _compiling() -> Iterator[None]:
-    """The compiler makes millions of objects, and each collection would walk all of the program's too."""
-    with global_compiler_lock:
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if collecting:
-                gc.enable()
+    with global_compiler_lock, ExitStack() as stack:
+        _while_compiling.append(stack)
+        stack.callback(_while_compiling.pop)
+        if gc.isenabled():  # the compiler makes millions of objects, and collections would walk the program's too
+            gc.disable()
+            stack.callback(gc.enable)
+        yield

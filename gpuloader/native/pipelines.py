@@ -5,6 +5,8 @@ from typing import Any
 
 from numba.core import codegen, compiler, typed_passes
 
+from gpuloader.native import notice
+
 
 class _Library(codegen.JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
@@ -36,6 +38,7 @@ class Called(compiler.Compiler):
     library_class: type = _Library
 
     def define_pipelines(self) -> list[Any]:
+        notice.give_if_slow()
         state = self.state
         state.library = self.library_class(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
