@@ -92,7 +92,7 @@ class Held:
         return _Current(self._context)
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if exiting():
+        if exiting() or not hasattr(self, "_context"):  # making it may have failed
             return
         if _Process.forked:
             _Process.inherited.append(self.value)
