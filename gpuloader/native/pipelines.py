@@ -8,15 +8,7 @@ from numba.core import codegen, compiler, typed_passes
 from gpuloader.native import notice
 
 
-class _Library(codegen.JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        """Numba would also build a pipeline for each mere declaration."""
-        module.data_layout = self._codegen._data_layout
-        defined = [function for function in module.functions if not function.is_declaration]
-        super()._optimize_functions(SimpleNamespace(functions=defined))
-
-
-class _LinkedLibrary(_Library):
+class _LinkedLibrary(codegen.JITCodeLibrary):
     """Code that is only linked into its callers, which optimise it and make its machine code anyway."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
@@ -35,7 +27,7 @@ class _LinkedLibrary(_Library):
 class Called(compiler.Compiler):
     """For functions that Python calls."""
 
-    library_class: type = _Library
+    library_class: type = codegen.JITCodeLibrary
 
     def define_pipelines(self) -> list[Any]:
         notice.give_if_slow()
