@@ -40,6 +40,10 @@ class Source(abc.ABC):
         """A sample's name in messages: its path, or its file and record number."""
         return f"row {index} of {self!r}"
 
+    def names(self, indices: np.ndarray) -> list[str]:
+        """Each row's file name or key, else its number. A stream knows them for the rows that it has given."""
+        return list(map(str, indices.tolist()))
+
     def only(self, names: Sequence[str]) -> Self:
         """A source of the same rows, for reading these columns. It leaves out the others where that saves work."""
         return self

@@ -48,7 +48,7 @@ class FolderSource(IndexedSource):
 
         listing = list_folder(self.root, endings, chosen)
         _check_layout(self.root, listing, endings, chosen is not None)
-        self.files, self._index = listing.files, listing.index
+        self.files, self._listing = listing.files, listing
         self.class_indexing = labels.number(_OWNER, self.root, listing.classes, chosen)
         folder_labels = [self.class_indexing[folder.partition("/")[0]] for folder in listing.folders]
         self.labels = np.repeat(np.array(folder_labels, np.int32), np.diff(listing.index["first_files"]))
@@ -67,13 +67,16 @@ class FolderSource(IndexedSource):
         return self.files.paths()
 
     def fingerprint(self) -> str:
-        checksum = 0
-        for part in (self._index["folders"], self._index["first_files"], self._index["names"], self.labels):
+        checksum, index = 0, self._listing.index
+        for part in (index["folders"], index["first_files"], index["names"], self.labels):
             checksum = zlib.crc32(part.data, checksum)
         return f"folder:{len(self)}:{checksum:08x}"
 
     def describe(self, index: int) -> str:
         return paths.printable(self.files.path(index))
+
+    def names(self, indices: np.ndarray) -> list[str]:
+        return self._listing.names(indices)
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         images = self.files.read(indices, staging) if self._decrypt is None else self._decrypted(indices, self._decrypt)

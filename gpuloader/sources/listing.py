@@ -34,6 +34,16 @@ class Listing:
     examples: list[str]  # a few of those
     index: Index
 
+    def names(self, indices: np.ndarray | None = None) -> list[str]:
+        """These files' paths from the root, or all."""
+        own, rows = (
+            Names(self.index["names"], self.index["name_bounds"]),
+            np.arange(len(self.files)) if indices is None else indices,
+        )
+        folders = self.index["first_files"].searchsorted(rows, "right") - 1
+        pairs = zip(folders.tolist(), own.tolist() if indices is None else own.take(indices), strict=True)
+        return [f"{self.folders[folder]}/{name}".lstrip("/") for folder, name in pairs]
+
 
 def list_folder(root: str, extensions: tuple[str, ...], classes: Collection[str] | None) -> Listing:
     """The files below `root`'s folders (or just `classes`) whose names, in lower case, have one of `extensions`."""

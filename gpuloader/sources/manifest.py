@@ -18,7 +18,7 @@ from gpuloader.core.errors import DataError
 from gpuloader.sources import labels, lines
 from gpuloader.sources.base import IndexedSource
 from gpuloader.storage import index_cache, paths
-from gpuloader.storage.files import FileList, Names, pack_names
+from gpuloader.storage.files import FileList, Names
 from gpuloader.storage.index_cache import Index
 
 _OWNER = "ManifestDataset"
@@ -50,7 +50,7 @@ class ManifestSource(IndexedSource):
         self._place, self._usage = paths.printable(path), usage
         location, stamp = f"{usage}:{os.path.realpath(path)}", index_cache.file_stamp([path])
         index = index_cache.cached_index("manifest-1", location, stamp, lambda: _build(path, usage))
-        self._names, self._files = index["names"], _file_list(path, index)
+        self._names, self._files = Names(index["names"], index["name_bounds"]), _file_list(path, index)
 
         notes = json.loads(index["notes"].tobytes())
         if chosen is None:
@@ -80,12 +80,15 @@ class ManifestSource(IndexedSource):
 
     def fingerprint(self) -> str:
         checksum = 0
-        for part in (self._names, self._rows, self._counts, self._labels):
+        for part in (self._names.data, self._rows, self._counts, self._labels):
             checksum = zlib.crc32(part.data, checksum)
         return f"manifest:{len(self)}:{checksum:08x}"
 
     def describe(self, index: int) -> str:
         return paths.printable(self._files.path(int(self._rows[index])))
+
+    def names(self, indices: np.ndarray) -> list[str]:
+        return self._names.take(self._rows[indices])
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         return {"image": self._files.read(self._rows[indices], staging), "label": self._take_labels(indices)}
@@ -183,8 +186,7 @@ def _file_list(path: str, index: Index) -> FileList:
             "source must be a local path with / between folders: absolute, or relative to the manifest's folder "
             "or the working folder."
         )
-    folders = Names.of(pack_names([os.path.join(base, "")]))
-    return FileList(folders, np.array([0, len(names)]), names, index.get("sizes"))
+    return FileList.under(base, names, index.get("sizes"))
 
 
 def _refuse_near_twins(place: str, classes: list[str]) -> None:

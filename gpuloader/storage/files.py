@@ -49,6 +49,9 @@ class Names:
     def __getitem__(self, index: int) -> str:
         return os.fsdecode(self.data[self.bounds[index] : self.bounds[index + 1] - 1].tobytes())
 
+    def take(self, indices: np.ndarray) -> list[str]:
+        return [self[index] for index in indices.tolist()]
+
     def tolist(self) -> list[str]:
         return os.fsdecode(self.data.tobytes()).split("\0")[:-1]
 
@@ -136,8 +139,19 @@ class FileList:
         self._folders, self._first_files, self._names = folders, first_files, names
         self.sizes = self._measure_all() if sizes is None else sizes
 
+    @classmethod
+    def under(cls, folder: str, names: Names, sizes: np.ndarray | None = None) -> "FileList":
+        """Files whose names are paths from one folder."""
+        return cls(Names.of(pack_names([os.path.join(folder, "")])), np.array([0, len(names)]), names, sizes)
+
     def __len__(self) -> int:
         return len(self._names)
+
+    def missing(self) -> np.ndarray:
+        """The files that were not there or empty when last seen, and still are."""
+        rows = np.flatnonzero(self.sizes <= 0)
+        self.sizes[rows] = self._measure(rows)
+        return rows[self.sizes[rows] <= 0]
 
     def folder_of(self, indices: np.ndarray) -> np.ndarray:
         return _ranges_of(self._first_files, np.array(indices, np.int64))

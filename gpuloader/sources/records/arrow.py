@@ -57,6 +57,16 @@ def _is_binary(kind: Any) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
 
 
+def _is_file(kind: Any) -> bool:
+    """Hugging Face's images and sounds."""
+    return pa.types.is_struct(kind) and sorted(field.name for field in kind) == ["bytes", "path"]
+
+
+def file_names(schema: Any) -> list[Leaf]:
+    """For each field that holds one file in a row, that file's path."""
+    return [Leaf(field.name, (field.name, "path"), pa.string(), 0) for field in schema if _is_file(field.type)]
+
+
 def leaves(name: str, kind: Any, path: tuple[str, ...] = (), rank: int = 0) -> Iterator[Leaf]:
     path = path or (name,)
     if isinstance(kind, pa.BaseExtensionType):
@@ -65,7 +75,7 @@ def leaves(name: str, kind: Any, path: tuple[str, ...] = (), rank: int = 0) -> I
         yield from leaves(name, kind.value_type, path, rank + _is_list(kind))
     elif not pa.types.is_struct(kind):
         yield Leaf(name, path, kind, rank)
-    elif sorted(field.name for field in kind) == ["bytes", "path"]:  # Hugging Face's images and sounds
+    elif _is_file(kind):
         yield from leaves(name, kind["bytes"].type, (*path, "bytes"), rank)
     else:
         for field in kind:

@@ -53,6 +53,7 @@ class ParquetSource(IndexedSource):
         self._leaves = list(map(self._typed, self._choose(schema, columns_list)))
         self.columns = tuple(leaf.name for leaf in self._leaves)
         self._check_fills()
+        self._file_name = next(iter(arrow.file_names(schema)), None)
         class_names = {name: names for name, names in _class_names(schema).items() if name in self.columns}
         self.label_columns = tuple(leaf.name for leaf in self._leaves if leaf.name in class_names or _is_label(leaf))
         if class_names:
@@ -78,6 +79,26 @@ class ParquetSource(IndexedSource):
     def describe(self, index: int) -> str:
         file = self._index["files"][self._bounds.searchsorted(index, "right") - 1]
         return f"row {index - self._bounds[self._index['files'].searchsorted(file)]} of {self.files.names[file]}"
+
+    def names(self, indices: np.ndarray) -> list[str]:
+        numbers = super().names(indices)
+        if self._file_name is None:
+            return numbers
+        groups = (self._bounds.searchsorted(indices, "right") - 1).tolist()
+        keys = [("file names", group) for group in set(groups)]
+        found = dict(zip((group for _, group in keys), self._groups.get(keys, self._fetch_names), strict=True))
+        rows = (indices - self._bounds[groups]).tolist()
+        return [found[group][row] or number for group, row, number in zip(groups, rows, numbers, strict=True)]
+
+    def _fetch_names(self, keys: list[tuple[str, int]]) -> list[tuple[np.ndarray, int]]:
+        def fetch(group: int) -> tuple[np.ndarray, int]:
+            assert self._file_name
+            file, number = int(self._index["files"][group]), int(self._index["numbers"][group])
+            table = self._open(file, self._footer(file)).read_row_group(number, [".".join(self._file_name.path)])
+            names = arrow.decode(table, self._file_name, "")
+            return names.column.host, names.size_bytes
+
+        return [fetch(group) for _, group in keys]
 
     def _choose(self, schema: Any, columns_list: Sequence[str] | None) -> list[Leaf]:
         offered = _leaves_of(schema)

@@ -34,6 +34,8 @@ def _indexed(kind: str, files: Files, select: Callable[[str, np.ndarray], Index]
             if file in listings:
                 records, unlisted[file] = _as_listed(records, listings[file], files.names[file])
             parts.append(select(files.names[file], records))
+            if file not in listings:
+                parts[-1]["keys"] = np.arange(len(parts[-1]["keys"])) + sum(len(part["keys"]) for part in parts[:-1])
         index = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return index | {"first_rows": bounds_of([len(part["starts"]) for part in parts]), "unlisted": unlisted}
 
@@ -72,7 +74,7 @@ def _as_listed(records: np.ndarray, listing: Files, name: str) -> tuple[np.ndarr
 
 
 def _spans(name: str, records: np.ndarray) -> Index:
-    return {"starts": records["start"].copy(), "sizes": records["size"].copy()}
+    return {"starts": records["start"].copy(), "sizes": records["size"].copy(), "keys": records["id"].copy()}
 
 
 def _images(name: str, records: np.ndarray) -> Index:
@@ -94,6 +96,13 @@ def _images(name: str, records: np.ndarray) -> Index:
 class _RecordIO(RecordSource):
     format_name = "RecordIO"
 
+    def __init__(self, files: Files, index: Index, shuffle_window_mb: float | None) -> None:
+        self._keys = index.pop("keys")  # no part of the fingerprint
+        super().__init__(files, index, shuffle_window_mb)
+
+    def names(self, indices: np.ndarray) -> list[str]:
+        return super().names(self._keys[indices])
+
     def _read_records(self, indices: np.ndarray, staging: Staging) -> tuple[Column, np.ndarray]:
         """The records' bytes, and the first word of each."""
         sizes = self._index["sizes"][indices]
@@ -109,7 +118,7 @@ class RecordFileSource(_RecordIO):
     columns = ("data",)
 
     def __init__(self, files: Files, shuffle_window_mb: float | None = None) -> None:
-        super().__init__(files, _indexed("recordio-1", files, _spans), shuffle_window_mb)
+        super().__init__(files, _indexed("recordio-2", files, _spans), shuffle_window_mb)
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         return {"data": self._read_records(indices, staging)[0]}
@@ -124,7 +133,7 @@ class ImageRecordSource(_RecordIO):
     columns = ("image", "label")
 
     def __init__(self, files: Files, shuffle_window_mb: float | None = None) -> None:
-        super().__init__(files, _indexed("recordio-images-1", files, _images), shuffle_window_mb)
+        super().__init__(files, _indexed("recordio-images-2", files, _images), shuffle_window_mb)
         labels, self._has_vectors = self._index["labels"], bool(self._index["is_vector"].any())
         if self._has_vectors or not (np.isfinite(labels).all() and (labels == np.floor(labels)).all()):
             return

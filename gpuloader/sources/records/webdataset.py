@@ -1,5 +1,6 @@
 """Tar shards with one column for each extension. `cls` is an integer; other members are given as their bytes."""
 
+import bisect
 import copy
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from gpuloader.core.column import Column, Staging
-from gpuloader.core.errors import DataError
+from gpuloader.core.errors import DataError, UsageError
+from gpuloader.core.locks import LocalLock
 from gpuloader.formats import tar
 from gpuloader.native import jit
 from gpuloader.sources.records import tar_samples
@@ -131,6 +133,9 @@ class WebDatasetSource(RecordSource):
     def describe(self, index: int) -> str:
         return f"{paths.printable(self._keys[index])} ({super().describe(index)})"
 
+    def names(self, indices: np.ndarray) -> list[str]:
+        return self._keys.take(indices)
+
     def only(self, names: Sequence[str]) -> Self:
         narrow = copy.copy(self)
         narrow.columns, narrow._stored = tuple(names), [at for at in self._stored if self._indexed_columns[at] in names]
@@ -158,6 +163,26 @@ class WebDatasetSource(RecordSource):
         return Column.from_array(labels) if name == LABEL and tar_samples.NO_LABEL not in labels else None
 
 
+class _SeenKeys:
+    """The keys of a stream whose passes all have one order, as far as any pass has come."""
+
+    def __init__(self) -> None:
+        self._lock, self._last = LocalLock(), (-1, 0)
+        self._windows: list[Names] = []
+        self._bounds = [0]
+
+    def add(self, file_and_row: tuple[int, int], keys: Names) -> None:
+        with self._lock:
+            if file_and_row > self._last:
+                self._last = file_and_row
+                self._windows.append(keys)
+                self._bounds.append(self._bounds[-1] + len(keys))
+
+    def key(self, row: int) -> str:
+        window = bisect.bisect(self._bounds, row) - 1
+        return self._windows[window][row - self._bounds[window]]
+
+
 class WebDatasetStream(RecordStream):
     """Gzipped shards. The first samples decide the columns."""
 
@@ -174,6 +199,15 @@ class WebDatasetStream(RecordStream):
         self.label_columns = (LABEL,) if LABEL in self.columns else ()
         sizes = np.concatenate([self._layout.tabulate(part)["member_sizes"] for part in first])
         _check_arrangement(files, self.columns, sizes)
+        self._seen = None if shuffle_files and len(files) > 1 else _SeenKeys()
+
+    def names(self, indices: np.ndarray) -> list[str]:
+        if self._seen is None:
+            raise UsageError(
+                f"The rows of {self!r} have other numbers in each epoch, as its files are shuffled. For their names, "
+                f"add {KEY!r} to columns_list."
+            )
+        return list(map(self._seen.key, indices.tolist()))
 
     def _windows(self, file: int) -> Iterator[scanning.Window[Samples]]:
         return scanning.windows(self.files, file, tar_samples.scan, scanning.is_gzipped(self.files, file))
@@ -187,6 +221,8 @@ class WebDatasetStream(RecordStream):
                 self._reported = True
                 _report_left_out(self.files, left_out)
             table = self._layout.tabulate(samples)
+            if self._seen is not None and len(table["labels"]):
+                self._seen.add((file, first_row), Names.of(table["keys"]))
             yield from self._read_window(window.data, table, self.files.names[file], first_row)
             first_row += len(table["labels"])
 
