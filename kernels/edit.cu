@@ -30,7 +30,7 @@ INLINE void run(const Edit* __restrict__ records, const Measure* __restrict__ me
     }
     if constexpr (sizeof(T) == 1 || sizeof(T) == 4) {
         if (kind == SCALE) return scale<T>(edit);
-        if (kind == HUE) return hue<T>(edit);
+        if (kind == HUE || kind == HSV) return hue<T>(edit, kind == HSV);
         if (kind == BLEND || kind == CONTRAST) {
             return blend<T>(edit, kind == CONTRAST ? edit.values[2] * measures[blockIdx.x].mean_grey : 0.f);
         }

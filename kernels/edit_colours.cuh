@@ -26,20 +26,25 @@ INLINE float hue_channel(float sixths, float top, float spread) {
 }
 
 template <class T>
-INLINE void hue(const Edit& edit) {
+INLINE void hue(const Edit& edit, bool with_gains) {
     each(edit.height * edit.width, [&](u32 index) {
         T* pixel = (T*)edit.target + 3 * index;
         float red = pixel[0], green = pixel[1], blue = pixel[2];
         float top = fmaxf(fmaxf(red, green), blue), spread = top - fminf(fminf(red, green), blue);
         float angle = top == red ? green - blue : top == green ? blue - red + 2.f * spread : red - green + 4.f * spread;
         float divisor = 6.f * (spread > 0.f ? spread : 1.f), sixths;
-        if constexpr (sizeof(T) == 1) {
+        if (sizeof(T) == 1 && !with_gains) {
             float turns = (rounded(angle * rounded((256 << 12) / divisor) / 4096.f) + edit.values[1]) / 256.f;
             sixths = (turns - floorf(turns)) * (float)(6. * 256 / 255);
             spread = top * rounded(spread * rounded((255 << 12) / fmaxf(top, 1.f)) / 4096.f) * (float)(1. / 255);
         } else {
             float turns = angle / divisor + edit.values[0];
             sixths = (turns - floorf(turns)) * 6.f;
+        }
+        if (with_gains) {
+            float saturation = fminf(spread * edit.values[1] / (top > 0.f ? top : 1.f), 1.f);
+            top = sizeof(T) == 1 ? fminf(top * edit.values[2], 255.f) : top * edit.values[2];
+            spread = top * saturation;
         }
         store(pixel[0], hue_channel(sixths + 5.f, top, spread));
         store(pixel[1], hue_channel(sixths + 3.f, top, spread));

@@ -8,6 +8,7 @@ In place:
 - BLEND, 3 channels: `v[0] * x + (v[1] * grey + v[3 + channel])`. CONTRAST adds `v[2]` times the image's mean grey.
 - SCALE: `v[0] * x + v[3]`, on any number of channels.
 - HUE, 3 channels: floats turn by `v[0]` of a circle. uint8 goes through OpenCV's full-range HSV, adding `v[1]` to H.
+- HSV, 3 channels: turn by `v[0]` of a circle, and multiply saturation by `v[1]`, up to 1, and value by `v[2]`.
 - LEVELS, uint8: keep the bits of `v[2]`, then invert the levels from `v[0]` to `v[1]`.
 - EQUALIZE, uint8: OpenCV's `equalizeHist` on each channel.
 - STRETCH, uint8: spread each channel over 0 to 255, leaving out the share `v[0]` of its pixels at each end. `data` is
@@ -44,17 +45,18 @@ class Kind(enum.IntEnum):
     BLEND = 4
     SCALE = 5
     HUE = 6
-    LEVELS = 7
-    FILL = 8
-    NOISE = 9
-    NEAREST = 10
-    LINEAR = 11
-    CUBIC = 12
-    SHARPEN = 13
-    BLUR_DOWN = 14
-    BLUR_ACROSS = 15
-    PASTE = 16
-    MIX = 17
+    HSV = 7
+    LEVELS = 8
+    FILL = 9
+    NOISE = 10
+    NEAREST = 11
+    LINEAR = 12
+    CUBIC = 13
+    SHARPEN = 14
+    BLUR_DOWN = 15
+    BLUR_ACROSS = 16
+    PASTE = 17
+    MIX = 18
 
 
 LAST_MEASURED, LAST_IN_PLACE = Kind.STRETCH, Kind.NOISE

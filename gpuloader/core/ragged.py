@@ -1,6 +1,7 @@
 """A batch of a column that has an entry for each object."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -51,7 +52,12 @@ class Ragged:
     def padded(self, fill: Any = 0) -> Any:
         """One array of shape (images, most objects, ...)."""
         shape, values = (len(self), max(self.counts, default=0), *self.values.shape[1:]), self.values
-        out = values.new_full(shape, fill) if hasattr(values, "new_full") else np.full_like(values, fill, shape=shape)
+        if hasattr(values, "new_full"):
+            out = values.new_full(shape, fill)
+        else:
+            library = np if isinstance(values, np.ndarray) else sys.modules["cupy"]
+            out = library.empty(shape, values.dtype).view(type=type(values))
+            out.fill(fill)
         for index, objects in enumerate(self):
             out[index, : len(objects)] = objects
         return out

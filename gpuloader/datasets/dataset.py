@@ -8,8 +8,10 @@ from gpuloader.core.errors import UsageError
 from gpuloader.datasets import arguments, roles, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
+from gpuloader.ops.mosaic import Mosaic
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running.batching import BatchInfo
+from gpuloader.pipeline.workers.user_code import Workers
 
 Names = str | Sequence[str]
 
@@ -83,6 +85,18 @@ class Dataset(Readable):
         columns = self._replacing("map", reads + following.reads * changed, writes + following.writes * changed)
         fields = listed, reads, writes, masks, workers, batched, following
         return Dataset(arguments.cached(steps.Map((self.step,), tuple(columns), *fields, owners=owners), cache))
+
+    def mosaic(self, size: int | Sequence[int], prob: float = 1.0, *, fill_value: Any = 114) -> "Dataset":
+        """With probability `prob`, four decoded images on one canvas of `size`, with their annotations.
+
+        Each is fitted to a quarter of the canvas; an image alone is put in the middle. Partners come from the row's
+        batch, or where that is under four rows from its neighbours, so each file is still decoded once.
+        """
+        if self.step.has(steps.Batch):
+            raise UsageError("mosaic: it works on single rows, so it must come before batch().")
+        ops, image = (Mosaic(size, prob, fill_value),), self.step.columns[:1]
+        following, _ = roles.following(self.step, ops, image, image, None, True)
+        return self._then(steps.Mosaic, ops, image, image, None, Workers(), False, following)
 
     def filter(
         self,

@@ -4,6 +4,7 @@ A mask is given the image's own primitive. Coordinates are a few numbers a row, 
 host, by the primitive's forward matrices.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -81,7 +82,7 @@ def moved(
     corners = box_math.transformed(box_math.to_corners(table, draft.spec, before[rows]), forward[rows])
     outlines = next((each for each in fields.values() if each.role is Role.OUTLINES), None)
     if warped and outlines is not None and len(rows):
-        points = _in_pixels(outlines, after)
+        points = _points_in_pixels(outlines, after)
         turned = (forward[rows] != np.eye(3)).any(axis=(1, 2))
         box_math.tighten(corners, points, outlines.column().shapes[rows, 1], after[rows].astype(float), turned)
     if not turning:
@@ -92,6 +93,29 @@ def moved(
     if not turning:
         keep_objects(draft, (corners[:, 2:] - corners[:, :2] > box_math.NOTHING_PIXELS).all(axis=1))
     return draft
+
+
+def boxes_of(images: Draft) -> dict[str, Draft]:
+    return {name: each for name, each in images.annotations.items() if each.role is Role.BOXES}
+
+
+def in_pixels(boxes: Draft, sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:
+    """All boxes as "xyxy" in pixels, and each one's row."""
+    table, rows = objects_of(boxes)
+    return box_math.to_corners(table, boxes.spec, sizes[rows]), rows
+
+
+def drop_hidden(images: Draft, moves: Sequence[Move], after: Sizes, least_visible: float) -> None:
+    """Drop the boxes of which these moves would leave less than this share in view.
+
+    All but the first must move points alike whatever the image's size, as a frame does.
+    """
+    for boxes in boxes_of(images).values():
+        corners, rows = in_pixels(boxes, sizes_of(images))
+        for move in moves:
+            corners = box_math.transformed(corners, move.forward(images.heights, images.widths)[rows])
+        visible = corners.clip(0, np.tile(after[rows], 2))
+        keep_objects(boxes, box_math.areas(visible) >= least_visible * box_math.areas(corners))
 
 
 def objects_of(boxes: Draft) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +141,7 @@ def _points_of(column: Column) -> tuple[np.ndarray, np.ndarray]:
     return gather.packed_copy(column).host.reshape(-1, width), np.repeat(np.arange(len(column)), column.sizes // width)
 
 
-def _in_pixels(draft: Draft, sizes: Sizes) -> np.ndarray:
+def _points_in_pixels(draft: Draft, sizes: Sizes) -> np.ndarray:
     table, rows = _points_of(draft.column())
     return table[:, :2].astype(float) * (sizes[rows] if draft.spec.normalized else 1)
 

@@ -26,6 +26,10 @@ def from_corners(corners: np.ndarray, spec: Spec, sizes: np.ndarray) -> np.ndarr
     return np.hstack([first + sides / 2 if spec.format == "cxcywh" else first, sides])
 
 
+def areas(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+
+
 def projected(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Each line's (..., 2) points through its matrix."""
     matrices = matrices.reshape(len(matrices), *[1] * (points.ndim - 2), 3, 3)

@@ -348,6 +348,7 @@ class Draft:
             work = plan.Decoding(self._pass(3), **common)
         elif self._geometry is not None or values.is_per_channel(self._values):
             work = plan.Passes(*self._on_images(), **common)
+            work.inputs = (_as_far_as_read(self._source, work.fused[0][0]),)
         elif self.axes:
             work = plan.Passes(self._on_elements(), **common)
         else:
@@ -390,6 +391,15 @@ class Draft:
             self.axes == "CHW" and channels > 1,
             self._grid,
         )
+
+
+def _as_far_as_read(source: Column, fused: Pass) -> Column:
+    """A collage that is still to be made is made only where this pass reads it."""
+    work: object = source.data
+    if not isinstance(work, plan.Collage) or work.written is not None or source.shapes is not work.shapes:
+        return source
+    pixel = len(work.fill)
+    return replace(work, windows=geometry.windows_read(fused, int(work.shapes[0, 1]) * pixel, pixel)).column()
 
 
 def _refuse_huge(op: str, heights: np.ndarray, widths: np.ndarray) -> None:

@@ -107,6 +107,17 @@ class Hue(Edit):
 
 
 @dataclass(eq=False)
+class Hsv(Edit):
+    turns: Amount
+    saturation_gain: Amount
+    value_gain: Amount
+    kind, channels = Kind.HSV, _RGB
+
+    def fill_in(self, records: np.ndarray, dtype: np.dtype) -> None:
+        _set(records, {0: self.turns, 1: self.saturation_gain, 2: self.value_gain})
+
+
+@dataclass(eq=False)
 class Levels(Edit):
     """Keep the highest `bits` of each level, then invert the levels in a range, which by default is empty."""
 
@@ -197,11 +208,6 @@ class Warp(Edit, Move):
     fill: tuple[int, ...] = (0,)
     sizes: np.ndarray | None = None  # per_row(height, width)
     kind = Kind.NEAREST
-
-    @classmethod
-    def along(cls, forward: np.ndarray, *fields: Filter | tuple[int, ...] | np.ndarray | None) -> "Warp":
-        """The warp with these `forward` matrices."""
-        return cls(_TO_CENTRES @ np.linalg.inv(forward) @ _TO_CORNERS, *fields)  # type: ignore[arg-type]
 
     @property
     def dtypes(self) -> Sequence[str] | None:

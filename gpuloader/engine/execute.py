@@ -11,22 +11,10 @@ from gpuloader.core import gather
 from gpuloader.core.column import BFLOAT16, Column, DeviceData, split_rows
 from gpuloader.core.edits import LAST_IN_PLACE, Edits, Kind
 from gpuloader.core.errors import BadRows
-from gpuloader.core.passes import Filter, Pass
+from gpuloader.core.passes import Pass
 from gpuloader.engine import geometry, plan, values
+from gpuloader.engine.primitives import per_row
 from gpuloader.native import jit
-
-# Source pixels that a filter reads beyond an output pixel's own footprint, with one to spare for rounding.
-_REACH = {
-    Filter.NONE: 0,
-    Filter.NEAREST_CENTRED: 1,
-    Filter.NEAREST: 1,
-    Filter.LINEAR: 2,
-    Filter.CUBIC: 3,
-    Filter.AREA: 2,
-    Filter.LANCZOS: 5,
-    Filter.LINEAR_ANTIALIASED: 2,
-    Filter.CUBIC_ANTIALIASED: 3,
-}
 
 
 class TooLarge(Exception):
@@ -88,14 +76,15 @@ class Executor:
             case plan.Copying():
                 for source, offsets in zip(sources, work.offsets or [out.offsets], strict=True):
                     workspace.copy(source, Column(out.data, offsets, source.shapes))
+            case plan.Collage():
+                self._lay_out(work, source, out)
         if work.edits and out.data.size:
             self._edit_in_place(work.edits, out)
         return out.data
 
     def _on_files(self, fused: Pass, encoded: Column, out: Column) -> None:
         """Decode just the pixels that the pass reads, as many rows at a time as fit, and run it on them."""
-        workspace, antialiased = self.workspace, fused.filter >= Filter.LINEAR_ANTIALIASED
-        windows = geometry.narrow_to_windows(fused.geometry, _REACH[fused.filter], antialiased)
+        workspace, windows = self.workspace, geometry.narrow_to_windows(fused)
         reasons: dict[int, str] = {}
         for rows in _runs_within(workspace.decode_cost(encoded, windows), workspace.scratch_limit_bytes):
             whole = rows.stop - rows.start == len(out)
@@ -119,6 +108,17 @@ class Executor:
             source, out = _as_bits(source), _as_bits(out)
         if len(source):
             self.workspace.run_pass(fused, source, out)
+
+    def _lay_out(self, work: plan.Collage, source: Column, out: Column) -> None:
+        """A line of a canvas is runs of the tiles' lines and of the fill, so this is all copying."""
+        height, width = work.shapes[0, :2].tolist()
+        windows = per_row(len(out), 0, 0, height, width) if work.windows is None else work.windows
+        arrays = work.tiles, windows, np.ascontiguousarray(source.offsets), out.offsets
+        runs = _runs_of_lines(*arrays, width, len(work.fill))
+        for data, table in zip((source.data, np.tile(work.fill, width)), runs, strict=True):
+            if len(table):
+                starts, targets, sizes = np.ascontiguousarray(table.T)
+                self.workspace.copy(Column(data, starts, sizes[:, None]), Column(out.data, targets, sizes[:, None]))
 
     def _edit_in_place(self, pending: Sequence[Edits], images: Column) -> None:
         """However many ops there were, each row goes through just its own edits."""
@@ -158,6 +158,34 @@ def _as_bits(column: Column) -> Column:
     data, bits = column.data, np.dtype(np.uint16)
     viewed = replace(data, dtype=bits) if isinstance(data, DeviceData) else column.host.view(bits)
     return Column(viewed, column.offsets, column.shapes)
+
+
+@jit()
+def _runs_of_lines(
+    tiles: np.ndarray, windows: np.ndarray, sources: np.ndarray, targets: np.ndarray, width: int, channels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The start, target and size in elements of each run to copy from the tiles, and of each to fill."""
+    most = (tiles.shape[1] + 1) * windows[:, 2].sum()
+    runs, counts = np.empty((2, most, 3), np.int64), np.zeros(2, np.int64)
+    for row in range(len(tiles)):
+        right = windows[row, 1] + windows[row, 3]
+        for y in range(windows[row, 0], windows[row, 0] + windows[row, 2]):
+            done, line = windows[row, 1], targets[row] + y * width * channels
+            for number in range(tiles.shape[1] + 1):
+                start, first, end = 0, right, right
+                if number < tiles.shape[1]:
+                    tile = tiles[row, number]
+                    first, end = max(tile[2], done), min(tile[2] + tile[4], right)
+                    if first >= end or not tile[1] <= y < tile[1] + tile[3]:
+                        continue
+                    start = sources[tile[0]] + ((y - tile[1]) * tile[4] + first - tile[2]) * channels
+                for kind, (at, low, high) in enumerate(((start, first, end), (0, done, first))):
+                    if low < high:
+                        run = runs[kind, counts[kind]]
+                        run[0], run[1], run[2] = at, line + low * channels, (high - low) * channels
+                        counts[kind] += 1
+                done = end
+    return runs[0, : counts[0]], runs[1, : counts[1]]
 
 
 @jit()

@@ -22,6 +22,8 @@ from gpuloader.core.passes import (
     STRIDE_X,
     STRIDE_Y,
     WINDOW_H,
+    Filter,
+    Pass,
 )
 from gpuloader.native import jit
 
@@ -31,6 +33,19 @@ TURNS = np.array(
 )
 # The row stride of an image that is not decoded yet, which lets `divmod` turn an offset back into (y, x).
 _PITCH = 1 << 32
+
+# Source pixels that a filter reads beyond an output pixel's own footprint, with one to spare for rounding.
+_REACH = {
+    Filter.NONE: 0,
+    Filter.NEAREST_CENTRED: 1,
+    Filter.NEAREST: 1,
+    Filter.LINEAR: 2,
+    Filter.CUBIC: 3,
+    Filter.AREA: 2,
+    Filter.LANCZOS: 5,
+    Filter.LINEAR_ANTIALIASED: 2,
+    Filter.CUBIC_ANTIALIASED: 3,
+}
 
 UNPADDED, PADDED, ALL_PADDING = range(3)
 
@@ -140,12 +155,21 @@ def is_uniform(geometry: np.ndarray) -> bool:
     return True
 
 
-@jit()
-def narrow_to_windows(geometry: np.ndarray, reach: int, antialiased: bool) -> np.ndarray:
-    """The box of each file that its pass reads; `geometry` then addresses the RGB pixels of that box alone.
+def windows_read(fused: Pass, pitch: int, pixel: int) -> np.ndarray:
+    """The box of each image that a pass reads, where a line is `pitch` elements after the last and a pixel `pixel`."""
+    return _windows_read(fused.geometry, _REACH[fused.filter], fused.filter >= Filter.LINEAR_ANTIALIASED, pitch, pixel)
 
-    `reach` is how many source pixels the filter reads beyond its footprint, or output pixels if it is antialiased.
-    """
+
+def narrow_to_windows(fused: Pass) -> np.ndarray:
+    """The box of each file that a pass reads; its geometry then addresses the RGB pixels of that box alone."""
+    windows = windows_read(fused, _PITCH, 1)
+    _address(fused.geometry, windows)
+    return windows
+
+
+@jit()
+def _windows_read(geometry: np.ndarray, reach: int, antialiased: bool, pitch: int, pixel: int) -> np.ndarray:
+    """`reach` is in output pixels if the filter is antialiased."""
     windows = np.empty((len(geometry), 4), np.int64)
     for index in range(len(geometry)):
         row = geometry[index]
@@ -156,10 +180,17 @@ def narrow_to_windows(geometry: np.ndarray, reach: int, antialiased: bool) -> np
             margin = reach * max(scale, 1.0) if antialiased else float(reach)
             near += max(math.floor(row[LOW_Y + axis] * scale - margin), 0) * row[STRIDE_Y + axis]
             far += (min(math.ceil(row[HIGH_Y + axis] * scale + margin), size) - 1) * row[STRIDE_Y + axis]
-        top, left = min(near // _PITCH, far // _PITCH), min(near % _PITCH, far % _PITCH)
-        height, width = abs(near // _PITCH - far // _PITCH) + 1, abs(near % _PITCH - far % _PITCH) + 1
-        windows[index, 0], windows[index, 1], windows[index, 2], windows[index, 3] = top, left, height, width
+        for axis, (one, other) in enumerate(
+            ((near // pitch, far // pitch), (near % pitch // pixel, far % pitch // pixel))
+        ):
+            windows[index, axis], windows[index, 2 + axis] = min(one, other), abs(one - other) + 1
+    return windows
+
+
+@jit()
+def _address(geometry: np.ndarray, windows: np.ndarray) -> None:
+    for index in range(len(geometry)):
+        row, top, left, width = geometry[index], windows[index, 0], windows[index, 1], windows[index, 3]
         row[OFFSET] = 3 * ((row[OFFSET] // _PITCH - top) * width + row[OFFSET] % _PITCH - left)
         for field in range(STRIDE_Y, STRIDE_X + 1):
             row[field] = 3 * (row[field] if abs(row[field]) == 1 else row[field] // _PITCH * width)
-    return windows

@@ -23,7 +23,7 @@ class Work:
     ops: tuple[str, ...] = ()  # the names of those that asked for it
     edits: tuple[Edits, ...] = ()  # run in place on what it has written
     edit_ops: tuple[str, ...] = ()
-    size: int = field(init=False)
+    size: int = 0
     written: np.ndarray | DeviceData | None = field(default=None, repr=False)  # set once it has run
 
     def column(self) -> Column:
@@ -69,6 +69,15 @@ class Copying(Work):
     """Each row of each input goes to its offset. With no offsets, the one input is packed."""
 
     offsets: tuple[np.ndarray, ...] = ()
+
+
+@dataclass(eq=False)
+class Collage(Work):
+    """Rows of the input, laid on canvases of one size."""
+
+    tiles: np.ndarray  # (rows, tiles, 5): each one's row in the input, and its top, left, height and width
+    fill: np.ndarray  # one pixel
+    windows: np.ndarray | None = None  # where only a box of each canvas is ever read, no more is written
 
 
 def work_for(columns: Iterable[Column]) -> list[Work]:

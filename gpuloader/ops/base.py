@@ -16,6 +16,8 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.edits import Edit
 from gpuloader.engine.primitives import Primitive
 
+_BLENDABLE = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
+
 
 class Op:
     """A transform of rows. Subclasses are frozen dataclasses that define `lower`, or `apply` if they need more."""
@@ -48,9 +50,8 @@ class Op:
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         """Add the op's work to the columns, and return the columns that follow."""
-        if self.needs_equal_sizes:
-            for other in columns[1:]:
-                self._check_sizes(columns[0], other)
+        if self.needs_equal_sizes and len(columns) > 1:
+            self.check_equal_sizes(columns)
         for column in columns:
             if self.skips_masks and column.is_mask:
                 continue
@@ -60,6 +61,10 @@ class Op:
                     primitive.chosen = active if primitive.chosen is None else primitive.chosen & active
                 annotations.add(column, primitive, self.name)
         return columns
+
+    def check_equal_sizes(self, columns: list[Draft]) -> None:
+        for other in columns[1:]:
+            self._check_sizes(columns[0], other)
 
     def _check_sizes(self, first: Draft, other: Draft) -> None:
         heights, widths = self.image_sizes(first)
@@ -89,6 +94,11 @@ class Op:
             self.refuse_all(column, "bfloat16 can only be moved, not computed with. Cast to it last.")
         elif column.dtype.kind not in "biuf":
             self.refuse_all(column, "it needs real numbers. Decode or convert the column first.")
+
+    def check_blendable(self, images: Draft) -> None:
+        if not images.is_mask and images.dtype not in _BLENDABLE:
+            advice = "TypeCast first, or use Inter.NEAREST."
+            self.refuse_all(images, f"it blends only uint8, uint16, float32 and float64. {advice}")
 
     def image_sizes(self, images: Draft) -> tuple[np.ndarray, np.ndarray]:
         """The heights and widths of rows that must be images."""

@@ -75,6 +75,29 @@ def _draw_adjustments(uniforms: np.ndarray, ranges: np.ndarray) -> tuple[np.ndar
 
 
 @dataclass(frozen=True)
+class RandomHSV(_ColourOp):
+    """YOLO's jitter: turn the hue by up to `hue` of a circle, and scale saturation and value by up to these shares.
+
+    >>> RandomHSV(0, 0, 0)(np.uint8([[[10, 100, 200]]])).tolist()
+    [[[10, 100, 200]]]
+    """
+
+    hue: float = 0.015
+    saturation: float = 0.7
+    value: float = 0.4
+
+    is_random = True
+
+    def __post_init__(self) -> None:
+        for name, most in {"hue": 0.5, "saturation": 1, "value": 1}.items():
+            self.settle(**{name: checks.within(self.name, name, getattr(self, name), 0, most)})
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        ranges = (0, self.hue), (1, self.saturation), (1, self.value)
+        return [edits.Hsv(*(draws.uniform(centre - most, centre + most) for centre, most in ranges))]
+
+
+@dataclass(frozen=True)
 class RandomGrayscale(_ColourOp):
     """With probability `prob`, put the grey level in all three channels.
 

@@ -60,7 +60,7 @@ class _Mixing(EditOp):
             raise UsageError(f"{self.name} takes two columns, images and then labels, and no masks or boxes.")
         (images, labels), firsts = columns, first_rows(self.name, context)
         active = np.ones(len(images), bool) if context.active is None else context.active
-        partners = _shuffled_within(firsts, draws.uniform())
+        partners = shuffled_within(firsts, draws.uniform())
         self.image_sizes(images)
         edit, shares = self._draw(images, draws, firsts, partners, active)
         self._check(images, labels, firsts)
@@ -142,7 +142,7 @@ class CutMixBatch(_Mixing):
 
 
 @jit()
-def _shuffled_within(firsts: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+def shuffled_within(firsts: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     order = np.arange(len(firsts))
     for row in range(len(order)):
         other = firsts[row] + int(uniforms[row] * (row - firsts[row] + 1))

@@ -17,6 +17,7 @@ from gpuloader.engine.primitives import Frame, Primitive, Resample, per_row
 from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
+from gpuloader.ops.choice import RandomChoice
 from gpuloader.ops.decode import Decode
 
 
@@ -47,7 +48,6 @@ _FILTERS = {
     Inter.PILCUBIC: (Filter.CUBIC_ANTIALIASED, Filter.CUBIC_ANTIALIASED),
     Inter.LANCZOS: (Filter.LANCZOS, None),
 }
-_BLENDABLE = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
 
 
 class Resampling(Op):
@@ -70,10 +70,8 @@ class Resampling(Op):
     ) -> list[Primitive]:
         chosen = _FILTERS[self.interpolation][self.antialias]
         assert chosen is not None
-        if chosen != Filter.NEAREST and not images.is_mask and images.dtype not in _BLENDABLE:
-            self.refuse_all(
-                images, "it blends only uint8, uint16, float32 and float64. TypeCast first, or use Inter.NEAREST."
-            )
+        if chosen != Filter.NEAREST:
+            self.check_blendable(images)
         whole = Resample(per_row(len(images), heights, widths), chosen)
         if self.interpolation == Inter.PILCUBIC:
             # MindSpore always resizes across first. Pillow 13 may not, and clipping between the axes makes it matter.
@@ -107,6 +105,22 @@ class Resize(Resampling):
         tall, wide = heights.astype(np.float32), widths.astype(np.float32)
         short = np.minimum(tall, wide)
         return self.resample(images, heights, tall / short * self.size, wide / short * self.size)
+
+
+@dataclass(frozen=True)
+class RandomResize(Op):
+    """`Resize` by nearest, bilinear, bicubic or area, drawn for each image."""
+
+    size: Any
+
+    is_random = resamples = True
+
+    def __post_init__(self) -> None:
+        modes = (Inter.NEAREST, Inter.BILINEAR, Inter.BICUBIC, Inter.AREA)
+        self.settle(_choice=RandomChoice([Resize(self.size, mode) for mode in modes]), size=Resize(self.size).size)
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        return self._choice.apply(columns, draws, context)  # type: ignore[attr-defined]
 
 
 @jit()

@@ -1,7 +1,7 @@
 """Ops that move pixels by a matrix."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.passes import Filter
 from gpuloader.core.random import Draws
-from gpuloader.engine import edits
+from gpuloader.engine import annotations, edits
 from gpuloader.engine.draft import Draft
-from gpuloader.engine.primitives import Primitive, affine, per_row
+from gpuloader.engine.primitives import Frame, Move, Primitive, Resample, affine, per_row
 from gpuloader.ops import arguments
 from gpuloader.ops.base import EditOp
+from gpuloader.ops.fitting import scaled_sizes
 from gpuloader.ops.resize import Inter
 
 _FILTERS = {
@@ -113,6 +114,9 @@ class RandomAffine(WarpOp):
     """Shear, scale, turn clockwise and shift each image about its middle, by amounts drawn from these ranges.
 
     `translate` is in image sizes and `shear` in degrees; both are (x_min, x_max) or (x_min, x_max, y_min, y_max).
+    With `output_size`, the middle goes to that of an image of this size, in which `translate` is then measured; if
+    nothing turns or shears, that is a resize and a crop in whole pixels. A box is dropped if less than `min_visible`
+    of it stays in view.
 
     >>> RandomAffine(0, translate=(0.5, 0.5, 0, 0))(np.uint8([[1, 2, 3, 4]])).tolist()
     [[0, 0, 1, 2]]
@@ -124,6 +128,9 @@ class RandomAffine(WarpOp):
     shear: Any = None
     resample: Inter = Inter.NEAREST
     fill_value: Any = 0
+    _: KW_ONLY
+    output_size: Any = None
+    min_visible: float = 0.0
 
     is_random = True
 
@@ -140,6 +147,11 @@ class RandomAffine(WarpOp):
                     f"to the right. For torchvision's meaning, write ({-across}, {across}, {-down}, {down}); if that "
                     f"shift is meant, write ({across}, {down}, 0, 0)."
                 )
+        self.settle(min_visible=checks.within(self.name, "min_visible", self.min_visible, 0, 1))
+        if self.output_size is not None:
+            self.settle(output_size=arguments.size(self.name, self.output_size), skips_rows=False)
+        if self.min_visible:  # boxes are dropped for all rows at once
+            self.settle(skips_rows=False)
         shear = self.shear
         if shear is not None and np.ndim(shear) == 0:
             shear = arguments.around(self.name, "shear", shear, 0, -180, 180)
@@ -161,15 +173,31 @@ class RandomAffine(WarpOp):
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = images.heights, images.widths
+        sizes = per_row(len(images), *(self.output_size or (heights, widths)))
         radians, scale = np.radians(draws.uniform(*self.degrees)), np.maximum(draws.uniform(*self.scale), 1e-9)
-        shift = np.array([draws.uniform(*self.translate[:2]) * widths, draws.uniform(*self.translate[2:]) * heights])
+        shift = np.array([draws.uniform(*self.translate[:2]), draws.uniform(*self.translate[2:])]) * sizes.T[::-1]
+        moves: list[Move]
+        if self.output_size and not any(self.degrees + self.shear):
+            resized = scaled_sizes(heights, widths, scale)
+            corners = np.rint((resized - sizes) / 2 - shift.T[:, ::-1]).astype(np.int64)
+            chosen = Filter.NEAREST_CENTRED if self._filter == Filter.NEAREST else self._filter
+            if self._filter != Filter.NEAREST:
+                self.check_blendable(images)
+            moves = [Resample(resized, chosen), Frame(np.hstack([corners, sizes]), fill=self.fill_value)]
+        else:
+            linear = self._undoing(radians, scale, draws)
+            backward = showing(middle(heights, widths), middle(*sizes.T) + shift, linear)
+            moves = [edits.Warp(backward, self._filter, self.fill_value, sizes if self.output_size else None)]
+        if self.min_visible:
+            annotations.drop_hidden(images, moves, sizes[:, ::-1], self.min_visible)
+        return [*moves]
+
+    def _undoing(self, radians: np.ndarray, scale: np.ndarray, draws: Draws) -> tuple[np.ndarray, ...]:
         slant_x, slant_y = np.tan(np.radians([draws.uniform(*self.shear[:2]), draws.uniform(*self.shear[2:])]))
         # Undo the steps from last to first: the turn and scale, the shear along y, the shear along x.
         cos, sin = np.cos(radians) / scale, np.sin(radians) / scale
         y_by_x, y_by_y = slant_y * cos - sin, slant_y * sin + cos
-        centre = middle(heights, widths)
-        linear = cos + slant_x * y_by_x, sin + slant_x * y_by_y, y_by_x, y_by_y
-        return [self.warp(showing(centre, centre + shift, linear))]
+        return cos + slant_x * y_by_x, sin + slant_x * y_by_y, y_by_x, y_by_y
 
 
 @dataclass(frozen=True)

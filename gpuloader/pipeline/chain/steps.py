@@ -56,7 +56,9 @@ class Step:
     @cached_property
     def first_place(self) -> int:
         """How many ops and functions come before this step. An op's draws depend on its place."""
-        return sum(len(step.operations) for before in self.inputs for step in before.upstream() if type(step) is Map)
+        return sum(
+            len(step.operations) for before in self.inputs for step in before.upstream() if isinstance(step, Map)
+        )
 
     def user_workers(self) -> list[int]:
         """The number of workers for each piece of a user's code in this step."""
@@ -201,6 +203,10 @@ class Map(Step):
 
     def label(self) -> str:
         return f"map([{', '.join(map(name_of, self.operations))}], {list(self.reads)})"
+
+
+class Mosaic(Map):
+    """A map whose op mixes rows before they are batched."""
 
 
 @dataclass(eq=False)

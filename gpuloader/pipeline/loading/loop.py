@@ -89,7 +89,9 @@ class Maker:
         return next(delivery.rows())
 
     def start(self, first: int, count: int, prefetch: int) -> Prefetcher:
-        tasks = (pair for pair in enumerate(streams.tasks(self.flow.base, first, self.sizer, self.run)))
+        tasks = (
+            pair for pair in enumerate(streams.tasks(self.flow.base, first, self.sizer, self.run, self.flow.grain))
+        )
         return Prefetcher(tasks, self, count, prefetch, functools.partial(setattr, self.run, "stopped", True))
 
 

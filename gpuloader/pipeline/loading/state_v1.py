@@ -13,7 +13,7 @@ from gpuloader.pipeline.chain import identity, steps
 from gpuloader.pipeline.workers.user_code import name_of
 
 # Arguments that ops have gained since, as they print at their defaults.
-_NEWER_ARGUMENTS = re.compile(r", background=None")
+_NEWER_ARGUMENTS = re.compile(r", background=None|, output_size=None, min_visible=0.0")
 
 
 def migrated(state: Mapping[str, Any], last: steps.Step) -> dict[str, Any]:

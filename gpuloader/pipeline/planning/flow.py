@@ -27,6 +27,7 @@ class Flow:
     shard: Shard | None = None  # a shard that is put off too, so that later shuffles act on the order of all ranks
     sharded: bool = False  # whether a shard has been applied
     batched: bool = False  # whether the elements are batches, or will be
+    grain: int = 1  # a chunk of a multiple of so many elements does no work twice
     # From a number of delivered elements to the position reached in the order of all ranks, where there is one.
     reached: Callable[[int], int] | None = None
 

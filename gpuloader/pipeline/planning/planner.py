@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -12,6 +13,7 @@ from gpuloader.core import random
 from gpuloader.core.errors import UsageError
 from gpuloader.ops.base import Op
 from gpuloader.ops.decode import Decode
+from gpuloader.ops.mosaic import TILES
 from gpuloader.ops.resize import RandomCropDecodeResize
 from gpuloader.order import permutation, ranks
 from gpuloader.order.batches import BatchPlan, Shard, out_of_step
@@ -32,6 +34,7 @@ from gpuloader.pipeline.running.stages import Declare, Rename, Stage
 from gpuloader.sources.base import StreamSource
 
 _STREAM_PART_WINDOW = 1024  # rows over which a part of a shuffled stream is shuffled again
+_MOSAIC_GROUP_ROWS = 12  # where there is no batch to take partners from; the small batch sizes divide it
 _MOST_LISTED_POSITIONS = 1 << 28  # a window shuffle lists them, at 8 bytes each; past this it runs as a stream
 
 
@@ -48,6 +51,8 @@ class Request:
     first_batch: int = 0
     one_lane: bool = False  # blocks are shuffled as they were when version 1 states were saved
     batch_follows: bool = False
+    batch_size: int = 0  # of a batch() that follows with nothing between that runs the stages; 0 if there is none
+    world: int = 1  # the ranks of a shard that follows
     in_step: bool = True  # False where the steps are bounded further down, by take() or by the loop over a repeat
     order: Order | None = None  # takes the place of all shuffles, since a zip has to keep rows paired
     source_order: bool = False  # ignore the source's own shuffle
@@ -160,6 +165,24 @@ def _map(step: steps.Map, request: Request) -> Flow:
     return _with_stages(step, inner, lambda batched: list(_map_stages(step, batched)))
 
 
+@_plan.register
+def _mosaic(step: steps.Mosaic, request: Request) -> Flow:
+    if (
+        request.batch_size >= TILES
+        or request.counting
+        or request.needed.isdisjoint(step.writes + step.following.writes)
+    ):
+        return _map(step, request)
+    flow = _map(step, replace(request, batch_size=_MOSAIC_GROUP_ROWS))
+    if isinstance(flow.base, Indexed):
+        world = flow.shard.world if flow.shard else request.world
+        base: Any = indexed.InGroups(flow.base, flow.stages, _MOSAIC_GROUP_ROWS, world)
+        grain = _MOSAIC_GROUP_ROWS // math.gcd(_MOSAIC_GROUP_ROWS, request.batch_size or 1)
+        return replace(flow, base=base, stages=(), grain=grain)
+    groups = functools.partial(streams.grouped, flow.base, BatchPlan(_MOSAIC_GROUP_ROWS))
+    return replace(flow, base=functools.partial(streams.in_groups, groups, flow.stages), stages=())
+
+
 def _map_stages(step: steps.Map, batched: bool) -> Iterator[Stage]:
     """A stage for each run of ops and for each function."""
     placed = enumerate(step.operations, step.first_place)
@@ -178,7 +201,8 @@ def _map_stages(step: steps.Map, batched: bool) -> Iterator[Stage]:
 
 @_plan.register
 def _shard(step: steps.Shard, request: Request) -> Flow:
-    return replace(_plan(step.inputs[0], request.reordered()), shard=step.shard or ranks.current_shard(), reached=None)
+    shard = step.shard or ranks.current_shard()
+    return replace(_plan(step.inputs[0], request.reordered(world=shard.world)), shard=shard, reached=None)
 
 
 @_plan.register
@@ -249,7 +273,9 @@ def _repeat(step: steps.Repeat, request: Request) -> Flow:
 
 @_plan.register
 def _filter(step: steps.Filter, request: Request) -> Flow:
-    inner = request.reordered(needed=request.needed.union(step.reads), batch_follows=False, counting=False)
+    inner = request.reordered(
+        needed=request.needed.union(step.reads), batch_follows=False, batch_size=0, counting=False
+    )
     flow = _plan(step.inputs[0], inner).with_shard_applied()
     if flow.sharded and request.in_step and step.shuffles and not step.never_ends:
         raise out_of_step("filter: it comes after the shard", "Filter first and then call shard(), not num_shards=.")
@@ -264,7 +290,10 @@ def _batch(step: steps.Batch, request: Request) -> Flow:
     needed = request.needed
     if not needed.isdisjoint(step.writes):
         needed = needed.difference(step.writes).union(step.reads)
-    flow = _plan(step.inputs[0], request.reordered(needed=needed, encoded=frozenset(), batch_follows=True))
+    size = 0 if callable(step.size) else step.size
+    flow = _plan(
+        step.inputs[0], request.reordered(needed=needed, encoded=frozenset(), batch_follows=True, batch_size=size)
+    )
     if flow.is_grouped:
         flow = flow.with_stages_run()
     shard = flow.shard or Shard()
@@ -327,7 +356,7 @@ def _concat(step: steps.Concat, request: Request) -> Flow:
 
 
 def _joined(step: steps.Step, requests: Sequence[Request], shard_later: bool, by_index: Any, as_stream: Any) -> Flow:
-    flows = [_plan(each, request) for each, request in zip(step.inputs, requests, strict=True)]
+    flows = [_plan(each, replace(request, batch_size=0)) for each, request in zip(step.inputs, requests, strict=True)]
     if not shard_later or len({flow.shard for flow in flows}) > 1:
         flows = [flow.with_shard_applied(0, requests[0].in_step and step.shuffles) for flow in flows]
     if not requests[0].cache:

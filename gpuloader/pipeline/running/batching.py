@@ -123,8 +123,11 @@ class Stack(Stage):
 
     def _pad(self, name: str, groups: Chunk, job: Job) -> Column:
         assert groups.sizes is not None
-        rows, (shape, value) = job.workspace.to_host(groups.columns[name]).rows(), self.step.padding[name]
-        value = groups.spec(name).fill or None if value is None else value
+        column, spec, (shape, value) = groups.columns[name], groups.spec(name), self.step.padding[name]
+        value = spec.fill or None if value is None else value
+        if images := stacking.padded_images(column, spec, groups.sizes, shape, value, job.workspace):
+            return stacking.stack(name, images, groups.sizes, job.workspace)
+        rows = job.workspace.to_host(column).rows()
         return stacking.each_batch(
             functools.partial(stacking.padded, shape=shape, value=value), name, rows, groups.sizes
         )

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuloader.core import random
+from gpuloader.core.column import runs
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.core.spec import UNKNOWN, Spec
 from gpuloader.order.batches import BatchPlan
@@ -82,6 +83,21 @@ class Staged(Indexed):
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
         return run_stages(self._stages, self._inner.fetch(positions, job), job)
+
+
+class InGroups(Indexed):
+    """Stages that mix rows, run on fixed groups of one rank's neighbouring rows."""
+
+    def __init__(self, inner: Indexed, stages: Sequence[Stage], group_rows: int, world: int) -> None:
+        self._inner, self._stages, self._group_rows, self._world = inner, stages, group_rows, world
+        self.size = inner.size
+
+    def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
+        places = positions // self._world % self._group_rows
+        firsts, groups = np.unique(positions - places * self._world, return_inverse=True)
+        sizes = np.minimum(-((firsts - self.size) // self._world), self._group_rows)
+        rows = replace(self._inner.fetch(runs(firsts, sizes, self._world), job), sizes=sizes, numbers=firsts)
+        return run_stages(self._stages, rows, job).take_rows((sizes.cumsum() - sizes)[groups] + places)
 
 
 class Zipped(Indexed):

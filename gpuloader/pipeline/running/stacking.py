@@ -1,5 +1,6 @@
 """Turning runs of rows into batches, and back."""
 
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,10 @@ from gpuloader.core import values
 from gpuloader.core.column import Column, sizes_of, split_offsets
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.ragged import Ragged
+from gpuloader.core.spec import Spec
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor
+from gpuloader.engine.primitives import Frame, per_row
 
 
 def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
@@ -105,6 +110,28 @@ def _common_dtype(name: str, arrays: Sequence[np.ndarray]) -> np.dtype:
             "Give it one type."
         )
     return common
+
+
+def padded_images(
+    column: Column, spec: Spec, sizes: np.ndarray, shape: Sequence[int | None] | None, value: Any, workspace: Workspace
+) -> Column | None:
+    """The rows, padded by a pass to their batches' shapes. None unless they are images, and padding is all it takes."""
+    value = value or 0
+    if not spec.axes or len(spec.axes) != column.rank or len(shape or spec.axes) != column.rank:
+        return None
+    with np.errstate(all="ignore"):
+        if not isinstance(value, numbers.Real) or (
+            column.dtype.kind in "biu" and np.array(value).astype(column.dtype) != value
+        ):
+            return None
+    longest = np.repeat(np.maximum.reduceat(column.shapes, sizes.cumsum() - sizes), sizes, axis=0)
+    targets = np.where([side is None for side in shape], longest, [side or 0 for side in shape]) if shape else longest
+    sides = [spec.axes.index("H"), spec.axes.index("W")]
+    if (targets < longest).any() or not column.sizes.all() or np.delete(targets != column.shapes, sides, 1).any():
+        return None
+    images = Draft(column, Spec(axes=spec.axes))
+    images.add(Frame(per_row(len(column), 0, 0, *targets[:, sides].T), fill=(value,)), "padded_batch")  # type: ignore[arg-type]
+    return Executor(workspace).run([images.column()], temporary=False)[0]
 
 
 def padded(name: str, rows: Sequence[Any], shape: Sequence[int | None] | None, value: Any) -> Any:

@@ -67,11 +67,13 @@ def read(source: StreamSource, names: Sequence[str], order_key: int, draws_key: 
     raise Stopped
 
 
-def tasks(base: Indexed | Stream, first: int, sizer: ChunkSizer, run: Run) -> Generator[Task, None, None]:
+def tasks(
+    base: Indexed | Stream, first: int, sizer: ChunkSizer, run: Run, grain: int = 1
+) -> Generator[Task, None, None]:
     """The elements from `first` on, in pieces of the size that `sizer` asks for."""
     if isinstance(base, Indexed):
         while first < base.size:
-            positions = np.arange(first, min(first + sizer.elements, base.size))
+            positions = np.arange(first, min(-(-(first + sizer.elements) // grain) * grain, base.size))
             first += len(positions)
             yield Task(base.fetch, positions)
         return
@@ -94,6 +96,11 @@ def staged(base: Indexed | Stream, stages: Sequence[Stage], run: Run) -> Iterato
         with run.job() as job:
             chunk = detached(sizer.run(task, stages, job), job.workspace)
         yield chunk
+
+
+def in_groups(groups: Stream, stages: Sequence[Stage], run: Run) -> Iterator[Chunk]:
+    """Runs stages that mix rows, and gives single rows again."""
+    return (replace(chunk, sizes=None, numbers=None) for chunk in staged(groups, stages, run))
 
 
 def _numbered(chunks: Iterable[Chunk]) -> Iterator[tuple[np.ndarray, Chunk]]:

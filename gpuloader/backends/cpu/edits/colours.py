@@ -89,9 +89,9 @@ def _channel(sixths: Any, top: Any, spread: Any) -> Any:
     return top - spread * _smaller(_larger(_smaller(sixths, f32(4) - sixths), f32(0)), f32(1))
 
 
-def hue(pixels: Any, source: Any, record: int, scratch: int) -> None:
-    edit = edit_at(record)
-    turn, steps = edit.values[0], edit.values[1]
+@inner
+def _turn(pixels: Any, edit: Any, with_gains: bool) -> None:
+    turn, steps, saturation_gain, value_gain = edit.values[0], edit.values[1], edit.values[1], edit.values[2]
     for pixel in range(edit.height * edit.width):
         red, green, blue = f32(pixels[3 * pixel]), f32(pixels[3 * pixel + 1]), f32(pixels[3 * pixel + 2])
         top = _larger(_larger(red, green), blue)
@@ -99,7 +99,7 @@ def hue(pixels: Any, source: Any, record: int, scratch: int) -> None:
         angle = blue - red + f32(2) * spread if top == green else red - green + f32(4) * spread
         angle = green - blue if top == red else angle
         divisor = f32(6) * (spread if spread > f32(0) else f32(1))
-        if top_level(pixels):
+        if top_level(pixels) and not with_gains:
             # OpenCV divides through tables of 12-bit reciprocals, and has 256 hues going in but 255 coming out.
             turns = (_rounded(angle * _rounded(f32(256 << 12) / divisor) * f32(2**-12)) + steps) * f32(1 / 256)
             sixths = (turns - np.floor(turns)) * f32(6 * 256 / 255)
@@ -108,9 +108,21 @@ def hue(pixels: Any, source: Any, record: int, scratch: int) -> None:
         else:
             turns = angle / divisor + turn
             sixths = (turns - np.floor(turns)) * f32(6)
+        if with_gains:
+            saturation = _smaller(spread * saturation_gain / (top if top > f32(0) else f32(1)), f32(1))
+            top = _smaller(top * value_gain, f32(255)) if top_level(pixels) else top * value_gain
+            spread = top * saturation
         store(pixels, 3 * pixel, _channel(sixths + f32(5), top, spread))
         store(pixels, 3 * pixel + 1, _channel(sixths + f32(3), top, spread))
         store(pixels, 3 * pixel + 2, _channel(sixths + f32(1), top, spread))
+
+
+def hue(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    _turn(pixels, edit_at(record), False)
+
+
+def hsv(pixels: Any, source: Any, record: int, scratch: int) -> None:
+    _turn(pixels, edit_at(record), True)
 
 
 def levels(pixels: Any, source: Any, record: int, scratch: int) -> None:

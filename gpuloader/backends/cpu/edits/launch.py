@@ -23,6 +23,7 @@ _ROUTINES = {
     Kind.BLEND: colours.blend,
     Kind.SCALE: colours.scale,
     Kind.HUE: colours.hue,
+    Kind.HSV: colours.hsv,
     Kind.LEVELS: colours.levels,
     Kind.FILL: places.fill,
     Kind.NOISE: places.noise,

@@ -1,0 +1,70 @@
+"""The op behind `Dataset.mosaic`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.passes import Filter
+from gpuloader.core.random import Draws
+from gpuloader.engine import annotations
+from gpuloader.engine.chain import Context
+from gpuloader.engine.collage import Tile, collage
+from gpuloader.engine.draft import Draft
+from gpuloader.engine.primitives import Resample
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+from gpuloader.ops.fitting import fitted_sizes
+from gpuloader.ops.mix import first_rows, shuffled_within
+
+TILES = 4
+
+
+@dataclass(frozen=True)
+class Mosaic(Op):
+    """Each image, fitted to a quarter of the canvas, meets three others of its group at a point in the middle half."""
+
+    size: Any
+    prob: float = 1.0
+    fill_value: Any = 114
+
+    is_random = mixes_rows = True
+
+    def __post_init__(self) -> None:
+        self.settle(name="mosaic")
+        self.settle(
+            size=arguments.size(self.name, self.size),
+            prob=checks.within(self.name, "prob", self.prob, 0, 1),
+            fill_value=arguments.fill(self.name, self.fill_value),
+        )
+        checks.integer(self.name, "size", min(self.size), 2)
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        (images,), (height, width) = columns, self.size
+        self.check_channels_last(images)
+        self.check_blendable(images)
+        self.refuse(
+            images.channels != images.channels[0],
+            lambda row: "the images must have one count of channels. Convert them to RGB first.",
+        )
+        sizes = fitted_sizes(images.heights, images.widths, height // 2, width // 2)
+        annotations.add(images, Resample(sizes, Filter.LINEAR), self.name)
+        mixed, own = draws.uniform() < self.prob, np.arange(len(images))
+        down, across = (draws.uniform(side / 4, 3 * side / 4).astype(np.int64) for side in self.size)
+        members, tiles = self._members(draws, context), []
+        for corner, rows in enumerate(members):
+            rows = np.where(mixed, rows, own)
+            (heights, widths), above, leftward = sizes[rows].T, corner < 2, corner % 2 == 0
+            tops = np.where(mixed, down - above * heights, (height - heights) // 2)
+            lefts = np.where(mixed, across - leftward * widths, (width - widths) // 2)
+            tiles.append(Tile(rows, tops, lefts, mixed | (corner == 0)))
+        return [collage(images, tiles, self.size, self.fill_value, self.name)]
+
+    def _members(self, draws: Draws, context: Context) -> np.ndarray:
+        """By corner and row: the row itself and the three after it in a ring, so that every image is used as often."""
+        assert context.batch_sizes is not None
+        firsts, counts = first_rows(self.name, context), np.repeat(context.batch_sizes, context.batch_sizes)
+        ring = shuffled_within(firsts, draws.uniform())
+        steps = draws.uniforms(TILES).argsort(axis=1).T
+        return ring[firsts + (ring.argsort() - firsts + steps) % counts]

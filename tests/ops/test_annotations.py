@@ -1,0 +1,323 @@
+"""Painted shapes go through random chains of every op that moves pixels, and their annotations must stay on them."""
+
+import io
+import json
+import random
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import gpuloader as ds
+from gpuloader import transforms, vision
+from gpuloader.vision import Inter
+
+COLOURS = np.uint8([[0, 0, 0], [250, 0, 0], [0, 250, 0], [0, 0, 250]])
+NAMES = ["image", "boxes", "labels", "outlines", "joints", "instances", "mask"]
+NOTHING = 255
+
+
+def painted(seed, count=None):
+    """Up to three rectangles, one in each third of the image. Joints lie left and right of each one's middle."""
+    rng = np.random.default_rng(seed)
+    height, width = rng.integers(70, 100), 3 * rng.integers(34, 44)
+    labels = rng.permutation(3)[: seed % 4 if count is None else count] + 1
+    mask, boxes = np.zeros((height, width), np.uint8), np.zeros((len(labels), 4), np.float32)
+    for box, label in zip(boxes, labels, strict=True):
+        left, top = (label - 1) * width // 3 + rng.integers(3, 8), rng.integers(3, height - 45)
+        box[:] = left, top, left + rng.integers(18, 24), top + rng.integers(20, 40)
+        mask[top : int(box[3]), left : int(box[2])] = label
+    outlines = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    middles = np.hstack([outlines.mean(axis=1), np.full((len(boxes), 1), 2)])
+    joints = middles[:, None] + [[0, -3, 0], [-3, 0, 0], [3, 0, 0]]
+    return COLOURS[mask], boxes, labels, outlines, joints, mask == labels[:, None, None], mask
+
+
+def declared(rows, format="xyxy", normalized=False):
+    return ds.GeneratorDataset(rows, NAMES).declare(
+        boxes=ds.Boxes(format, ["labels", "outlines", "joints", "instances"], normalized),
+        outlines=ds.Outlines(),
+        joints=ds.Points([0, 2, 1]),
+        instances=ds.Mask(),
+        mask=ds.Mask(NOTHING),
+    )
+
+
+def rows_of(dataset, **options):
+    return list(ds.Loader(dataset, as_dict=True, output_numpy=True, **options))
+
+
+def extent(pixels):
+    ys, xs = np.nonzero(pixels)
+    return np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
+
+
+def check(row, tolerance=3.5, whole_shapes=True):
+    """`tolerance` is in pixels: each resampling can move an edge by half of one, and later ones enlarge that."""
+    image, mask = row["image"].astype(int), np.where(row["mask"] == NOTHING, 0, row["mask"])
+    assert image.shape[:2] == mask.shape == row["instances"].shape[1:]
+    assert len({len(row[name]) for name in NAMES[1:6]}) == 1
+    assert (np.abs(image - COLOURS[mask]).max(axis=2) > 140).mean() < 0.03
+    covered = np.zeros(mask.shape, bool)
+    for box, label, joints, pixels in zip(
+        *(row[name] for name in ("boxes", "labels", "joints", "instances")), strict=True
+    ):
+        assert (box[:2] >= 0).all() and (box[2:] <= np.array(mask.shape[::-1]) + 1e-3).all()
+        assert (mask[pixels] == label).all()
+        covered |= pixels
+        if pixels.sum() > 60:
+            found = extent(pixels)
+            assert (box[:2] <= found[:2] + tolerance).all() and (box[2:] >= found[2:] - tolerance).all()
+            if whole_shapes:
+                np.testing.assert_allclose(box, found, atol=tolerance)
+        for x, y, _ in joints[joints[:, 2] > 0]:
+            assert pixels[max(int(y) - 1, 0) : int(y) + 2, max(int(x) - 1, 0) : int(x) + 2].any()
+        (ax, ay), (bx, by) = joints[1:, :2] - joints[0, :2]
+        assert ax * by - ay * bx < 0, "left and right have changed sides"
+    return (mask > 0) & ~covered
+
+
+def random_op(rng):
+    """An op, and whether it leaves the extent of a shape known, which cutting a shape and then turning it does not."""
+    blend = rng.choice([Inter.NEAREST, Inter.BILINEAR, Inter.BICUBIC])
+    return rng.choice(
+        [
+            vision.Resize(rng.randint(80, 110), blend),
+            vision.Resize((90, 120), Inter.BILINEAR, antialias=True),
+            vision.CenterCrop((rng.randint(60, 120), 100)),
+            vision.Crop((3, 5), (50, 60)),
+            vision.Pad((3, 7, 0, 2)),
+            vision.RandomCrop(80, 4, pad_if_needed=True),
+            vision.RandomResizedCrop(90, (0.5, 1), interpolation=blend),
+            vision.RandomResize((90, 110)),
+            vision.HorizontalFlip(),
+            vision.RandomHorizontalFlip(),
+            vision.RandomVerticalFlip(),
+            vision.Rotate(90, expand=True),
+            vision.RandomRotation(40, blend, expand=rng.random() < 0.5),
+            vision.RandomAffine(20, (-0.2, 0.2, -0.2, 0.2), (0.8, 1.2), 10, blend),
+            vision.RandomAffine(10, None, (0.8, 1.2), resample=blend, output_size=(80, 100)),
+            vision.RandomAffine(0, (-0.2, 0.2), (0.8, 1.2), resample=blend, output_size=90),
+            vision.RandomPerspective(0.3),
+            vision.LetterBox((110, 100), 0),
+            vision.RandomShortestSize([80, 90], 130),
+            vision.RandomZoomOut(side_range=(1, 1.3)),
+        ]
+    )
+
+
+def random_chain(seed):
+    rng, ops = random.Random(seed), []
+    for _ in range(rng.randint(1, 3)):
+        one, other = random_op(rng), random_op(rng)
+        ops.append(rng.choice([one, one, transforms.RandomApply([one]), transforms.RandomChoice([one, other])]))
+    return ops
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_annotations_stay_on_their_shapes(backend, seed):
+    ops, data = random_chain(seed), declared([painted(8 * seed + row) for row in range(6)])
+    form = random.Random(seed).choice(["xywh", "cxcywh"]), seed % 2 == 0
+    data = data.map(vision.ConvertBoxes(*form)).cache().map(ops).map(vision.ConvertBoxes("xyxy"))
+    for row in rows_of(data, seed=seed):
+        unmarked = check(row, whole_shapes=len(ops) == 1)
+        assert unmarked.sum() < 12
+
+
+@pytest.mark.parametrize("policy", [vision.RandAugment(3, 12), vision.TrivialAugmentWide(), vision.AutoAugment()])
+def test_annotations_follow_policies(backend, policy):
+    rows = [painted(seed, 3) for seed in range(24)]
+    found = rows_of(declared(rows).map(policy))
+    for row in found:
+        check(row | {"image": COLOURS[np.where(row["mask"] == NOTHING, 0, row["mask"])]}, whole_shapes=False)
+    assert any(not np.array_equal(row["boxes"], given[1]) for row, given in zip(found, rows, strict=True))
+
+
+def test_a_turned_box_is_the_extent_of_its_outline_or_else_of_its_corners():
+    diamond, box = np.float32([[[50, 30], [70, 50], [50, 70], [30, 50]]]), np.float32([[30, 30, 70, 70]])
+    rows = [(np.zeros((100, 100, 3), np.uint8), box, outline) for outline in (diamond, diamond * np.nan)]
+    data = ds.GeneratorDataset(rows, ["image", "boxes", "outlines"])
+    data = data.declare(boxes=ds.Boxes("xyxy", ["outlines"]), outlines=ds.Outlines()).map(vision.Rotate(45))
+    for row, half in zip(rows_of(data), (20 / 2**0.5, 20 * 2**0.5), strict=True):
+        np.testing.assert_allclose(row["boxes"], [[50 - half] * 2 + [50 + half] * 2], atol=1e-3)
+
+
+def test_each_view_has_its_own_annotations(backend):
+    views = transforms.Views([vision.RandomCrop(64)], [vision.HorizontalFlip(), vision.Resize(90)])
+    data = declared([painted(seed) for seed in range(4)]).map(views, output_columns=["a", "b"])
+    for row in rows_of(data.map(vision.VerticalFlip())):
+        for view in "ab":
+            check({"image": row[view]} | {name: row[f"{view}_{name}"] for name in NAMES[1:]})
+    named = data.project(["a", "a_boxes", "a_labels"]).rename(["a", "a_boxes", "a_labels"], NAMES[:3])
+    twice = named.map(transforms.Views([], [vision.HorizontalFlip()]), NAMES[:2], ["p", "p_xy", "q", "q_xy"])
+    for row in rows_of(twice):
+        np.testing.assert_allclose(row["q_xy"], [64, 0, 64, 0] + row["p_xy"][:, [2, 1, 0, 3]] * [-1, 1, -1, 1])
+        assert row["p_labels"].tolist() == row["q_labels"].tolist()
+
+
+def test_boxes_follow_each_patch_that_gets_a_column():
+    data = declared([painted(3, 3)]).map(vision.SlicePatches(1, 3), output_columns=["a", "b", "c"])
+    [row] = rows_of(data)
+    for patch, label in zip("abc", (1, 2, 3), strict=True):
+        check({"image": row[patch]} | {name: row[f"{patch}_{name}"] for name in NAMES[1:]}, 0)
+        assert row[f"{patch}_labels"].tolist() == [label]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("upright", [False, True])
+@pytest.mark.parametrize("apply", [False, True])
+def test_boxes_and_masks_follow_the_exif_turn(orientation, upright, apply):
+    image, boxes, labels, _, _, instances, mask = painted(1, 1)
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[274] = orientation
+    Image.fromarray(image).save(file, "PNG", exif=exif)
+    if upright:
+        boxes = extent(np.asarray(ImageOps.exif_transpose(Image.open(file))).any(axis=2))[None]
+    data = ds.GeneratorDataset([(file.getvalue(), boxes, instances, mask)], ["image", "boxes", "instances", "mask"])
+    data = data.declare(boxes=ds.Boxes("xyxy", ["instances"], upright=upright), instances=ds.Mask(), mask=ds.Mask())
+    [row] = rows_of(data.map(vision.Decode(apply_exif_orientation=apply)))
+    np.testing.assert_allclose(row["boxes"], [extent(row["image"].any(axis=2))], atol=1e-4)
+    np.testing.assert_array_equal(COLOURS[row["mask"]], row["image"])
+    np.testing.assert_array_equal(row["instances"][0], row["mask"] > 0)
+
+
+def test_an_iou_crop_keeps_the_boxes_whose_centres_it_holds(backend):
+    rows = [painted(seed) for seed in range(48)]
+    found = rows_of(declared(rows).map(vision.RandomIoUCrop(sampler_options=[0.1, 1])))
+    cropped = 0
+    for row, (image, boxes, *_) in zip(found, rows, strict=True):
+        check(row, 0)
+        height, width = row["image"].shape[:2]
+        if (height, width) != image.shape[:2]:
+            cropped += 1
+            assert 0.5 <= width / height <= 2 and min(height / image.shape[0], width / image.shape[1]) > 0.28
+            assert ((row["boxes"][:, 2:] - row["boxes"][:, :2]).prod(axis=1) / (height * width)).max() >= 0.1
+            centres = row["outlines"].mean(axis=1)
+            assert (centres > 0).all() and (centres < [width, height]).all() and len(boxes)
+    assert 8 < cropped < 32
+
+
+def test_boxes_that_are_mostly_hidden_or_tiny_can_be_dropped():
+    boxes = [[0, 0, 20, 10], [42, 0, 62, 10], [49, 0, 69, 10], [5, 20, 6, 40], [10, 20, 13, 60]]
+    data = ds.GeneratorDataset([(np.zeros((64, 100), np.uint8), boxes, range(5))], NAMES[:3])
+    data = data.declare(boxes=ds.Boxes("xyxy", ["labels"]))
+    shifted = data.map(vision.RandomAffine(0, (0.5, 0.5, 0, 0), min_visible=0.1))
+    assert rows_of(shifted)[0]["labels"].tolist() == [0, 1, 3, 4]
+    assert rows_of(data.map(vision.DropSmallBoxes(2, max_aspect=10)))[0]["labels"].tolist() == [0, 1, 2]
+
+
+def test_images_with_no_objects_may_be_empty_lists(backend):
+    image = np.zeros((8, 8, 3), np.uint8)
+    rows = [(image, [], [], []), (image, [[1, 2, 3, 4]], [7], ["cat"]), (image, [], [], []), (image, [], [], [])]
+    data = ds.GeneratorDataset(rows, [*NAMES[:3], "names"]).declare(boxes=ds.Boxes("xywh", ["labels", "names"]))
+    first, second = rows_of(data.map(vision.HorizontalFlip()).batch(2))
+    assert [each.tolist() for each in first["boxes"]] == [[], [[4, 2, 3, 4]]] and first["names"][1].tolist() == ["cat"]
+    assert (second["boxes"].values.shape, second["boxes"].dtype, second["labels"].dtype) == ((0, 4), "f4", "i8")
+
+
+@pytest.mark.parametrize("framework", [None, "torch"])
+def test_batches_of_objects_are_ragged(backend, framework, request):
+    if framework:
+        pytest.importorskip(framework)
+        if backend == "cuda" and not request.config.getoption("--real-gpu"):
+            pytest.skip("torch has no streams without a GPU")
+    rows = [painted(seed, count) for seed, count in enumerate([2, 0, 3])]
+    data = declared(rows).map(vision.CenterCrop((100, 132)))
+    [batch] = ds.Loader(data.batch(3), framework=framework, as_dict=True)
+    labels, wanted = batch["labels"], [row[2].tolist() for row in rows]
+
+    def plain(array):
+        return (array if framework else array.asnumpy()).tolist()
+
+    assert isinstance(labels, ds.Ragged) and len(labels) == 3 and type(labels.values) is type(batch["image"])
+    assert [plain(each) for each in labels] == wanted and plain(labels[-1]) == wanted[2]
+    assert plain(labels.values) == sum(wanted, []) and plain(labels.rows) == [0, 0, 2, 2, 2]
+    assert plain(labels.padded(-1)) == [(each + [-1] * 3)[:3] for each in wanted]
+    assert tuple(batch["instances"].values.shape) == (5, 100, 132) and tuple(batch["mask"].shape) == (3, 100, 132)
+    [padded] = rows_of(data.padded_batch(3))
+    assert padded["labels"].tolist() == [(each + [0] * 3)[:3] for each in wanted]
+
+
+def test_jax_is_told_to_pad():
+    pytest.importorskip("jax")
+    with pytest.raises(ValueError, match="padded_batch"):
+        list(ds.Loader(declared([painted(1)]).batch(1), framework="jax"))
+
+
+def test_ops_after_batch_still_move_the_annotations():
+    data = declared([painted(seed) for seed in range(4)])
+    ops = [vision.Resize((80, 90)), vision.RandomHorizontalFlip()]
+    [before], [after] = map(rows_of, [data.map(ops).batch(4), data.batch(4).map(ops)])
+    np.testing.assert_array_equal(after["boxes"].values, before["boxes"].values)
+    with pytest.raises(ValueError, match="away from its annotations"):
+        rows_of(data.padded_batch(4).map(vision.HorizontalFlip()))
+
+
+def test_annotations_last_through_shards_and_a_resume(backend):
+    data = declared([painted(seed) for seed in range(12)]).cache().shuffle(12)
+    data = data.map([vision.RandomResizedCrop(80, (0.5, 1)), vision.RandomHorizontalFlip()])
+    whole = rows_of(data.shard(1, 0))
+    first = ds.Loader(data.shard(2, 0).batch(2))
+    first.set_epoch(0)
+    next(iter(first))
+    resumed = ds.Loader(data.shard(2, 1).batch(2), as_dict=True, output_numpy=True)
+    resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    found = [boxes.tolist() for batch in resumed for boxes in batch["boxes"]]
+    assert found == [row["boxes"].tolist() for row in whole[5::2]]
+
+
+def test_an_image_does_not_leave_its_annotations_behind_unless_told():
+    row = painted(1, 2)
+    data = declared([row])
+    for moving in (vision.HorizontalFlip(), lambda image: image[1:]):
+        with pytest.raises(ValueError, match="follow=False"):
+            rows_of(data.map(moving, "image"))
+        np.testing.assert_array_equal(rows_of(data.map(moving, "image", follow=False))[0]["boxes"], row[1])
+    [found] = rows_of(data.map([vision.RandomColorAdjust(0.5), np.copy, vision.ToTensor()], "image"))
+    np.testing.assert_array_equal(found["boxes"], row[1])
+    check(rows_of(data.map([vision.Pad(2), np.copy, vision.HorizontalFlip()]))[0], 0)
+    check(rows_of(data.map(vision.Crop((0, 0), (60, 40)), ["image", "boxes", "mask"]))[0], 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({1: [[5, 5, 4, 9]]}, r"row 0 .*box 0, \[5.0, 5.0, 4.0, 9.0\], is not finite or is inside out"),
+        ({1: [[5, 5, np.nan, 9]]}, "not finite"),
+        ({1: [5, 5, 6, 9]}, r"shape \(n, 4\)"),
+        ({2: [1, 2]}, "2 entries for the 1 boxes"),
+        ({4: np.zeros((1, 4, 3))}, "flip_order"),
+        ({6: np.zeros((5, 6), np.uint8)}, "is 5x6, but its image is"),
+    ],
+)
+def test_bad_annotations_are_named(change, words):
+    row = tuple(change.get(place, value) for place, value in enumerate(painted(1, 1)))
+    with pytest.raises(ds.DataError, match=words):
+        rows_of(declared([row]).map(vision.HorizontalFlip()))
+
+
+def test_mindspores_spellings_move_boxes_with_or_without_a_declaration():
+    image, boxes = np.zeros((20, 40, 3), np.uint8), np.float32([[4, 2, 10, 6, 7]])
+    data = ds.GeneratorDataset([(image, boxes)], ["image", "bbox"])
+    ops = [vision.ResizeWithBBox((40, 20)), vision.RandomVerticalFlipWithBBox(1), vision.RandomResizeWithBBox((80, 40))]
+    for each in (data, data.declare(bbox=ds.Boxes("xywh"))):
+        assert rows_of(each.map(ops, ["image", "bbox"]))[0]["bbox"].tolist() == [[4, 48, 10, 24, 7]]
+    with pytest.raises(ValueError, match="its label would stay behind"):
+        for _ in range(50):
+            vision.RandomCropWithBBox(4)(image, boxes[:, :4])
+
+
+def test_padding_images_to_a_batch_leaves_them_on_the_device(emulator):
+    rows = [painted(seed) for seed in range(3)]
+    data = declared(rows).project(["image", "mask"]).map([vision.HorizontalFlip(), vision.HWC2CHW()])
+    with emulator.counting() as counted:
+        [(images, masks)] = ds.Loader(
+            data.padded_batch(3, pad_info={"image": ((3, None, 140), 9), "mask": (None, None)})
+        )
+    assert not counted["downloads"]
+    for image, mask, row in zip(images.asnumpy(), masks.asnumpy(), rows, strict=True):
+        (height, width), (tall, wide) = row[6].shape, mask.shape
+        wanted = np.pad(row[0][:, ::-1], [(0, tall - height), (0, 140 - width), (0, 0)], constant_values=9)
+        np.testing.assert_array_equal(image.transpose(1, 2, 0), wanted)
+        wanted = np.pad(row[6][:, ::-1], [(0, tall - height), (0, wide - width)], constant_values=NOTHING)
+        np.testing.assert_array_equal(mask, wanted)
