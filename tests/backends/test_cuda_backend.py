@@ -159,6 +159,20 @@ def test_damaged_rows_are_named_by_their_place_in_the_chunk(cuda, decoder):
     np.testing.assert_array_equal(decoded_rows(backend, files)[0][5], images.pillow_pixels(files[5]))
 
 
+def test_the_host_decodes_while_the_kernels_run(emulator, monkeypatch):
+    from gpuloader.backends.cuda import workspace
+
+    launched, decode = [], workspace.decode_rows_on_host
+
+    def noting(*arguments):
+        launched.append((emulator.launched["jpeg_colour"], emulator.counters["download_bytes"]))
+        decode(*arguments)
+
+    monkeypatch.setattr(workspace, "decode_rows_on_host", noting)
+    decoded_rows(open_backend(), mixed_files())
+    assert launched == [(1, 0)]
+
+
 def test_files_cached_on_the_device_are_downloaded_only_for_the_host_decoder(emulator):
     files, backend = mixed_files(), open_backend()
     with backend.workspace() as workspace:

@@ -1,5 +1,6 @@
 """Baseline JPEG on the GPU: a descriptor for each image, and seven launches for the batch. See docs/jpeg.md."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -50,10 +51,13 @@ def scratch_bytes(encoded: Column, windows: np.ndarray) -> np.ndarray:
     return _plan(np.empty(1, IMAGE), encoded, windows, encoded.offsets)[0]
 
 
-def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) -> np.ndarray:
+def decode(
+    queue: "Queue", encoded: Column, windows: np.ndarray, out: Column, meanwhile: Callable[[], None] | None = None
+) -> np.ndarray:
     """Write each row's window to `out` as RGB, and return which rows the kernels declined and left unwritten.
 
-    Both columns are on the device, and every header of `encoded` is `baseline`. Waits for the queue.
+    Both columns are on the device, and every header of `encoded` is `baseline`. Calls `meanwhile` once the kernels are
+    sent, and then waits for the queue.
     """
     assert isinstance(encoded.data, DeviceData) and isinstance(out.data, DeviceData)
     rows = len(encoded)
@@ -80,6 +84,9 @@ def decode(queue: "Queue", encoded: Column, windows: np.ndarray, out: Column) ->
     owners += 4 * transforms
     pixels = np.uint64(out.data.address)
     queue.launch("jpeg", "jpeg_colour", colours, COLOUR_THREADS, pixels, *batch, np.uint64(owners), scratch)
+    if meanwhile:
+        queue.record()
+        meanwhile()
     return queue.download(progress, 4 * _PROGRESS_WORDS * rows).view(np.uint32)[::_PROGRESS_WORDS] != 0
 
 

@@ -1,7 +1,7 @@
 """The GPU's workspace: it brings columns to the device, and notes work on one queue."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +22,7 @@ from gpuloader.backends.cuda.to_jax import Loans
 from gpuloader.core import gather
 from gpuloader.core.column import BFLOAT16, Column, DeviceData, all_alike, packed_offsets, same_shapes, sizes_of
 from gpuloader.core.edits import Edits
+from gpuloader.core.errors import BadRows
 from gpuloader.core.passes import Pass
 from gpuloader.native import jit
 
@@ -97,19 +98,36 @@ class CudaWorkspace(Workspace):
         assert encoded.headers is not None
         shapes, baseline = _pixel_shapes(windows), encoded.headers["baseline"].tolist()
         if self._shared.decoder == "host" or not any(baseline):
-            return self._on_device(self._decode_on_host(encoded, windows, np.arange(len(encoded))))
-        out = self.empty(shapes, _UINT8, temporary=True)
+            rows = np.arange(len(encoded))
+            return self._on_device(self._decode_on_host(self._readable_on_host(encoded), windows, rows))
+        out, reasons = self.empty(shapes, _UINT8, temporary=True), dict[int, str]()
+
+        def by_host(rows: np.ndarray) -> Callable[[], None]:
+            files = self._readable_on_host(encoded.take(rows))  # now, since a download would wait for the kernels
+
+            def decode() -> None:
+                try:
+                    self.copy(self._decode_on_host(files, windows[rows], rows), out.take(rows))
+                except BadRows as bad:
+                    reasons.update(bad.reasons)
+
+            return decode
+
+        taken = sum(baseline)
         if self._shared.dali:
-            path, left = "dali", self._decode_by_dali(self._shared.dali, encoded, windows, out)
+            path, taken, left = "dali", len(out), self._decode_by_dali(self._shared.dali, encoded, windows, out)
         elif all(baseline):
             path, left = "kernels", jpeg.decode(self.queue, self._on_device(encoded), windows, out)
         else:
-            path, left, rows = "kernels", np.logical_not(baseline), np.flatnonzero(baseline)
-            left[rows] = jpeg.decode(self.queue, self._on_device(encoded.take(rows)), windows[rows], out.take(rows))
-        if on_host := sum(left.tolist()):
-            rows = np.flatnonzero(left)
-            self.copy(self._decode_on_host(encoded, windows, rows), out.take(rows))
-        self.decoded += Counter({path: len(out) - on_host})
+            path, left, rows = "kernels", np.zeros(len(out), bool), np.flatnonzero(baseline)
+            others = by_host(np.flatnonzero(np.logical_not(baseline)))
+            files = self._on_device(encoded.take(rows))
+            left[rows] = jpeg.decode(self.queue, files, windows[rows], out.take(rows), meanwhile=others)
+        if declined := sum(left.tolist()):
+            by_host(np.flatnonzero(left))()
+        if reasons:
+            raise BadRows(dict(sorted(reasons.items())), damaged=True)
+        self.decoded += Counter({path: taken - declined})
         return out
 
     def run_pass(self, plan: Pass, source: Column, out: Column) -> None:
@@ -274,12 +292,12 @@ class CudaWorkspace(Workspace):
     def _readable_on_host(self, column: Column) -> Column:
         return self.to_host(column) if column.on_device else column
 
-    def _decode_on_host(self, encoded: Column, windows: np.ndarray, rows: np.ndarray) -> Column:
-        """The pixels of those rows, in pinned memory."""
-        shapes = _pixel_shapes(windows[rows])
+    def _decode_on_host(self, files: Column, windows: np.ndarray, rows: np.ndarray) -> Column:
+        """The pixels of files on the host, in pinned memory. `rows` are their places in the chunk."""
+        shapes = _pixel_shapes(windows)
         offsets, total = packed_offsets(shapes)
         pixels = Column(self.queue.staging(total, temporary=True), offsets, shapes)
-        decode_rows_on_host(self._readable_on_host(encoded.take(rows)), windows[rows], pixels, rows)
+        decode_rows_on_host(files, windows, pixels, rows)
         self.decoded["host"] += len(rows)
         return pixels
 
