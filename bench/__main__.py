@@ -77,7 +77,7 @@ def main(arguments: list[str]) -> int:
     plan = contest.Plan(
         data=data,
         device=device,
-        peers=list(PEERS[: None if device == "cuda" else 3]) if options.peers is None else options.peers,
+        peers=list(PEERS[: None if device == "cuda" else 4]) if options.peers is None else options.peers,
         rounds=options.rounds,
         seconds=options.seconds,
         batch_size=options.batch_size,

@@ -18,7 +18,7 @@ from gpuloader import vision
 from gpuloader.cli import photos, recipes
 from gpuloader.ops.base import Op
 
-_LIBRARIES = "numpy numba pillow opencv cupy nvidia-cuda-nvrtc nvidia-dali torch jax pyarrow fsspec"
+_LIBRARIES = "numpy numba pillow imagecodecs tifffile cupy nvidia-cuda-nvrtc nvidia-dali torch jax pyarrow fsspec"
 _BASELINE_FILES = 16
 
 
