@@ -1,17 +1,15 @@
 """From a chain of steps to the plan of one epoch."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from gpuloader.core import random
 from gpuloader.core.errors import UsageError
-from gpuloader.ops.base import Op
 from gpuloader.ops.decode import Decode
 from gpuloader.ops.mosaic import TILES
 from gpuloader.ops.resize import RandomCropDecodeResize
@@ -22,12 +20,12 @@ from gpuloader.order.samplers import Composed, Order, Progression
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.planning import pairing
 from gpuloader.pipeline.planning.flow import Flow, fused
+from gpuloader.pipeline.planning.map_stages import map_stages
 from gpuloader.pipeline.running import indexed, streams
 from gpuloader.pipeline.running.batching import Stack, sizes_in
 from gpuloader.pipeline.running.cache import cache_of
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.indexed import Indexed, Reordered, is_endless
-from gpuloader.pipeline.running.maps import BatchFunction, Function, Ops
 from gpuloader.pipeline.running.reading import blocks_of, population, reader
 from gpuloader.pipeline.running.run import Run
 from gpuloader.pipeline.running.stages import Declare, Rename, Stage
@@ -162,7 +160,7 @@ def _map(step: steps.Map, request: Request) -> Flow:
     if isinstance(step.operations[0], Decode | RandomCropDecodeResize):
         encoded = encoded.union(step.reads)
     inner = replace(request, needed=request.needed.difference(writes).union(reads), encoded=encoded)
-    return _with_stages(step, inner, lambda batched: list(_map_stages(step, batched)))
+    return _with_stages(step, inner, lambda batched: list(map_stages(step, batched)))
 
 
 @_plan.register
@@ -181,22 +179,6 @@ def _mosaic(step: steps.Mosaic, request: Request) -> Flow:
         return replace(flow, base=base, stages=(), grain=grain)
     groups = functools.partial(streams.grouped, flow.base, BatchPlan(_MOSAIC_GROUP_ROWS))
     return replace(flow, base=functools.partial(streams.in_groups, groups, flow.stages), stages=())
-
-
-def _map_stages(step: steps.Map, batched: bool) -> Iterator[Stage]:
-    """A stage for each run of ops and for each function."""
-    placed = enumerate(step.operations, step.first_place)
-    runs = [list(run) for _, run in itertools.groupby(placed, lambda item: isinstance(item[1], Op) or -item[0] - 1)]
-    common: dict[str, Any] = {name: getattr(step, name) for name in ("reads", "writes", "masks", "following")}
-    for run in runs:
-        place, function = run[0]
-        common |= {"is_first": run is runs[0], "is_last": run is runs[-1], "on_batches": batched}
-        if isinstance(function, Op):
-            yield Ops(cast(Any, tuple(run)), **common)
-        elif step.batched:
-            yield BatchFunction(function, place, **common)
-        else:
-            yield Function(function, place, step.workers, **common)
 
 
 @_plan.register
