@@ -3,6 +3,7 @@
 from gpuloader import config, transforms, vision
 from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.ragged import Ragged
+from gpuloader.datasets.annotated import CocoDataset, SegmentationDataset, VOCDataset, YoloDataset
 from gpuloader.datasets.arguments import DatasetCache
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.dataset import zip_datasets as zip
@@ -46,6 +47,7 @@ __all__ = [
     "CSVDataset",
     "Cifar100Dataset",
     "Cifar10Dataset",
+    "CocoDataset",
     "DamagedSampleError",
     "DataError",
     "Dataset",
@@ -71,14 +73,17 @@ __all__ = [
     "RecordFileDataset",
     "Sampler",
     "Schema",
+    "SegmentationDataset",
     "SequentialSampler",
     "Shuffle",
     "SubsetRandomSampler",
     "SubsetSampler",
     "TFRecordDataset",
     "TextFileDataset",
+    "VOCDataset",
     "WebDataset",
     "WeightedRandomSampler",
+    "YoloDataset",
     "config",
     "transforms",
     "vision",

@@ -27,7 +27,11 @@ def read_images(source: Source, sampling: Sampling, decode: bool, sorted_by_clas
     if not checks.flag(sampling.owner, "decode", decode):
         return sampling.read(source, sorted_by_class)
     encoded = Dataset(replace(sampling, cache=None).read(source, sorted_by_class))
-    return encoded.map(Decode(), "image", cache=sampling.cache).step
+    if "image" not in source.columns:
+        raise ValueError(f"{sampling.owner}: decode=True needs the column 'image' in columns_list.")
+    # A map takes annotations along only for the first column, unless they are named.
+    reads = None if source.columns[0] == "image" else ["image", *source.owners]
+    return encoded.map(Decode(), reads, cache=sampling.cache).step
 
 
 class ImageFolderDataset(Dataset):

@@ -3,20 +3,18 @@
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuloader.core import checks
 from gpuloader.core.column import Column, Staging
-from gpuloader.core.errors import BadRows, DataError
+from gpuloader.core.errors import DataError
 from gpuloader.formats.image import IMAGE_EXTENSIONS
-from gpuloader.sources import arrangement, labels
+from gpuloader.sources import arrangement, decrypting, labels
 from gpuloader.sources.base import IndexedSource
 from gpuloader.sources.listing import Listing, list_folder
 from gpuloader.storage import paths
-from gpuloader.storage.files import fault
 
 _OWNER = "ImageFolderDataset"
 _LEFT_OUT = {
@@ -38,17 +36,14 @@ class FolderSource(IndexedSource):
         dataset_dir: paths.Path,
         extensions: Sequence[str] | None = None,
         class_indexing: Mapping[str, int] | None = None,
-        decrypt: Callable[[str], bytes] | None = None,
+        decrypt: decrypting.Decrypt = None,
     ) -> None:
         self.root = paths.folder(_OWNER, "dataset_dir", dataset_dir)
         endings, chosen = _endings(extensions), labels.checked(_OWNER, class_indexing)
-        if decrypt is not None:
-            checks.function(_OWNER, "decrypt", decrypt)
-        self._decrypt, self.runs_user_code = decrypt, decrypt is not None
-
         listing = list_folder(self.root, endings, chosen)
         _check_layout(self.root, listing, endings, chosen is not None)
         self.files, self._listing = listing.files, listing
+        self._images, self.runs_user_code = decrypting.reader(_OWNER, listing.files, decrypt), decrypt is not None
         self.class_indexing = labels.number(_OWNER, self.root, listing.classes, chosen)
         folder_labels = [self.class_indexing[folder.partition("/")[0]] for folder in listing.folders]
         self.labels = np.repeat(np.array(folder_labels, np.int32), np.diff(listing.index["first_files"]))
@@ -79,25 +74,10 @@ class FolderSource(IndexedSource):
         return self._listing.names(indices)
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
-        images = self.files.read(indices, staging) if self._decrypt is None else self._decrypted(indices, self._decrypt)
-        return {"image": images, "label": Column.from_array(self.labels[indices])}
+        return {"image": self._images.read(indices, staging), "label": Column.from_array(self.labels[indices])}
 
     def read_column(self, name: str) -> Column | None:
         return Column.from_array(self.labels) if name == "label" else None
-
-    def _decrypted(self, indices: np.ndarray, decrypt: Callable[[str], bytes]) -> Column:
-        files = [self.files.path(index) for index in indices.tolist()]
-        if reasons := {row: reason for row, path in enumerate(files) if (reason := fault(path))}:
-            raise BadRows(reasons, damaged=True)
-        rows = []
-        for path in files:
-            data: Any = decrypt(path)
-            if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
-                raise TypeError(
-                    f"{_OWNER}: decrypt must return bytes, but gave {type(data).__name__} for {paths.printable(path)}."
-                )
-            rows.append(np.frombuffer(bytes(data), np.uint8))
-        return Column.from_rows(rows)
 
 
 def _endings(extensions: Any) -> tuple[str, ...]:

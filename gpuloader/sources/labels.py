@@ -1,12 +1,15 @@
 """Numbering class names."""
 
+import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core import checks
+from gpuloader.core.errors import DataError
 from gpuloader.storage import paths
 
 
@@ -35,6 +38,23 @@ def number(owner: str, place: str, found: Collection[str], chosen: dict[str, int
             stacklevel=1,
         )
     return chosen
+
+
+def told_apart(names: Mapping[int, str]) -> dict[str, int]:
+    """Labels by name, in their order. A name that several have gets its label added."""
+    uses = Counter(names.values())
+    return {name if uses[name] == 1 else f"{name} ({label})": label for label, name in sorted(names.items())}
+
+
+def refuse_near_twins(owner: str, place: str, classes: Collection[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in classes:
+        twin = seen.setdefault(unicodedata.normalize("NFKC", name).strip().casefold(), name)
+        if twin != name:
+            raise DataError(
+                f"{owner}: {place} has the classes {twin!a} and {name!a}, which differ only in case, spaces or "
+                "accents' encoding. Spell them alike, or give each its label in class_indexing."
+            )
 
 
 def _warn_of_numbers(owner: str, place: str, names: list[str]) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
+from gpuloader.formats.image import IMAGE_EXTENSIONS
 from gpuloader.storage import index_cache, paths
 from gpuloader.storage.files import FileList, Names, pack_names
 from gpuloader.storage.index_cache import Index
@@ -45,15 +46,29 @@ class Listing:
         return [f"{self.folders[folder]}/{name}".lstrip("/") for folder, name in pairs]
 
 
-def list_folder(root: str, extensions: tuple[str, ...], classes: Collection[str] | None) -> Listing:
-    """The files below `root`'s folders (or just `classes`) whose names, in lower case, have one of `extensions`."""
-    location = json.dumps([os.path.realpath(root), extensions, classes and sorted(classes)])
+def list_folder(
+    root: str, extensions: tuple[str, ...], classes: Collection[str] | None, loose: bool = False
+) -> Listing:
+    """The files below `root`'s folders (or just `classes`) whose names, in lower case, have one of `extensions`.
+
+    With `loose`, those in `root` itself too.
+    """
+    location = json.dumps([os.path.realpath(root), extensions, classes and sorted(classes), loose])
     index = index_cache.cached_index(
-        "folder-1", location, "", lambda: _Walk(root, extensions, classes).run(), lambda saved: _is_current(root, saved)
+        "folder-1",
+        location,
+        "",
+        lambda: _Walk(root, extensions, classes, loose).run(),
+        lambda saved: _is_current(root, saved),
     )
     notes = json.loads(index["notes"].tobytes())
     folders, found = Names.of(index["folders"]).tolist(), Names.of(index["classes"]).tolist()
     return Listing(_file_list(root, index), folders, found, Counter(notes["left_out"]), notes["examples"], index)
+
+
+def list_images(root: str) -> Listing:
+    """Every image file in or below a folder."""
+    return list_folder(root, tuple(f".{extension}" for extension in IMAGE_EXTENSIONS), None, loose=True)
 
 
 def _file_list(root: str, index: Index) -> FileList:
@@ -89,6 +104,7 @@ class _Walk:
     root: str
     extensions: tuple[str, ...]
     wanted: Collection[str] | None
+    loose: bool
     classes: list[str] = field(default_factory=list)
     names: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # by folder: the count, and the names packed
     versions: dict[str, str] = field(default_factory=dict)
@@ -160,7 +176,7 @@ class _Walk:
                             folders.append(os.path.join(folder, name))
                     elif not (is_file and name.lower().endswith(self.extensions)):
                         self._leave_out(os.path.join(folder, name), "other")
-                    elif not folder:
+                    elif not (folder or self.loose):
                         self._leave_out(name, "loose")
                     else:
                         files.append(os.fsencode(name))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import unicodedata
 import warnings
 import zlib
 from array import array
@@ -54,7 +53,7 @@ class ManifestSource(IndexedSource):
 
         notes = json.loads(index["notes"].tobytes())
         if chosen is None:
-            _refuse_near_twins(self._place, notes["classes"])
+            labels.refuse_near_twins(_OWNER, self._place, notes["classes"])
         self.class_indexing = labels.number(_OWNER, path, notes["classes"], chosen)
         listed = np.array([name in self.class_indexing for name in notes["classes"]], bool)[index["classes"]]
         numbers = np.array([self.class_indexing.get(name, 0) for name in notes["classes"]], np.int32)
@@ -187,14 +186,3 @@ def _file_list(path: str, index: Index) -> FileList:
             "or the working folder."
         )
     return FileList.under(base, names, index.get("sizes"))
-
-
-def _refuse_near_twins(place: str, classes: list[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in classes:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", name).strip().casefold(), name)
-        if twin != name:
-            raise DataError(
-                f"{_OWNER}: {place} has the classes {twin!a} and {name!a}, which differ only in case, spaces or "
-                "accents' encoding. Spell them alike, or give each its label in class_indexing."
-            )

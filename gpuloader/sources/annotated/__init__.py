@@ -1,0 +1,1 @@
+"""Images with boxes, points and masks."""
