@@ -29,6 +29,8 @@ def train(folder, last_step):
         dist.barrier()
         if step == last_step:
             os.kill(os.getpid(), signal.SIGKILL)
+    # As the group's last owner, the model would join gloo's threads while holding the GIL, which they may need.
+    del model
     dist.destroy_process_group()
 
 

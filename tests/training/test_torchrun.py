@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -23,7 +24,12 @@ def torchrun(processes, *arguments):
     ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT), "GPULOADER_DEVICE": "cpu"}
     command = [sys.executable, "-m", *launcher, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=400, check=False)
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=PIPE, stderr=PIPE, text=True) as job:
+        try:
+            output, errors = job.communicate(timeout=400)
+        finally:
+            job.terminate()  # it then ends its ranks, which a kill would leave running
+    return subprocess.CompletedProcess(command, job.returncode, output, errors)
 
 
 def test_a_killed_job_resumes_on_more_processes_with_each_sample_once(tmp_path):
@@ -50,5 +56,5 @@ def test_the_imagenet_example_trains_and_resumes(tmp_path):
         tmp_path / "c",
     ]
     first, second = torchrun(2, *arguments, "--epochs=1"), torchrun(1, *arguments, "--epochs=2")
-    assert "epoch 0: top-1" in first.stdout, first.stderr
+    assert first.returncode == 0 and "epoch 0: top-1" in first.stdout, first.stderr
     assert "epoch 1: top-1" in second.stdout and "epoch 0" not in second.stdout, second.stderr
