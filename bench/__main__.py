@@ -14,7 +14,7 @@ from typing import Any
 import gpuloader
 from bench import contest, probes, report
 from bench.data import Data
-from bench.workloads import PEERS, PROBES, WORKLOADS
+from bench.workloads import OURS, PEERS, PROBES, WORKLOADS
 from gpuloader.backends import resolve_device
 
 _GROUPS = {"contests": list(WORKLOADS), "probes": list(PROBES), "all": [*WORKLOADS, *PROBES]}
@@ -62,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--mindspore-python", default=os.environ.get("MINDSPORE_PYTHON") or sys.executable, metavar="PYTHON",
         help="the interpreter of MindSpore's environment (default: $MINDSPORE_PYTHON, else this one)")  # fmt: skip
     return parser
+
+
+def _has_failed(result: report.Report) -> bool:
+    """A variant or a probe may need a library that gpuloader itself does not."""
+    excused = ["ok", "cannot run", *["not installed"] * (result.get("name") != OURS)]
+    return result["status"] not in excused or "kernels_failure" in result
 
 
 def main(arguments: list[str]) -> int:
@@ -112,7 +118,7 @@ def main(arguments: list[str]) -> int:
     print(report.heading(found), f"The report is in {plan.out} ({time.monotonic() - start:.0f} s).", sep="\n")
 
     ours = [result for each in found["workloads"].values() for result in each["results"] if result["ours"]]
-    return int(any(each["status"] not in ("ok", "cannot run") for each in [*ours, *found["probes"].values()]))
+    return int(any(map(_has_failed, [*ours, *found["probes"].values()])))
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ class _Entry:
             try:
                 job = plan.job(self._workload, contestant.variant)
             except ModuleNotFoundError as error:
-                raise Failure("cannot run", str(error)) from error
+                raise Failure("not installed", str(error)) from error
             read_once(job.path)
             python = plan.mindspore_python if contestant.runner == "mindspore" else sys.executable
             process = self._process = Process(python, plan.log(f"{job.workload} {contestant.name}"), plan.device)
@@ -86,6 +86,14 @@ class _Entry:
                 turn = self._process.ask("measure", setting=self._result["setting"], seconds=self._plan.seconds)
                 self._turns.append(turn | {"host": self._process.host_bytes(), "device": self._process.device_bytes})
 
+    def profile(self) -> None:
+        """After the timed turns, which a failure here does not take back."""
+        if self._process:
+            try:
+                self._result |= self._process.ask("profile", seconds=self._plan.seconds)
+            except Failure as failure:
+                self._result["kernels_failure"] = str(failure)
+
     def result(self) -> dict[str, Any]:
         if self._result["status"] != "ok":
             return self._result
@@ -95,6 +103,7 @@ class _Entry:
             "cpu_seconds_per_1000": summary([1000 * turn["cpu_seconds"] / (turn["batches"] * rows) for turn in turns]),
             "peak_host_bytes": max(turn["host"] for turn in turns),
             "peak_device_bytes": max(turn["device"] for turn in turns),
+            "grown_bytes": max(turn["grown_bytes"] for turn in turns),
         }
         if "waiting_seconds" in turns[0]:
             figures["waiting_share"] = summary([turn["waiting_seconds"] / turn["seconds"] for turn in turns])
@@ -135,6 +144,8 @@ def run(plan: Plan, workload: str) -> dict[str, Any]:
             # Back and forth, so that a drifting machine favours nobody.
             for entry in entries[:: -1 if number % 2 else 1]:
                 entry.take_turn()
+        if plan.device == "cuda":
+            entries[0].profile()
     results = [entry.result() for entry in entries]
     rates = {each["name"]: each["samples_per_second"]["median"] for each in results if each["status"] == "ok"}
     peers = [each["name"] for each in results if each["name"] in rates and not each["ours"]]

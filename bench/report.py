@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from bench.timing import SETTLED_BYTES
+
 FORMAT_VERSION = 1
 Report = dict[str, Any]
 
@@ -75,6 +77,11 @@ def contest_section(name: str, contest: Report, device: str) -> str:
             continue
         if result["note"]:
             remarks.append(f"- {result['name']} {result['note']}")
+        if result["grown_bytes"] > SETTLED_BYTES:
+            grown = result["grown_bytes"] / 1e6
+            remarks.append(f"- {result['name']} took {grown:,.0f} MB more in a turn, so its time includes allocations")
+        if "kernels_failure" in result:
+            remarks.append(f"- {result['name']}: **its kernels could not be timed**: {result['kernels_failure']}")
         rate = result["samples_per_second"]
         rows.append(
             {
@@ -91,8 +98,9 @@ def contest_section(name: str, contest: Report, device: str) -> str:
                 "Setting": ", ".join(f"{key}={value}" for key, value in result["setting"].items()) or None,
             }
         )
+    kernels = _table(contest["results"][0].get("kernels", []))
     title = f"## {name}: {contest['summary']}; batch {contest['batch_size']}\n"
-    return "\n".join([title, *_table(rows), *remarks, *[""] * bool(remarks)])
+    return "\n".join([title, *_table(rows), *remarks, *[""] * bool(remarks), *kernels])
 
 
 def probe_section(name: str, probe: Report) -> str:

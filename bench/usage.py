@@ -33,6 +33,17 @@ def cpu_clock() -> Callable[[], float]:
     return read
 
 
+def held_bytes(device: str) -> int:
+    """What this process has resident, pinned memory included, and what is in use on the GPU."""
+    held = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    if device == "cpu":
+        return held
+    import cupy
+
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return held + total - free
+
+
 def forget_peak() -> None:
     with contextlib.suppress(OSError):  # where the kernel refuses, the peak covers the tuning too
         Path("/proc/self/clear_refs").write_text("5")

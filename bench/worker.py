@@ -1,5 +1,6 @@
 """A contestant's process. It answers one line of JSON with another, and may run in a peer's own environment."""
 
+import functools
 import gc
 import importlib
 import json
@@ -14,6 +15,10 @@ import numpy as np
 
 from bench import check, timing, usage
 from bench.workloads import CannotRun, Job
+
+# `from nvidia import dali` does not tell a missing library from a broken one, so these are imported by name first.
+_NVIDIA_LIBRARIES = {"dali": "nvidia.dali", "nvimagecodec": "nvidia.nvimgcodec"}
+_QUIET_GPU_SECONDS = 0.5  # longer than gpuloader takes to notice a quick loop and grow its chunks
 
 
 def to_numpy(array: Any) -> Any:
@@ -37,10 +42,13 @@ class Worker:
     def start(self, runner: str, job: dict[str, Any]) -> dict[str, Any]:
         """Import the library and get one batch with its first setting."""
         self._job, start = Job(**job), time.perf_counter()
+        for peer in _NVIDIA_LIBRARIES.keys() & {runner, self._job.variant}:
+            importlib.import_module(_NVIDIA_LIBRARIES[peer])
         self._runner = importlib.import_module(f"bench.runners.{runner}")
         imported = time.perf_counter()
         settings = self._runner.settings(self._job)
-        self._synchronize = timing.synchronizer("cpu" if runner == "mindspore" else self._job.device)
+        self._device = "cpu" if runner == "mindspore" else self._job.device
+        self._synchronize = timing.synchronizer(self._device)
         self._open(self._job, settings[0])
         next(self._source)
         self._synchronize()
@@ -70,11 +78,21 @@ class Worker:
         if self._source is None or setting != self._setting:
             self._open(job, setting)
             next(self._source)
-        if self._training is None:
-            return timing.measure(self._source, seconds, self._synchronize, setting.get("processes") or 1)
         waits: list[float] = []
-        result = timing.measure(self._training.over(self._source, waits), seconds, self._synchronize)
-        return result | {"waiting_seconds": sum(waits[-int(result["batches"]) :])}
+        batches = self._training.over(self._source, waits) if self._training else self._source
+        # Before every turn, since a loader may give memory back after the pause between turns.
+        held_bytes = functools.partial(usage.held_bytes, self._device)
+        settled = timing.settle(batches, held_bytes, seconds / 4 if self._device == "cpu" else _QUIET_GPU_SECONDS)
+        burst = 1 if self._training else setting.get("processes") or 1
+        result = timing.measure(batches, seconds, self._synchronize, burst) | {"grown_bytes": held_bytes() - settled}
+        return result | ({"waiting_seconds": sum(waits[-int(result["batches"]) :])} if self._training else {})
+
+    def profile(self, seconds: float) -> dict[str, Any]:
+        """The time of each of gpuloader's kernels, in the pipeline that was just measured."""
+        from bench import launches
+
+        timing.settle(self._source, functools.partial(usage.held_bytes, self._device), _QUIET_GPU_SECONDS)
+        return {"kernels": launches.profile(self._source, seconds)}
 
     def _open(self, job: Job, setting: dict[str, Any]) -> None:
         self._close()
@@ -101,7 +119,9 @@ def main() -> None:
             reply = getattr(worker, request.pop("do"))(**request)
         except check.WrongOutput as error:
             reply = {"status": "wrong output", "reason": str(error)}
-        except (CannotRun, ModuleNotFoundError) as error:
+        except ModuleNotFoundError as error:
+            reply = {"status": "not installed", "reason": str(error)}
+        except CannotRun as error:
             reply = {"status": "cannot run", "reason": str(error)}
         except Exception as error:
             traceback.print_exc()

@@ -160,6 +160,61 @@ def test_batches_made_ahead_are_not_counted(monkeypatch):
     assert (result["batches"], result["seconds"], len(events)) == (20, 22, 2)
 
 
+@pytest.mark.parametrize(("growing_batches", "taken"), [(0, 8), (20, 28), (1000, 50)])
+def test_warming_up_lasts_until_memory_has_settled(monkeypatch, growing_batches, taken):
+    now = [0]
+
+    def batches():
+        while True:
+            now[0] += 1
+            yield None
+
+    def held_bytes():
+        return min(now[0], growing_batches) * 10**8 + now[0] % 2 * 1000
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    assert timing.settle(batches(), held_bytes, quiet_seconds=8, most_seconds=50) == held_bytes()
+    assert now[0] == taken
+
+
+def test_a_peer_that_is_not_installed_is_told_from_one_that_is_broken(tmp_path):
+    (tmp_path / "nvidia/nvimgcodec").mkdir(parents=True)
+    (tmp_path / "nvidia/__init__.py").touch()
+    (tmp_path / "nvidia/nvimgcodec/__init__.py").write_text("raise ImportError('libnvjpeg.so is missing')")
+    options = ["--workloads", "decode", "--peers", "dali", "nvimagecodec"]
+    done, report = bench(tmp_path / "out", *options, PYTHONPATH=str(tmp_path))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [result["status"] for result in report["workloads"]["decode"]["results"]] == [
+        "ok",
+        "not installed",
+        "failed",
+    ]
+    assert "- dali: **not installed**: No module named 'nvidia.dali'" in done.stdout
+
+
+def test_a_contest_on_a_gpu_reports_each_kernels_time(emulator, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        f"sys.path.insert(0, {str(ROOT)!r})\n"
+        "from tests.emulator import install\n"
+        "install()\n"
+        "import cupy\n"
+        "cupy.cuda.get_elapsed_time = lambda before, after: 0.25 if before.done and after.done else None\n"
+    )
+    photos.write_folder(tmp_path / "photos", 4, (60, 80))
+    options = ["--workloads", "train", "--data", tmp_path / "photos", "--no-variants", "--peers"]
+    options += ["--device", "cuda", "--rounds", "1", "--seconds", "1"]
+    done, report = bench(tmp_path / "out", *options, PYTHONPATH=str(tmp_path))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    rows = {row["Kernel"]: row for row in report["workloads"]["train"]["results"][0]["kernels"]}
+    assert {"jpeg_count", "jpeg_synchronise", "jpeg_colour", "(uploads)", "(downloads)"} < set(rows)
+    assert any(name.startswith("pass_") for name in rows) and "| jpeg_mend |" in done.stdout
+    assert all(row["ms per batch"] == pytest.approx(row["Launches per batch"] / 4) for row in rows.values())
+    total = rows.pop("all kernels")["ms per batch"]
+    assert total == pytest.approx(sum(row["ms per batch"] for name, row in rows.items() if name[0] != "("))
+
+
 def test_cpu_time_includes_workers():
     script = (
         "import subprocess, sys, time; from bench import usage\n"
