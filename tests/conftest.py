@@ -46,9 +46,6 @@ def pytest_collection_modifyitems(config, items):
         fixtures = getattr(item, "fixturenames", ())
         if "cuda" in fixtures or (hasattr(item, "callspec") and item.callspec.params.get("backend") == "cuda"):
             item.add_marker("gpu")
-    if config.getoption("--real-gpu"):
-        # A run that is cut short has then done what only a GPU can do.
-        items.sort(key=lambda item: not item.get_closest_marker("gpu"))
 
 
 class EveryTest:

@@ -210,6 +210,12 @@ def test_flat_and_repeating_areas(sampling):
     assert_exact([images.jpeg(pixels, sampling, optimize=own) for pixels in pictures for own in (False, True)])
 
 
+def test_a_long_search_and_a_leap_in_small_files():
+    """Small enough for compute-sanitizer, under which tests/gpu_check.py runs it."""
+    noise, framed = images.picture(130, 130, "noisy"), on_canvas(images.picture(30, 30), 400, 3200)
+    assert_exact([images.jpeg(noise, "420", 100), images.jpeg(framed, "444")])
+
+
 def test_a_flat_area_of_more_tiles_than_are_looked_back_over():
     blocks = [[3, (0, 5), END], *[DC.bits(0, 0) + AC.bits(*END)] * 359_998, [-9, (2, 7), END]]
     file = written_jpeg(blocks, across=600)
