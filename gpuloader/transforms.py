@@ -1,8 +1,25 @@
 """Ops on any column, with the names and arguments of `mindspore.dataset.transforms`."""
 
-from gpuloader.ops.choice import RandomApply, RandomChoice, Views
+from gpuloader.ops.arrays import Concatenate, Fill, Mask, PadEnd, Relational, Slice, Unique
+from gpuloader.ops.choice import Duplicate, RandomApply, RandomChoice, RandomOrder, Views
 from gpuloader.ops.compose import Compose
 from gpuloader.ops.labels import OneHot
 from gpuloader.ops.values import TypeCast
 
-__all__ = ["Compose", "OneHot", "RandomApply", "RandomChoice", "TypeCast", "Views"]
+__all__ = [
+    "Compose",
+    "Concatenate",
+    "Duplicate",
+    "Fill",
+    "Mask",
+    "OneHot",
+    "PadEnd",
+    "RandomApply",
+    "RandomChoice",
+    "RandomOrder",
+    "Relational",
+    "Slice",
+    "TypeCast",
+    "Unique",
+    "Views",
+]

@@ -1,6 +1,23 @@
 """Ops on images, with the names and arguments of `mindspore.dataset.vision`. Sizes are (height, width)."""
 
 from gpuloader.core.passes import Border
+from gpuloader.ops.adjust import (
+    AdjustBrightness,
+    AdjustContrast,
+    AdjustGamma,
+    AdjustHue,
+    AdjustSaturation,
+    AdjustSharpness,
+    Posterize,
+    RandomAdjustSharpness,
+    RandomAutoContrast,
+    RandomColor,
+    RandomEqualize,
+    RandomInvert,
+    Solarize,
+)
+from gpuloader.ops.channels import ConvertColor, ConvertMode, Grayscale, NormalizePad
+from gpuloader.ops.choice import RandomSelectSubpolicy, UniformAugment
 from gpuloader.ops.colour import (
     AutoContrast,
     Equalize,
@@ -12,11 +29,14 @@ from gpuloader.ops.colour import (
     RandomPosterize,
     RandomSolarize,
 )
+from gpuloader.ops.conversion import ToNumpy, ToPIL
+from gpuloader.ops.corners import FiveCrop, TenCrop
 from gpuloader.ops.crop import (
     CenterCrop,
     Crop,
     HorizontalFlip,
     Pad,
+    PadToSize,
     RandomCrop,
     RandomHorizontalFlip,
     RandomVerticalFlip,
@@ -24,15 +44,15 @@ from gpuloader.ops.crop import (
 )
 from gpuloader.ops.decode import Decode
 from gpuloader.ops.detection import ConvertBoxes, DropSmallBoxes, RandomIoUCrop
-from gpuloader.ops.erase import CutOut, RandomErasing
+from gpuloader.ops.erase import CutOut, Erase, RandomErasing
 from gpuloader.ops.fitting import LetterBox, RandomShortestSize, RandomZoomOut
 from gpuloader.ops.mix import CutMixBatch, ImageBatchFormat, MixUpBatch
 from gpuloader.ops.patches import MergePatches, SliceMode, SlicePatches
 from gpuloader.ops.policy import AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
-from gpuloader.ops.resize import Inter, RandomCropDecodeResize, RandomResize, RandomResizedCrop, Resize
+from gpuloader.ops.resize import Inter, RandomCropDecodeResize, RandomResize, RandomResizedCrop, Resize, ResizedCrop
 from gpuloader.ops.stencil import GaussianBlur, RandomSharpness
-from gpuloader.ops.values import HWC2CHW, Normalize, Rescale, ToTensor
-from gpuloader.ops.warp import RandomAffine, RandomPerspective, RandomRotation, Rotate
+from gpuloader.ops.values import HWC2CHW, Normalize, Rescale, ToTensor, ToType
+from gpuloader.ops.warp import Affine, Perspective, RandomAffine, RandomPerspective, RandomRotation, Rotate
 from gpuloader.ops.with_bbox import (
     RandomCropWithBBox,
     RandomHorizontalFlipWithBBox,
@@ -43,19 +63,31 @@ from gpuloader.ops.with_bbox import (
 )
 
 __all__ = [
+    "AdjustBrightness",
+    "AdjustContrast",
+    "AdjustGamma",
+    "AdjustHue",
+    "AdjustSaturation",
+    "AdjustSharpness",
+    "Affine",
     "AutoAugment",
     "AutoAugmentPolicy",
     "AutoContrast",
     "Border",
     "CenterCrop",
     "ConvertBoxes",
+    "ConvertColor",
+    "ConvertMode",
     "Crop",
     "CutMixBatch",
     "CutOut",
     "Decode",
     "DropSmallBoxes",
     "Equalize",
+    "Erase",
+    "FiveCrop",
     "GaussianBlur",
+    "Grayscale",
     "HWC2CHW",
     "HorizontalFlip",
     "ImageBatchFormat",
@@ -65,18 +97,27 @@ __all__ = [
     "MergePatches",
     "MixUpBatch",
     "Normalize",
+    "NormalizePad",
     "Pad",
+    "PadToSize",
+    "Perspective",
+    "Posterize",
     "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomAutoContrast",
+    "RandomColor",
     "RandomColorAdjust",
     "RandomCrop",
     "RandomCropDecodeResize",
     "RandomCropWithBBox",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHSV",
     "RandomHorizontalFlip",
     "RandomHorizontalFlipWithBBox",
+    "RandomInvert",
     "RandomIoUCrop",
     "RandomLighting",
     "RandomPerspective",
@@ -86,6 +127,7 @@ __all__ = [
     "RandomResizedCrop",
     "RandomResizedCropWithBBox",
     "RandomRotation",
+    "RandomSelectSubpolicy",
     "RandomSharpness",
     "RandomShortestSize",
     "RandomSolarize",
@@ -95,10 +137,17 @@ __all__ = [
     "Rescale",
     "Resize",
     "ResizeWithBBox",
+    "ResizedCrop",
     "Rotate",
     "SliceMode",
     "SlicePatches",
+    "Solarize",
+    "TenCrop",
+    "ToNumpy",
+    "ToPIL",
     "ToTensor",
+    "ToType",
     "TrivialAugmentWide",
+    "UniformAugment",
     "VerticalFlip",
 ]

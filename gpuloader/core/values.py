@@ -27,12 +27,40 @@ class Opaque:
         self.value = value
 
 
+class Text(str):
+    """A string as users' functions get it: a `str` that also answers as MindSpore's array of shape () does."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'str' object has no attribute {name!r}")
+        return getattr(as_array(str(self)), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        for_array = key is None or key is Ellipsis or isinstance(key, tuple)
+        return as_array(str(self))[key] if for_array else super().__getitem__(key)
+
+    # NumPy's booleans, for which `~` means "not".
+    def __eq__(self, other: object) -> Any:
+        return _numpy_bool(super().__eq__(other))
+
+    def __ne__(self, other: object) -> Any:
+        return _numpy_bool(super().__ne__(other))
+
+    __hash__ = str.__hash__
+
+
+def _numpy_bool(answer: Any) -> Any:
+    return answer if answer is NotImplemented else np.bool_(answer)
+
+
 def snapshot(value: Any) -> Any:
     """A value as an array, a scalar or a dict of those. It is copied, since users' code may reuse its buffers."""
     kind = type(value)
     if kind is np.ndarray:
         return _copy_of_objects(value) if value.dtype.hasobject else value.copy()
-    if kind in IMMUTABLE or kind is Opaque:
+    if kind in IMMUTABLE or isinstance(value, Opaque):
         return value
     if kind is Ragged:
         return value.converted(np.array)
@@ -121,6 +149,21 @@ def rows_of(column: Column) -> list[Any]:
         return own.rows()
     block = own.host.reshape(len(column), *shape)
     return list(block) if shape else [block[row, ...] for row in range(len(block))]
+
+
+def arguments_in(column: Column) -> list[Any]:
+    """`rows_of`, with a `Text` for each single string."""
+    if column.dtype.kind == "U" and not column.rank:
+        return list(map(Text, column.host[column.offsets].tolist()))
+    return [_with_text(row) for row in rows_of(column)] if column.dtype == object else rows_of(column)
+
+
+def _with_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_text(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and not value.ndim and isinstance(item := value.item(), str):
+        return Text(item)
+    return value
 
 
 def size_bytes(column: Column) -> int:

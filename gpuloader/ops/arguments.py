@@ -31,6 +31,12 @@ def size(owner: str, value: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
+def box(owner: str, holder: Any) -> dict[str, int]:
+    """The attributes `top`, `left`, `height` and `width`."""
+    least = {"top": 0, "left": 0, "height": 1, "width": 1}
+    return {name: checks.integer(owner, name, getattr(holder, name), low, MAX_SIDE) for name, low in least.items()}
+
+
 def padding(owner: str, value: Any) -> tuple[int, ...]:
     """(left, top, right, bottom)."""
     sides = integers(owner, "padding", value, (1, 2, 4), 0, MAX_SIDE)

@@ -1,10 +1,12 @@
 """What all ops share."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from gpuloader.core import pil
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
@@ -30,6 +32,8 @@ class Op:
     needs_equal_sizes: bool = False  # its draws mean the same only on columns of one size
     takes_objects: bool = False  # it handles columns of Python objects itself
     skips_rows: bool = False  # it asks only for edits, so the rows outside `Context.active` can be left alone
+    keeps_pil: bool = False  # MindSpore runs it through Pillow on a PIL image, and gives one
+    on_pil: bool = False  # set on the copy that works on PIL images
 
     name: str
 
@@ -38,7 +42,19 @@ class Op:
 
     def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
         """Apply the op to one array, `bytes` or PIL image, or with one draw to several."""
-        return run_on_sample([self], sample, masks)
+        result, as_pil = call_ops([self], sample, masks)
+        return as_images(result) if as_pil and self.taking(False)[1] else result
+
+    def taking(self, as_pil: bool) -> "tuple[Op, bool]":
+        """The op to run on arrays or on those that stand for PIL images, and whether its results stand for such."""
+        if not (as_pil and self.keeps_pil):
+            return self, False
+        return self.but(on_pil=True), True
+
+    def but(self, **fields: Any) -> Self:
+        twin = copy.copy(self)
+        twin.settle(**fields)
+        return twin
 
     def flatten(self) -> "list[Op | Callable[..., Any]]":
         """The ops and plain functions that this op runs in turn."""
@@ -145,3 +161,22 @@ class EditOp(Op):
         for column in columns:
             self.image_sizes(column)
         return super().apply(columns, draws, context)
+
+
+def taking(ops: Iterable[Op], as_pil: bool) -> tuple[tuple[Op, ...], bool]:
+    """`Op.taking`, for ops that run in turn."""
+    chosen = []
+    for op in ops:
+        twin, as_pil = op.taking(as_pil)
+        chosen.append(twin)
+    return tuple(chosen), as_pil
+
+
+def call_ops(ops: Iterable[Op], sample: Sequence[Any], masks: Sequence[bool] | None) -> tuple[Any, bool]:
+    """The arrays that a direct call gives, and whether they stand for PIL images."""
+    chosen, as_pil = taking(ops, all(map(pil.is_image, sample)))
+    return run_on_sample(chosen, sample, masks), as_pil
+
+
+def as_images(result: Any) -> Any:
+    return tuple(map(pil.as_image, result)) if isinstance(result, tuple) else pil.as_image(result)

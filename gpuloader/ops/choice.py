@@ -1,42 +1,42 @@
 """Ops that hold other ops: choosing among them for each row, and running several on the same rows."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpuloader.core import checks, random, values
+from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, lower, lower_apart
 from gpuloader.engine.draft import Draft
 from gpuloader.ops.base import Op
 from gpuloader.ops.compose import Compose, checked_transforms, describe
+from gpuloader.ops.functions import InTurn, Placed, given_to_function, placed_taking, runs_of, spread
 from gpuloader.ops.mix import first_rows
 
 Transform = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class _Function(Op):
-    """A plain function among the ops of a branch. It gets each row as NumPy arrays, on the host."""
+class _Functions(Op):
+    """Plain functions among the ops of a branch, on each row on the host. Given PIL images, they give such back."""
 
-    function: Transform
+    functions: Placed
 
-    is_random = True  # the ops that it calls draw from the row's key
-    takes_objects = True
+    takes_objects = keeps_pil = True
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        inputs = [values.rows_of(context.executor.on_host(column.column())) for column in columns]
-        results: list[list[Any]] = []
-        with random.following_rows(draws.keys, results.__len__):
-            for sample in zip(*inputs, strict=True):
-                result = self.function(*sample)
-                results.append([values.snapshot(item) for item in (result if isinstance(result, tuple) else [result])])
+        in_turn, name = InTurn(self.functions), ", ".join(describe(function) for _, function in self.functions)
+        as_pil = [self.on_pil] * len(draws)
+        inputs = [given_to_function(context.executor.on_host(each.column()), each.spec, as_pil) for each in columns]
+        rows = zip(in_turn.keys(draws), *inputs, strict=True)
+        results = [list(map(values.snapshot, spread(in_turn(*row)))) for row in rows]
         if any(len(result) != len(columns) for result in results):
-            raise UsageError(f"{describe(self.function)} must return a value for each of its {len(columns)} columns.")
-        context.executor.note(f"Python {describe(self.function)} on each row")
+            raise UsageError(f"{name} must return a value for each of its {len(columns)} columns.")
+        context.executor.note(f"Python {name} on each row")
         made = [values.column_of([result[index] for result in results]) for index in range(len(columns))]
         return [
             column.holding(new, column.spec.returned(column.column(), new))
@@ -46,33 +46,54 @@ class _Function(Op):
 
 class _Branching(Op):
     takes_objects = True
-    _branches: tuple[tuple[Op, ...], ...]
+    _branches: tuple[Placed, ...]
 
     def settle_branches(self, branches: Sequence[Sequence[Transform]]) -> None:
-        flat = [Compose(branch).flatten() if branch else [] for branch in branches]
-        self.settle(_branches=tuple(tuple(op if isinstance(op, Op) else _Function(op) for op in ops) for ops in flat))
+        self.settle(_branches=tuple(_as_ops(Compose(branch).flatten() if branch else []) for branch in branches))
         for name in ("mixes_rows", "resamples"):
-            self.settle(**{name: any(getattr(op, name) for ops in self._branches for op in ops)})
+            self.settle(**{name: any(getattr(op, name) for op in self._inner_ops)})
+        # The ops that a function calls draw from the row's key.
+        if any(op.is_random or isinstance(op, _Functions) for op in self._inner_ops):
+            self.settle(is_random=True)
+
+    @property
+    def _inner_ops(self) -> list[Op]:
+        return [op for branch in self._branches for _, op in branch]
+
+    def taking(self, as_pil: bool) -> tuple[Op, bool]:
+        """The results are PIL images if they are in every branch, so that all rows agree."""
+        branches, results = zip(*(placed_taking(branch, as_pil) for branch in self._branches), strict=True)
+        return self.but(_branches=branches), all(results)
 
     def run_branch(self, number: int, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return lower(list(enumerate(self._branches[number])), columns, draws.fork(number), context)
+        return lower(self._branches[number], columns, draws.fork(number), context)
+
+
+def _as_ops(transforms: Sequence[Transform]) -> Placed:
+    runs = (run if are_ops else ((run[0][0], _Functions(run)),) for are_ops, run in runs_of(transforms))
+    return tuple(itertools.chain(*runs))
 
 
 class _Choosing(_Branching):
-    """Each row takes one branch. If any op mixes rows, a whole batch takes the same one."""
+    """Each row takes one branch in each turn. If any op mixes rows, a whole batch takes the same one."""
 
     is_random = True
 
     def settle_branches(self, branches: Sequence[Sequence[Transform]]) -> None:
         super().settle_branches(branches)
-        skips_rows = all(op.skips_rows for ops in self._branches for op in ops)
+        skips_rows = all(op.skips_rows for op in self._inner_ops)
         self.settle(skips_rows=skips_rows, takes_objects=not skips_rows)
 
-    def choose(self, draws: Draws) -> np.ndarray:
+    def choose(self, draws: Draws) -> Iterable[np.ndarray]:
+        """For each turn, every row's branch."""
         raise NotImplementedError
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        choices = self.choose(draws)
+        for choices in self.choose(draws):
+            columns = self._take_turn(choices, columns, draws, context)
+        return columns
+
+    def _take_turn(self, choices: np.ndarray, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         if self.mixes_rows:
             choices = choices[first_rows(self.name, context)]
         if self.skips_rows:
@@ -115,8 +136,8 @@ class RandomApply(_Choosing):
     def __repr__(self) -> str:
         return f"{self.name}({describe(self.transforms)}, prob={self.prob})"
 
-    def choose(self, draws: Draws) -> np.ndarray:
-        return (draws.uniform() >= self.prob).astype(np.int64)
+    def choose(self, draws: Draws) -> Iterable[np.ndarray]:
+        return [(draws.uniform() >= self.prob).astype(np.int64)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,8 +153,75 @@ class RandomChoice(_Choosing):
     def __repr__(self) -> str:
         return f"{self.name}({describe(self.transforms)})"
 
-    def choose(self, draws: Draws) -> np.ndarray:
-        return draws.integers(len(self.transforms))
+    def choose(self, draws: Draws) -> Iterable[np.ndarray]:
+        return [draws.integers(len(self.transforms))]
+
+
+@dataclass(frozen=True, repr=False)
+class RandomOrder(RandomChoice):
+    """Run all of `transforms`, in an order drawn for each row."""
+
+    def choose(self, draws: Draws) -> Iterable[np.ndarray]:
+        return draws.uniforms(len(self.transforms)).argsort(axis=1).T
+
+
+@dataclass(frozen=True, repr=False)
+class UniformAugment(_Choosing):
+    """Draw `num_ops` different ones of `transforms`, and run each with probability one half."""
+
+    transforms: Sequence[Transform]
+    num_ops: int = 2
+
+    def __post_init__(self) -> None:
+        self.settle(transforms=checked_transforms(self.name, self.transforms))
+        self.settle(num_ops=checks.integer(self.name, "num_ops", self.num_ops, 1, len(self.transforms)))
+        self.settle_branches([*([transform] for transform in self.transforms), []])
+
+    def __repr__(self) -> str:
+        return f"{self.name}({describe(self.transforms)}, num_ops={self.num_ops})"
+
+    def choose(self, draws: Draws) -> Iterable[np.ndarray]:
+        drawn = draws.uniforms(count := len(self.transforms)).argsort(axis=1)[:, : self.num_ops]
+        return np.where(draws.uniforms(self.num_ops) < 0.5, drawn, count).T
+
+
+@dataclass(frozen=True, repr=False)
+class RandomSelectSubpolicy(_Choosing):
+    """Draw one list of (op, probability) pairs from `policy`, and run each of its ops with its probability."""
+
+    policy: Any
+
+    def __post_init__(self) -> None:
+        try:
+            policy = tuple(tuple((op, prob) for op, prob in pairs) for pairs in self.policy)
+        except (TypeError, ValueError):
+            policy = ()
+        if not policy or not all(policy):
+            raise ValueError(f"{self.name}: policy must be lists of (op, probability) pairs, not {self.policy!r}.")
+        branches = [[RandomApply([op], prob) for op, prob in pairs] for pairs in policy]
+        self.settle(policy=tuple(tuple((*each.transforms, each.prob) for each in steps) for steps in branches))
+        self.settle_branches(branches)
+
+    def __repr__(self) -> str:
+        lists = (", ".join(f"({describe(op)}, {prob})" for op, prob in pairs) for pairs in self.policy)
+        return f"{self.name}([{', '.join(f'[{pairs}]' for pairs in lists)}])"
+
+    def choose(self, draws: Draws) -> Iterable[np.ndarray]:
+        return [draws.integers(len(self.policy))]
+
+
+@dataclass(frozen=True)
+class Duplicate(Op):
+    """Give the column twice.
+
+    >>> [each.tolist() for each in Duplicate()(np.uint8([1, 2]))]
+    [[1, 2], [1, 2]]
+    """
+
+    takes_objects = True
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        return [column.branch() for _ in range(2) for column in columns]
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -155,7 +243,6 @@ class Views(_Branching):
         listed = [[view] if callable(view) else view for view in views]
         self.settle(views=tuple(() if ops in ([], ()) else checked_transforms(self.name, ops) for ops in listed))
         self.settle_branches(self.views)
-        self.settle(is_random=any(op.is_random for ops in self._branches for op in ops))
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(describe, self.views))})"

@@ -22,12 +22,12 @@ _ADJUSTMENTS = (edits.Scale, edits.Contrast, edits.Blend, edits.Hue)
 _UNADJUSTED = (1.0, 1.0, 1.0, 0.0)
 
 
-class _ColourOp(EditOp):
+class ColourOp(EditOp):
     skips_masks = True
 
 
 @dataclass(frozen=True)
-class RandomColorAdjust(_ColourOp):
+class RandomColorAdjust(ColourOp):
     """Change brightness, contrast, saturation and hue, in an order drawn for each image.
 
     Each argument is a (min, max) range or a number: `x` stands for (1 - x, 1 + x), or (-x, x) turns of hue.
@@ -41,7 +41,7 @@ class RandomColorAdjust(_ColourOp):
     saturation: Any = (1, 1)
     hue: Any = (0, 0)
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation"):
@@ -75,7 +75,7 @@ def _draw_adjustments(uniforms: np.ndarray, ranges: np.ndarray) -> tuple[np.ndar
 
 
 @dataclass(frozen=True)
-class RandomHSV(_ColourOp):
+class RandomHSV(ColourOp):
     """YOLO's jitter: turn the hue by up to `hue` of a circle, and scale saturation and value by up to these shares.
 
     >>> RandomHSV(0, 0, 0)(np.uint8([[[10, 100, 200]]])).tolist()
@@ -98,7 +98,7 @@ class RandomHSV(_ColourOp):
 
 
 @dataclass(frozen=True)
-class RandomGrayscale(_ColourOp):
+class RandomGrayscale(ColourOp):
     """With probability `prob`, put the grey level in all three channels.
 
     >>> RandomGrayscale(1.0)(np.uint8([[[255, 0, 0]]])).tolist()
@@ -107,7 +107,7 @@ class RandomGrayscale(_ColourOp):
 
     prob: float = 0.1
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
         self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
@@ -122,12 +122,12 @@ class RandomGrayscale(_ColourOp):
 
 
 @dataclass(frozen=True)
-class RandomLighting(_ColourOp):
+class RandomLighting(ColourOp):
     """Add AlexNet's lighting noise, of deviation `alpha` along ImageNet's colour axes, to levels of 0 to 255."""
 
     alpha: float = 0.05
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
         self.settle(alpha=checks.within(self.name, "alpha", self.alpha, 0, MOST_FACTOR))
@@ -138,19 +138,21 @@ class RandomLighting(_ColourOp):
 
 
 @dataclass(frozen=True)
-class Invert(_ColourOp):
+class Invert(ColourOp):
     """`255 - x`.
 
     >>> Invert()(np.uint8([[0, 200]])).tolist()
     [[255, 55]]
     """
 
+    keeps_pil = True
+
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Scale(-1, 255)]
 
 
 @dataclass(frozen=True)
-class RandomSolarize(_ColourOp):
+class RandomSolarize(ColourOp):
     """Invert the levels in a range drawn from inside `threshold`. With equal ends, invert that level and all above.
 
     >>> RandomSolarize((128, 128))(np.uint8([[127, 128, 250]])).tolist()
@@ -171,7 +173,7 @@ class RandomSolarize(_ColourOp):
 
 
 @dataclass(frozen=True)
-class RandomPosterize(_ColourOp):
+class RandomPosterize(ColourOp):
     """Keep the highest `bits` bits of each level: a number, or a (min, max) range to draw from.
 
     >>> RandomPosterize(2)(np.uint8([[63, 200]])).tolist()
@@ -191,7 +193,7 @@ class RandomPosterize(_ColourOp):
 
 
 @dataclass(frozen=True)
-class AutoContrast(_ColourOp):
+class AutoContrast(ColourOp):
     """Spread each channel over 0 to 255, after leaving out `cutoff` percent of its pixels at each end.
 
     The levels in `ignore` are not counted.
@@ -202,6 +204,8 @@ class AutoContrast(_ColourOp):
 
     cutoff: float = 0.0
     ignore: Any = None
+
+    keeps_pil = True
 
     def __post_init__(self) -> None:
         listed = np.asarray([] if self.ignore is None else self.ignore, object).ravel()
@@ -215,12 +219,14 @@ class AutoContrast(_ColourOp):
 
 
 @dataclass(frozen=True)
-class Equalize(_ColourOp):
+class Equalize(ColourOp):
     """Flatten each channel's histogram, as OpenCV's `equalizeHist` does.
 
     >>> Equalize()(np.uint8([[10, 11, 12, 200]])).tolist()
     [[0, 85, 170, 255]]
     """
+
+    keeps_pil = True
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Equalize()]

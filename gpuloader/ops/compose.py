@@ -1,6 +1,5 @@
 """Several ops as one."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 from gpuloader.core import checks
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, lower
-from gpuloader.engine.direct import run_on_sample
 from gpuloader.engine.draft import Draft
-from gpuloader.ops.base import Op
+from gpuloader.ops.base import Op, as_images, call_ops
+from gpuloader.ops.functions import runs_of, spread
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,13 +43,16 @@ class Compose(Op):
 
     def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
         result: Any = sample
-        for are_ops, items in itertools.groupby(self.flatten(), lambda item: isinstance(item, Op)):
+        items, as_pil = self.flatten(), False
+        for are_ops, run in runs_of(items):
             if are_ops:
-                result = run_on_sample([op for op in items if isinstance(op, Op)], _spread(result), masks)
-            else:
-                for function in items:
-                    result = function(*_spread(result))
-        return result
+                result, as_pil = call_ops([op for _, op in run], spread(result), masks)
+                continue
+            result, as_pil = as_images(result) if as_pil else result, False
+            for _, function in run:
+                result = function(*spread(result))
+        asked_for = as_pil and any(item.taking(False)[1] for item in items if isinstance(item, Op))
+        return as_images(result) if asked_for else result
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         items = self.flatten()
@@ -76,8 +78,6 @@ def describe(item: Any) -> str:
     """An op, a function or a tuple of them. A function's own repr holds its address, which differs from run to run."""
     if isinstance(item, tuple):
         return f"[{', '.join(map(describe, item))}]"
-    return repr(item) if isinstance(item, Op) else getattr(item, "__qualname__", type(item).__qualname__)
-
-
-def _spread(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
+    if isinstance(item, Op):
+        return repr(item)
+    return getattr(item, "__qualname__", getattr(item, "__name__", type(item).__qualname__))

@@ -53,6 +53,8 @@ class CenterCrop(Op):
 
     size: Any
 
+    keeps_pil = True
+
     def __post_init__(self) -> None:
         self.settle(size=arguments.size(self.name, self.size))
 
@@ -66,12 +68,16 @@ class CenterCrop(Op):
                 "Resize it first."
             ),
         )
-        return [Frame(per_row(len(images), (heights - height) >> 1, (widths - width) >> 1, height, width))]
+        spare = heights - height, widths - width
+        tops, lefts = (np.rint(room / 2) if self.on_pil else room >> 1 for room in spare)
+        return [Frame(per_row(len(images), tops, lefts, height, width))]
 
 
 class _Padding(Op):
     fill_value: Any
     padding_mode: Border
+
+    keeps_pil = True
 
     def _check_border(self) -> None:
         arguments.member(self.name, "padding_mode", self.padding_mode, Border)
@@ -107,6 +113,42 @@ class Pad(_Padding):
         heights, widths = self.image_sizes(images)
         left, top, right, bottom = self.padding
         return [self._frame(images, -top, -left, heights + (top + bottom), widths + (left + right))]
+
+
+@dataclass(frozen=True)
+class PadToSize(_Padding):
+    """Pad to `size`, with the image's corner at `offset`, (top, left), or else with the image in the middle.
+
+    >>> PadToSize((1, 5), fill_value=9)(np.uint8([[1, 2]])).tolist()
+    [[9, 1, 2, 9, 9]]
+    """
+
+    size: Any
+    offset: Any = None
+    fill_value: Any = 0
+    padding_mode: Border = Border.CONSTANT
+
+    keeps_pil = False
+
+    def __post_init__(self) -> None:
+        self._check_border()
+        self.settle(size=arguments.size(self.name, self.size))
+        if self.offset is not None:
+            corner = arguments.integers(self.name, "offset", self.offset, (0, 1, 2), 0, arguments.MAX_SIDE)
+            self.settle(offset=(corner[0], corner[-1]) if corner else None)
+
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        (heights, widths), (height, width) = self.image_sizes(images), self.size
+        top, left = self.offset or (0, 0)
+        self.refuse(
+            (top + heights > height) | (left + widths > width),
+            lambda row: (
+                f"the {heights[row]}x{widths[row]} image does not fit in {height}x{width}"
+                f"{f' at {self.offset}' if self.offset else ''}. Resize or crop it first."
+            ),
+        )
+        tops, lefts = self.offset or ((height - heights) // 2, (width - widths) // 2)
+        return [self._frame(images, -tops, -lefts, height, width)]
 
 
 @dataclass(frozen=True)
@@ -171,7 +213,7 @@ class _Flip(Op):
 class _RandomFlip(_Flip):
     prob: float = 0.5
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
         self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))

@@ -10,12 +10,13 @@ from gpuloader.core import checks
 from gpuloader.core.column import Column
 from gpuloader.core.random import Draws
 from gpuloader.engine import annotations, files
-from gpuloader.engine.chain import Context
+from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
 from gpuloader.engine.geometry import TURNS
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
+from gpuloader.ops.conversion import ToPIL
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Decode(Op):
     Only the pixels that later ops keep are decoded. `mode="grey"` gives one uint8 channel, `"uint16"` keeps 16-bit
     samples, and `"unchanged"` gives every channel in the file's dtype; these decode on the host. A transparent image
     is laid on `background`, an RGB colour, or else loses its alpha. A mask keeps its stored values or palette indices.
+    `to_pil` adds a `ToPIL`.
 
     >>> import io, PIL.Image
     >>> file = io.BytesIO()
@@ -49,14 +51,14 @@ class Decode(Op):
                 raise ValueError('Decode: mode="unchanged" keeps the alpha channel, so it takes no background.')
             levels = arguments.integers(self.name, "background", self.background, (1, 3), 0, 255)
             self.settle(background=levels * (3 // len(levels)))
-        if checks.flag(self.name, "to_pil", self.to_pil):
-            raise ValueError(
-                "Decode: to_pil=True is not offered, because every op takes arrays. Drop it, and put "
-                "PIL.Image.fromarray before any function of yours that needs a PIL image."
-            )
+        checks.flag(self.name, "to_pil", self.to_pil)
+
+    def taking(self, as_pil: bool) -> tuple[Op, bool]:
+        return self, self.to_pil
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return self.decode(columns, context.executor, self.name)
+        decoded = self.decode(columns, context.executor, self.name)
+        return lower([(0, ToPIL())], decoded, draws, context) if self.to_pil else decoded
 
     def decode(self, columns: list[Draft], executor: Executor, owner: str) -> list[Draft]:
         """The decoded columns; errors name `owner`."""

@@ -13,6 +13,7 @@ from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.base import EditOp
+from gpuloader.ops.crop import Crop
 
 _MOST_PATCHES = _MOST_ATTEMPTS = 1 << 12
 
@@ -20,6 +21,17 @@ _MOST_PATCHES = _MOST_ATTEMPTS = 1 << 12
 class _Erasing(EditOp):
     is_random = True
     skips_masks = True
+    value: Any
+
+    def _check_value(self, images: Draft) -> None:
+        channels, count = images.channels, len(self.value)
+        self.refuse(
+            (channels != count) & (count > 1),
+            lambda row: f"value has {count} numbers, but the image has {channels[row]} channels. Give one for each.",
+        )
+        with np.errstate(all="ignore"):
+            if images.dtype.kind in "biu" and (values.cast(np.array(self.value), images.dtype) != self.value).any():
+                self.refuse_all(images, f"that cannot hold the value {self.value}. Change it, or put TypeCast first.")
 
 
 def clipped_boxes(images: Draft, heights: Any, widths: Any, draws: Draws) -> np.ndarray:
@@ -50,6 +62,34 @@ class CutOut(_Erasing):
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         self.read_axes(images, self.is_hwc, f"is_hwc={self.is_hwc}")
         return [edits.Fill(clipped_boxes(images, self.length, self.length, draws)) for _ in range(self.num_patches)]
+
+
+@dataclass(frozen=True)
+class Erase(_Erasing):
+    """Set this box, which must fit, to `value`: one number, or one for each channel. The input is never changed.
+
+    >>> Erase(0, 1, 1, 1, 9)(np.uint8([[1, 2]])).tolist()
+    [[1, 9]]
+    """
+
+    top: int
+    left: int
+    height: int
+    width: int
+    value: Any = 0.0
+    inplace: bool = False
+
+    is_random = False
+
+    def __post_init__(self) -> None:
+        checks.flag(self.name, "inplace", self.inplace)
+        self.settle(value=arguments.numbers(self.name, "value", self.value), **arguments.box(self.name, self))
+        self.settle(_crop=Crop((self.top, self.left), (self.height, self.width)).but(name=self.name))
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        self._check_value(images)
+        (frame,) = self._crop.lower(images, draws)  # type: ignore[attr-defined]
+        return [edits.Fill(frame.boxes, self.value)]
 
 
 @dataclass(frozen=True)
@@ -99,16 +139,6 @@ class RandomErasing(_Erasing):
             return [edits.Noise(boxes, keys, chosen=chosen)]
         self._check_value(images)
         return [edits.Fill(boxes, self.value, chosen=chosen)]
-
-    def _check_value(self, images: Draft) -> None:
-        channels, count = images.channels, len(self.value)
-        self.refuse(
-            (channels != count) & (count > 1),
-            lambda row: f"value has {count} numbers, but the image has {channels[row]} channels. Give one for each.",
-        )
-        with np.errstate(all="ignore"):
-            if images.dtype.kind in "biu" and (values.cast(np.array(self.value), images.dtype) != self.value).any():
-                self.refuse_all(images, f"that cannot hold the value {self.value}. Change it, or put TypeCast first.")
 
 
 @jit()

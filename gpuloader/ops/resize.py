@@ -18,6 +18,7 @@ from gpuloader.native import jit
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import RandomChoice
+from gpuloader.ops.crop import Crop
 from gpuloader.ops.decode import Decode
 
 
@@ -48,6 +49,13 @@ _FILTERS = {
     Inter.PILCUBIC: (Filter.CUBIC_ANTIALIASED, Filter.CUBIC_ANTIALIASED),
     Inter.LANCZOS: (Filter.LANCZOS, None),
 }
+# The modes that MindSpore leaves to Pillow on a PIL image.
+_PILLOW_FILTERS = {
+    Inter.NEAREST: Filter.NEAREST_CENTRED,
+    Inter.ANTIALIAS: Filter.CUBIC_ANTIALIASED,
+    Inter.BILINEAR: Filter.LINEAR_ANTIALIASED,
+    Inter.BICUBIC: Filter.CUBIC_ANTIALIASED,
+}
 
 
 class Resampling(Op):
@@ -57,6 +65,9 @@ class Resampling(Op):
     antialias: bool
 
     resamples = True
+
+    def taking(self, as_pil: bool) -> tuple[Op, bool]:
+        return super().taking(as_pil and self.interpolation in _PILLOW_FILTERS)
 
     def check_filter(self) -> None:
         arguments.member(self.name, "interpolation", self.interpolation, Inter)
@@ -68,9 +79,9 @@ class Resampling(Op):
     def resample(
         self, images: Draft, old_heights: np.ndarray, heights: int | np.ndarray, widths: int | np.ndarray
     ) -> list[Primitive]:
-        chosen = _FILTERS[self.interpolation][self.antialias]
+        chosen = _PILLOW_FILTERS[self.interpolation] if self.on_pil else _FILTERS[self.interpolation][self.antialias]
         assert chosen is not None
-        if chosen != Filter.NEAREST:
+        if self.interpolation != Inter.NEAREST:
             self.check_blendable(images)
         whole = Resample(per_row(len(images), heights, widths), chosen)
         if self.interpolation == Inter.PILCUBIC:
@@ -92,6 +103,8 @@ class Resize(Resampling):
     _: KW_ONLY
     antialias: bool = False
 
+    keeps_pil = True
+
     def __post_init__(self) -> None:
         self.check_filter()
         sides = arguments.integers(self.name, "size", self.size, (1, 2), 1, arguments.MAX_SIDE)
@@ -101,10 +114,42 @@ class Resize(Resampling):
         heights, widths = self.image_sizes(images)
         if isinstance(self.size, tuple):
             return self.resample(images, heights, *self.size)
+        if self.on_pil:  # MindSpore's arithmetic for PIL images
+            aspects, upright = widths / heights, widths < heights
+            tall, wide = np.where(upright, self.size / aspects, self.size), np.where(upright, 1, aspects) * self.size
+            as_it_is = np.minimum(heights, widths) == self.size
+            return self.resample(images, heights, np.where(as_it_is, heights, tall), np.where(as_it_is, widths, wide))
         # In float32, so that every size equals MindSpore's; the long side can be one short of the exact value.
         tall, wide = heights.astype(np.float32), widths.astype(np.float32)
         short = np.minimum(tall, wide)
         return self.resample(images, heights, tall / short * self.size, wide / short * self.size)
+
+
+@dataclass(frozen=True)
+class ResizedCrop(Resampling):
+    """Cut out this box, which must fit, and resize it to `size`.
+
+    >>> ResizedCrop(0, 1, 1, 1, 2)(np.uint8([[1, 2]])).tolist()
+    [[2, 2], [2, 2]]
+    """
+
+    top: int
+    left: int
+    height: int
+    width: int
+    size: Any
+    interpolation: Inter = Inter.BILINEAR
+    _: KW_ONLY
+    antialias: bool = False
+
+    def __post_init__(self) -> None:
+        self.check_filter()
+        self.settle(size=arguments.size(self.name, self.size), **arguments.box(self.name, self))
+        self.settle(_crop=Crop((self.top, self.left), (self.height, self.width)).but(name=self.name))
+
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        cropping = self._crop.lower(images, draws)  # type: ignore[attr-defined]
+        return [*cropping, *self.resample(images, np.full(len(images), self.height), *self.size)]
 
 
 @dataclass(frozen=True)
@@ -170,7 +215,7 @@ class RandomResizedCrop(Resampling):
     _: KW_ONLY
     antialias: bool = False
 
-    is_random = needs_equal_sizes = True
+    is_random = needs_equal_sizes = keeps_pil = True
 
     def __post_init__(self) -> None:
         self.check_filter()

@@ -65,7 +65,7 @@ class RandomSharpness(EditOp):
 
     degrees: Any = (0.1, 1.9)
 
-    is_random = True
+    is_random = keeps_pil = True
     skips_masks = True
 
     def __post_init__(self) -> None:

@@ -144,3 +144,8 @@ class TypeCast(Op):
             return []
         self.check_numbers(images)
         return [Values((), self.data_type)]
+
+
+@dataclass(frozen=True)
+class ToType(TypeCast):
+    """`TypeCast`, under its name in `vision`."""

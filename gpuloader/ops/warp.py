@@ -1,6 +1,7 @@
 """Ops that move pixels by a matrix."""
 
 import functools
+import itertools
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from gpuloader.engine import annotations, edits
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Move, Primitive, Resample, affine, per_row
 from gpuloader.ops import arguments
-from gpuloader.ops.base import EditOp
+from gpuloader.ops.base import EditOp, Op
 from gpuloader.ops.fitting import scaled_sizes
 from gpuloader.ops.resize import Inter
 
@@ -30,11 +31,16 @@ class WarpOp(EditOp):
     resamples = True
     needs_equal_sizes = True
     fill_value: Any
+    _interpolation: Inter
     _filter: Filter
 
     def settle_sampling(self, name: str, interpolation: Any, fill_value: Any = 0) -> None:
         checks.one_of(self.name, name, arguments.member(self.name, name, interpolation, Inter), _FILTERS)
-        self.settle(_filter=_FILTERS[interpolation], fill_value=arguments.fill(self.name, fill_value))
+        self.settle(_interpolation=interpolation, _filter=_FILTERS[interpolation])
+        self.settle(fill_value=arguments.fill(self.name, fill_value))
+
+    def taking(self, as_pil: bool) -> tuple[Op, bool]:
+        return super().taking(as_pil and self._interpolation != Inter.AREA)
 
     def warp(self, backward: np.ndarray, chosen: np.ndarray | None = None) -> edits.Warp:
         return edits.Warp(backward, self._filter, self.fill_value, chosen=chosen)
@@ -88,10 +94,15 @@ class Rotate(WarpOp):
         cos, sin, heights, widths = np.cos(radians), np.sin(radians), images.heights, images.widths
         linear, centre = (cos, -sin, sin, cos), middle(heights, widths)
         if not self.expand:
-            centre = centre if self.center is None else np.array(self.center)
+            centre = centre if self.center is None else np.array(self.center) - self.on_pil / 2  # Pillow's is a corner
             return [self.warp(showing(centre, centre, linear))]
         cos, sin = abs(cos), abs(sin)
-        heights, widths = np.rint([heights * cos + widths * sin, widths * cos + heights * sin]).astype(np.int64)
+        sizes = np.array([heights, widths])
+        extents = sizes * cos + sizes[::-1] * sin
+        if self.on_pil:  # Pillow takes in every pixel that the turned corners touch, unless it only transposes
+            grown = np.ceil((sizes + extents) / 2) - np.floor((sizes - extents) / 2)
+            extents = np.where(np.minimum(cos, sin) < 1e-12, extents, grown)
+        heights, widths = np.rint(extents).astype(np.int64)
         backward = showing(centre, middle(heights, widths), linear)
         return [edits.Warp(backward, self._filter, self.fill_value, per_row(len(images), heights, widths))]
 
@@ -100,7 +111,7 @@ class Rotate(WarpOp):
 class RandomRotation(Rotate):
     """`Rotate` by an angle drawn from `degrees`: (min, max), or a number `x` for (-x, x)."""
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def _checked_degrees(self) -> Any:
         return arguments.around(self.name, "degrees", self.degrees, 0, -_MOST_DEGREES, _MOST_DEGREES)
@@ -132,7 +143,7 @@ class RandomAffine(WarpOp):
     output_size: Any = None
     min_visible: float = 0.0
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
         self.settle_sampling("resample", self.resample, self.fill_value)
@@ -201,6 +212,75 @@ class RandomAffine(WarpOp):
 
 
 @dataclass(frozen=True)
+class Affine(WarpOp):
+    """Shear, scale, turn clockwise and shift each image about its middle.
+
+    `translate` is (x, y) in image sizes, and `shear` is x or (x, y) in degrees.
+
+    >>> Affine(0, (0.5, 0), 1, 0)(np.uint8([[1, 2, 3, 4]])).tolist()
+    [[0, 0, 1, 2]]
+    """
+
+    degrees: float
+    translate: Any
+    scale: float
+    shear: Any
+    resample: Inter = Inter.NEAREST
+    fill_value: Any = 0
+
+    def __post_init__(self) -> None:
+        self.settle_sampling("resample", self.resample, self.fill_value)
+        self.settle(
+            degrees=arguments.number(self.name, "degrees", self.degrees, -_MOST_DEGREES, _MOST_DEGREES),
+            translate=self._pair("translate", self.translate, 1),
+            scale=arguments.number(self.name, "scale", self.scale, 1 / arguments.MAX_SIDE),
+            shear=self._pair("shear", self.shear if np.ndim(self.shear) else (self.shear, 0), 180),
+        )
+        turn, shift, scale, shear = (np.repeat(x, 2) for x in (self.degrees, self.translate, self.scale, self.shear))
+        self.settle(_drawn=RandomAffine(turn, shift, scale, shear, self.resample, self.fill_value))
+
+    def _pair(self, name: str, value: Any, most: float) -> tuple[float, ...]:
+        if np.shape(value) != (2,):
+            raise ValueError(f"{self.name}: {name} must be (x, y), not {value!r}.")
+        return tuple(checks.within(self.name, name, each, -most, most) for each in value)
+
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        return self._drawn.lower(images, draws)  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Perspective(WarpOp):
+    """Warp each image so that the four (x, y) `start_points` go to `end_points`.
+
+    >>> square = [[0, 0], [2, 0], [2, 2], [0, 2]]
+    >>> Perspective(square, [[x + 1, y] for x, y in square])(np.uint8([[1, 2, 3]])).tolist()
+    [[0, 1, 2]]
+    """
+
+    start_points: Any
+    end_points: Any
+    interpolation: Inter = Inter.BILINEAR
+
+    keeps_pil = True
+
+    def __post_init__(self) -> None:
+        self.settle_sampling("interpolation", self.interpolation)
+        for name in ("start_points", "end_points"):
+            given = getattr(self, name)
+            if np.asarray(given, object).shape != (4, 2):
+                raise ValueError(f"{self.name}: {name} must be four (x, y) points, not {given!r}.")
+            points = tuple(arguments.numbers(self.name, name, point) for point in given)
+            if any(np.linalg.matrix_rank(np.diff(three, axis=0)) < 2 for three in itertools.combinations(points, 3)):
+                raise ValueError(f"{self.name}: three of {name} {given!r} lie on one line. Give four corners.")
+            self.settle(**{name: points})
+
+    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
+        points = np.array([self.start_points, self.end_points]) - self.on_pil / 2  # Pillow's are pixels' corners
+        before, after = _projection(points)
+        return [self.warp(np.tile(before @ np.linalg.inv(after), (len(images), 1, 1)))]
+
+
+@dataclass(frozen=True)
 class RandomPerspective(WarpOp):
     """With probability `prob`, pull each corner inwards by up to `distortion_scale` of half of each side."""
 
@@ -208,7 +288,7 @@ class RandomPerspective(WarpOp):
     prob: float = 0.5
     interpolation: Inter = Inter.BICUBIC
 
-    is_random = True
+    is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
         self.settle_sampling("interpolation", self.interpolation)

@@ -16,6 +16,7 @@ _XYWH = Spec(Role.BOXES, per="object", format="xywh")
 
 class _WithBBox(Op):
     resamples = False  # the second column is known to be no mask
+    keeps_pil = False
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         images, *others = columns

@@ -15,6 +15,7 @@ from gpuloader.vision import Inter
 COLOURS = np.uint8([[0, 0, 0], [250, 0, 0], [0, 250, 0], [0, 0, 250]])
 NAMES = ["image", "boxes", "labels", "outlines", "joints", "instances", "mask"]
 NOTHING = 255
+CORNERS = [[0, 0], [100, 0], [100, 80], [0, 80]]
 
 
 def painted(seed, count=None):
@@ -102,6 +103,12 @@ def random_op(rng):
             vision.LetterBox((110, 100), 0),
             vision.RandomShortestSize([80, 90], 130),
             vision.RandomZoomOut(side_range=(1, 1.3)),
+            vision.ResizedCrop(3, 5, 50, 55, (70, 80), blend),
+            vision.Affine(15, (0.1, -0.1), 0.9, (5, 3), blend),
+            vision.Perspective(CORNERS, [[5, 3], [95, 0], [100, 85], [-2, 78]], blend),
+            transforms.Compose([vision.CenterCrop(70), vision.PadToSize((90, 100), rng.choice([None, (3, 9)]))]),
+            transforms.Compose([vision.ToPIL(), vision.Resize(90, blend), vision.CenterCrop(81)]),
+            transforms.Compose([vision.ToPIL(), vision.RandomRotation(40, blend, expand=True)]),
         ]
     )
 
@@ -114,7 +121,7 @@ def random_chain(seed):
     return ops
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(56))
 def test_annotations_stay_on_their_shapes(backend, seed):
     ops, data = random_chain(seed), declared([painted(8 * seed + row) for row in range(6)])
     form = random.Random(seed).choice(["xywh", "cxcywh"]), seed % 2 == 0
@@ -153,6 +160,25 @@ def test_each_view_has_its_own_annotations(backend):
     for row in rows_of(twice):
         np.testing.assert_allclose(row["q_xy"], [64, 0, 64, 0] + row["p_xy"][:, [2, 1, 0, 3]] * [-1, 1, -1, 1])
         assert row["p_labels"].tolist() == row["q_labels"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("op", "count"), [(vision.FiveCrop(64), 5), (vision.TenCrop(64), 10), (transforms.Duplicate(), 2)]
+)
+def test_each_corner_crop_has_its_own_annotations(backend, op, count):
+    views = list("abcdefghij"[:count])
+    for row in rows_of(declared([painted(seed) for seed in range(4)]).map(op, output_columns=views)):
+        for view in views:
+            assert not check({"image": row[view]} | {name: row[f"{view}_{name}"] for name in NAMES[1:]}, 0).any()
+
+
+def test_annotations_follow_ops_in_a_drawn_order_and_outlast_changes_of_channels(backend):
+    moves = [vision.HorizontalFlip(), vision.Pad((9, 0, 0, 4)), vision.Rotate(90, expand=True)]
+    swap, policy = vision.ConvertColor(vision.ConvertMode.COLOR_RGB2BGR), [[(op, 0.7) for op in moves], [(moves[0], 1)]]
+    ops = [swap, transforms.RandomOrder(moves), vision.AdjustGamma(1), vision.UniformAugment(moves), swap]
+    data = declared([painted(seed) for seed in range(12)]).map([*ops, vision.RandomSelectSubpolicy(policy)])
+    for row in rows_of(data):
+        assert not check(row, 1e-3).any()
 
 
 def test_boxes_follow_each_patch_that_gets_a_column():
@@ -321,3 +347,8 @@ def test_padding_images_to_a_batch_leaves_them_on_the_device(emulator):
         np.testing.assert_array_equal(image.transpose(1, 2, 0), wanted)
         wanted = np.pad(row[6][:, ::-1], [(0, tall - height), (0, wide - width)], constant_values=NOTHING)
         np.testing.assert_array_equal(mask, wanted)
+
+
+def test_annotations_do_not_follow_views_into_a_function():
+    with pytest.raises(ValueError, match="several views into a function"):
+        rows_of(declared([painted(1)]).map([vision.FiveCrop(64), lambda *crops: crops[0]]))

@@ -142,7 +142,7 @@ def test_putting_the_channels_first_twice_is_refused():
         (lambda: vision.RandomHorizontalFlip(1.5), ValueError, "RandomHorizontalFlip: prob"),
         (lambda: vision.Rescale(float("nan"), 0), ValueError, "rescale"),
         (lambda: vision.Normalize([1, 2], [1, 2, 3]), ValueError, "2 values"),
-        (lambda: vision.Decode(True), ValueError, "to_pil"),
+        (lambda: vision.Decode(1), TypeError, "to_pil"),
         (lambda: transforms.TypeCast("text"), TypeError, "data_type"),
         (lambda: transforms.TypeCast(None), TypeError, "data_type"),
         (lambda: transforms.OneHot(0), ValueError, "num_classes"),

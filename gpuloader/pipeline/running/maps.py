@@ -1,4 +1,4 @@
-"""The stages of a map: one for each run of ops, and one for each of a user's functions."""
+"""The stages of a map: one for each run of ops, and one for each run of a user's functions."""
 
 import abc
 import functools
@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.core import random, values
+from gpuloader.core import pil, random, values
 from gpuloader.core.column import Column, runs
-from gpuloader.core.errors import BadRows, DataError, UsageError, refuse
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError, UsageError, refuse
 from gpuloader.core.spec import COORDINATES, UNKNOWN, Role, Spec
 from gpuloader.engine import attaching
 from gpuloader.engine.chain import Context, run_ops
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor, TooLarge
 from gpuloader.ops.base import Op
+from gpuloader.ops.functions import InTurn, Placed, given_to_function
 from gpuloader.pipeline.chain.steps import Following
 from gpuloader.pipeline.running import stacking
-from gpuloader.pipeline.running.chunk import Chunk, join_columns
+from gpuloader.pipeline.running.chunk import Chunk, common_spec, join_columns
 from gpuloader.pipeline.running.run import Job, Made
 from gpuloader.pipeline.running.stages import Stage
 from gpuloader.pipeline.workers.user_code import (
@@ -34,6 +35,7 @@ from gpuloader.pipeline.workers.user_code import (
 )
 
 _BETWEEN = "\0"  # starts the names of the columns between two stages of one map, whose count only the data tells
+_AS_PIL = "\1"  # names the column between two stages that says which rows stand for PIL images
 _TEMPORARIES_IN_LIMIT = 8  # an image between two passes may take this fraction of the memory limit
 
 Specced = tuple[Column, Spec]
@@ -58,7 +60,7 @@ class MapStage(Stage):
             return made
 
         done = job.run.attempt(chunk, work)
-        others = {name: column for name, column in chunk.columns.items() if name not in reads}
+        others = {name: column for name, column in chunk.columns.items() if name not in (*reads, _AS_PIL)}
         return replace(done, columns=others | done.columns) if done.columns else done
 
     def _spec(self, name: str, rows: Chunk) -> Spec:
@@ -68,6 +70,12 @@ class MapStage(Stage):
         if name in self.masks:
             return replace(spec, role=Role.MASK)
         return replace(spec, role=Role.CONTINUOUS) if spec.role is Role.OTHER else spec
+
+    def marking(self, made: Made, as_pil: np.ndarray) -> Made:
+        """With word for the next stage of which rows are PIL images. None is after the map."""
+        if self.is_last or self.on_batches or not as_pil.any():
+            return made
+        return replace(made, columns={**made.columns, _AS_PIL: Column.from_array(as_pil)})
 
     def named(self, made: Sequence[Specced], errors: dict[int, BaseException] | None = None) -> Made:
         if made and self.is_last and len(made) != len(self.writes):
@@ -106,6 +114,11 @@ class MapStage(Stage):
         """The new columns of the rows that worked, and the errors of the others."""
 
 
+def _pil_rows(rows: Chunk) -> np.ndarray:
+    marks = rows.columns.get(_AS_PIL)
+    return np.zeros(len(rows.keys), bool) if marks is None else marks.host[marks.offsets]
+
+
 def _by_name(names: Sequence[str], made: Sequence[Specced], errors: dict[int, BaseException] | None = None) -> Made:
     pairs = list(zip(names, made, strict=False))
     return Made({name: each[0] for name, each in pairs}, errors or {}, {name: each[1] for name, each in pairs})
@@ -116,6 +129,8 @@ class Ops(MapStage):
     """Built-in ops, which the engine fuses. On rows that are batches, they work on each sample."""
 
     ops: tuple[tuple[int, Op], ...]
+    ops_on_pil: tuple[tuple[int, Op], ...] = ()  # for PIL images, in place of as many; later maps' ops may follow
+    gives_pil: tuple[bool, bool] = (False, False)  # from arrays, and from PIL images
 
     @property
     def name(self) -> str:
@@ -126,6 +141,16 @@ class Ops(MapStage):
         return self.reads, self.ops[0][0]
 
     def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
+        if not (as_pil := _pil_rows(rows)).any():
+            return self.marking(self._make(given, rows, job), np.full(len(as_pil), self.gives_pil[0]))
+        on_pil = replace(self, ops=self.ops_on_pil + self.ops[len(self.ops_on_pil) :])
+        if as_pil.all():
+            made = on_pil._make(given, rows, job)
+        else:
+            made = _made_apart([(self._make, ~as_pil), (on_pil._make, as_pil)], given, rows, job)
+        return self.marking(made, np.where(as_pil, self.gives_pil[1], self.gives_pil[0]))
+
+    def _make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
         carried = {name: (rows.columns[name], rows.spec(name)) for name in self.following.reads}
         if self.on_batches:  # objects are no longer rows, so they cannot follow
             carried = {name: each for name, each in carried.items() if each[1].per != "object"}
@@ -139,6 +164,8 @@ class Ops(MapStage):
         if not carried:
             return self.named(made)
         names = self.following.writes if self.is_last else self.following.reads
+        if not self.is_last and len(made) != len(inputs):
+            raise UsageError(f"map: {list(carried)} cannot follow several views into a function. Use two maps.")
         names = names if len(carried) == len(self.following.reads) else tuple(carried)
         own, followers = self.named(made[: -len(names)]), _by_name(names, made[-len(names) :])
         return Made({**own.columns, **followers.columns}, {}, {**own.specs, **followers.specs})
@@ -216,6 +243,23 @@ class Ops(MapStage):
         return {name: draft for name, draft in drafts.items() if name not in owners}
 
 
+def _made_apart(
+    ways: Sequence[tuple[Callable[..., Made], np.ndarray]], given: list[Specced], rows: Chunk, job: Job
+) -> Made:
+    """Each way on the rows that are marked for it, with the results back in order."""
+    groups, parts = [np.flatnonzero(marked) for _, marked in ways], []
+    for (make, _), group in zip(ways, groups, strict=True):
+        try:
+            parts.append(make([(column.take(group), spec) for column, spec in given], rows.take_rows(group), job))
+        except BadRows as bad:
+            raise bad.among(group) from None
+    order, names = np.concatenate(groups).argsort(), parts[0].columns
+    return Made(
+        {name: join_columns([part.columns[name] for part in parts], job.workspace).take(order) for name in names},
+        specs={name: common_spec(name, [part.specs[name] for part in parts]) for name in names},
+    )
+
+
 def _taken_apart(made: list[Draft], pixels: list[str], given: list[str], carried: tuple[str, ...]) -> list[Draft]:
     """The map's own columns for each view in turn, and then the carried ones for each."""
     if len(made) % len(pixels):
@@ -265,16 +309,15 @@ def _outside_scratch(column: Column, job: Job) -> Column:
 
 @dataclass(frozen=True)
 class _UserStage(MapStage):
-    function: Callable[..., Any]
-    place: int
+    functions: Placed
 
     @property
     def name(self) -> str:
-        return name_of(self.function)
+        return ", ".join(name_of(function) for _, function in self.functions)
 
     @property
     def key(self) -> Any:
-        return self.reads, self.place
+        return self.reads, self.functions[0][0]
 
     def described(self, given: list[Specced], made: list[Column], errors: dict[int, BaseException]) -> Made:
         """A result is what the input of its name was; under a new name, only the axes are taken from an input."""
@@ -311,8 +354,8 @@ class _UserStage(MapStage):
 
 
 @dataclass(frozen=True)
-class Function(_UserStage):
-    """A user's function on each row, as NumPy arrays."""
+class Functions(_UserStage):
+    """A user's functions, in turn, on each row."""
 
     workers: Workers
 
@@ -321,10 +364,48 @@ class Function(_UserStage):
         return f"{self.title}: Python {self.name} on each row, {self.workers}"
 
     def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
-        call, keys = RowCall(self.function, as_columns, self.name), random.Draws(rows.keys).fork(self.place).keys
-        arguments = arguments_of([column for column, _ in given], job)
-        results = job.run.call((id(self.function), self.place), call, self.workers, arguments, rows, keys)
-        return self.described(given, results.columns, results.errors)
+        as_pil, in_turn = _pil_rows(rows).tolist(), InTurn(self.functions, not_an_end)
+        arguments = [given_to_function(job.workspace.to_host(column), spec, as_pil) for column, spec in given]
+        (place, first), keys = self.functions[0], in_turn.keys(random.Draws(rows.keys))
+        call = RowCall(first, as_columns if self.is_last else _noting_pil, self.name)
+        if len(self.functions) > 1:
+            call, arguments = replace(call, function=in_turn), [keys.tolist(), *arguments]
+        results = job.run.call((id(first), place), call, self.workers, arguments, rows, keys[:, 0].copy())
+        for error in results.errors.values() if len(self.functions) > 1 else ():
+            self._blame_one(error)
+        if self.is_last or not results.columns:
+            return self.described(given, results.columns, results.errors)
+        columns, marks = zip(*map(_without_notes, results.columns), strict=True)
+        return self.marking(self.described(given, list(columns), results.errors), marks[0])
+
+    def _blame_one(self, error: BaseException) -> None:
+        """Where an error names all of the functions, name the one that raised it, or whose result was refused."""
+        turn = vars(error).pop("raised_at_turn", -1)
+        name = name_of(self.functions[turn][1])
+        if type(error) in (DataError, DamagedSampleError):
+            error.args = (str(error).replace(f"in {self.name}:", f"in {name}:", 1),)
+        else:
+            error.__notes__[-1] = error.__notes__[-1].replace(self.name, name, 1)
+
+
+class _WasPil(values.Opaque):
+    """The pixels of a PIL image that a function returned."""
+
+    __slots__ = ()
+
+
+def _noting_pil(result: Any) -> list[Any]:
+    parts = as_columns(result)
+    return [_WasPil(np.asarray(part)) for part in parts] if all(map(pil.is_image, parts)) else list(parts)
+
+
+def _without_notes(column: Column) -> tuple[Column, np.ndarray]:
+    """Plain values, and which rows were PIL images."""
+    rows = column.rows() if column.dtype == object else []
+    marks = [type(row) is _WasPil for row in rows]
+    if not any(marks):
+        return column, np.zeros(len(column), bool)
+    return values.column_of([row.value if type(row) is _WasPil else row for row in rows]), np.array(marks)
 
 
 @dataclass(frozen=True)
@@ -338,7 +419,7 @@ class BatchFunction(_UserStage):
     def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
         sizes = rows.sizes if rows.sizes is not None and not self.on_batches else np.ones(len(rows.keys), np.int64)
         made, errors, start = [], dict[int, BaseException](), 0
-        keys = random.Draws(rows.keys).fork(self.place).keys
+        keys = random.Draws(rows.keys).fork(self.functions[0][0]).keys
         with job.run.stage("user"), random.following_rows(keys, lambda: start):
             for start, size in zip((sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True):
                 if not size:
@@ -358,9 +439,10 @@ class BatchFunction(_UserStage):
             else stacking.stack_values("its input", values.rows_of(job.workspace.to_host(column)))
             for column in columns
         ]
+        ((_, function),) = self.functions
         if self.on_batches:
-            return [_adopt_batch(result, job) for result in as_columns(self.function(*(array[0] for array in arrays)))]
-        made = [job.workspace.adopt(result) for result in as_columns(self.function(*arrays))]
+            return [_adopt_batch(result, job) for result in as_columns(function(*(array[0] for array in arrays)))]
+        made = [job.workspace.adopt(result) for result in as_columns(function(*arrays))]
         if any(len(column) != len(columns[0]) for column in made):
             raise DataError(
                 f"it got {len(columns[0])} rows and returned {[len(column) for column in made]}. "
@@ -377,4 +459,4 @@ def _adopt_batch(result: Any, job: Job) -> Column:
 
 def arguments_of(columns: Sequence[Column], job: Job) -> Arguments:
     """With one transfer for each column that is on the device."""
-    return [values.rows_of(job.workspace.to_host(column)) for column in columns]
+    return [values.arguments_in(job.workspace.to_host(column)) for column in columns]

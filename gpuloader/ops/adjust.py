@@ -1,0 +1,231 @@
+"""Single changes of colour or sharpness: by a fixed amount, or with a probability."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import checks
+from gpuloader.core.random import Draws
+from gpuloader.engine import channels, edits
+from gpuloader.engine.chain import Context
+from gpuloader.engine.draft import Draft
+from gpuloader.ops import arguments
+from gpuloader.ops.base import Op
+from gpuloader.ops.colour import MOST_FACTOR, AutoContrast, ColourOp, Equalize, Invert
+
+
+class _ByFactor(ColourOp):
+    keeps_pil = True
+
+    def __post_init__(self) -> None:
+        ((name, factor),) = vars(self).items()
+        self.settle(**{name: checks.within(self.name, name, factor, 0, MOST_FACTOR)})
+
+
+@dataclass(frozen=True)
+class AdjustBrightness(_ByFactor):
+    """Multiply each level by `brightness_factor`.
+
+    >>> AdjustBrightness(2)(np.uint8([[10, 200]])).tolist()
+    [[20, 255]]
+    """
+
+    brightness_factor: float
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Scale(self.brightness_factor)]
+
+
+@dataclass(frozen=True)
+class AdjustContrast(_ByFactor):
+    """Scale each level's distance from the image's mean grey: 0 is flat, and 1 changes nothing."""
+
+    contrast_factor: float
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Contrast(self.contrast_factor)]
+
+
+@dataclass(frozen=True)
+class AdjustSaturation(_ByFactor):
+    """Scale each pixel's distance from its grey: 0 is grey, and 1 changes nothing."""
+
+    saturation_factor: float
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Blend(self.saturation_factor)]
+
+
+@dataclass(frozen=True)
+class AdjustSharpness(_ByFactor):
+    """Sharpen: 0 smooths, 1 changes nothing, and 2 sharpens."""
+
+    sharpness_factor: float
+
+    keeps_pil = False
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Sharpen(self.sharpness_factor)]
+
+
+@dataclass(frozen=True)
+class AdjustHue(ColourOp):
+    """Turn the hue by `hue_factor` of a circle, from -0.5 to 0.5."""
+
+    hue_factor: float
+
+    keeps_pil = True
+
+    def __post_init__(self) -> None:
+        self.settle(hue_factor=checks.within(self.name, "hue_factor", self.hue_factor, -0.5, 0.5))
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Hue(self.hue_factor)]
+
+
+@dataclass(frozen=True)
+class AdjustGamma(Op):
+    """`255 * gain * (x / 255) ** gamma`, on uint8.
+
+    >>> AdjustGamma(2)(np.uint8([[0, 128, 255]])).tolist()
+    [[0, 64, 255]]
+    """
+
+    gamma: float
+    gain: float = 1
+
+    keeps_pil = True
+
+    def __post_init__(self) -> None:
+        self.settle(
+            gamma=checks.within(self.name, "gamma", self.gamma, 0, MOST_FACTOR),
+            gain=checks.within(self.name, "gain", self.gain, 0, MOST_FACTOR),
+        )
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        # MindSpore cuts the fraction off, from a scale that gives the top level as wide a share as the others.
+        table = (255.999 * self.gain * (np.arange(256) / 255) ** self.gamma).clip(0, 255).astype(np.uint8)
+        return [column if column.is_mask else self._looked_up(column, table) for column in columns]
+
+    def _looked_up(self, images: Draft, table: np.ndarray) -> Draft:
+        self.image_sizes(images)
+        if images.dtype != np.uint8:
+            self.refuse_all(images, "it needs uint8 pixels. Put it before Normalize, Rescale and ToTensor.")
+        return channels.looked_up(images, table, self.name)
+
+
+@dataclass(frozen=True)
+class Posterize(ColourOp):
+    """Keep the highest `bits` bits of each level.
+
+    >>> Posterize(2)(np.uint8([[63, 200]])).tolist()
+    [[0, 192]]
+    """
+
+    bits: int
+
+    def __post_init__(self) -> None:
+        self.settle(bits=checks.integer(self.name, "bits", self.bits, 0, 8))
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Levels(self.bits)]
+
+
+@dataclass(frozen=True)
+class Solarize(ColourOp):
+    """Invert the levels from `threshold` up, or those in a (min, max) range.
+
+    >>> Solarize(128)(np.uint8([[127, 128, 250]])).tolist()
+    [[127, 127, 5]]
+    """
+
+    threshold: Any
+
+    def __post_init__(self) -> None:
+        ends = self.threshold if np.ndim(self.threshold) else (self.threshold,) * 2
+        self.settle(threshold=arguments.around(self.name, "threshold", ends, 0, 0, 255))
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        low, high = self.threshold
+        return [edits.Levels(8, math.ceil(low), 255 if low == high else math.floor(high))]
+
+
+@dataclass(frozen=True)
+class RandomColor(ColourOp):
+    """`AdjustSaturation` by a factor drawn from `degrees`, (min, max)."""
+
+    degrees: Any = (0.1, 1.9)
+
+    is_random = keeps_pil = True
+
+    def __post_init__(self) -> None:
+        degrees = arguments.interval(self.name, "degrees", self.degrees, 0)
+        self.settle(degrees=arguments.around(self.name, "degrees", degrees, 1, 0, MOST_FACTOR))
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Blend(draws.uniform(*self.degrees))]
+
+
+class _Sometimes(ColourOp):
+    """Makes the edits of `_always` with probability `prob`."""
+
+    prob: float
+    _always: Op
+
+    is_random = True
+
+    def settle_chance_of(self, op: Op) -> None:
+        self.settle(_always=op, prob=checks.within(self.name, "prob", self.prob, 0, 1))
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        (edit,) = self._always.lower(images, draws)
+        assert isinstance(edit, edits.Edit)
+        edit.chosen = draws.uniform() < self.prob
+        return [edit]
+
+
+@dataclass(frozen=True)
+class RandomInvert(_Sometimes):
+    """`Invert`, with probability `prob`."""
+
+    prob: float = 0.5
+
+    def __post_init__(self) -> None:
+        self.settle_chance_of(Invert())
+
+
+@dataclass(frozen=True)
+class RandomEqualize(_Sometimes):
+    """`Equalize`, with probability `prob`."""
+
+    prob: float = 0.5
+
+    def __post_init__(self) -> None:
+        self.settle_chance_of(Equalize())
+
+
+@dataclass(frozen=True)
+class RandomAutoContrast(_Sometimes):
+    """`AutoContrast`, with probability `prob`."""
+
+    cutoff: float = 0.0
+    ignore: Any = None
+    prob: float = 0.5
+
+    def __post_init__(self) -> None:
+        self.settle_chance_of(always := AutoContrast(self.cutoff, self.ignore))
+        self.settle(cutoff=always.cutoff, ignore=always.ignore)
+
+
+@dataclass(frozen=True)
+class RandomAdjustSharpness(_Sometimes):
+    """`AdjustSharpness` by `degree`, with probability `prob`."""
+
+    degree: float
+    prob: float = 0.5
+
+    def __post_init__(self) -> None:
+        self.settle(degree=checks.within(self.name, "degree", self.degree, 0, MOST_FACTOR))
+        self.settle_chance_of(AdjustSharpness(self.degree))
