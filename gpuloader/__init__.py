@@ -1,6 +1,8 @@
 """A data loader for training on NVIDIA GPUs, with the API of `mindspore.dataset`."""
 
-from gpuloader import config, transforms, vision
+import sys
+
+from gpuloader import config, mindspore_names, transforms, vision
 from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.ragged import Ragged
 from gpuloader.datasets.annotated import CocoDataset, SegmentationDataset, VOCDataset, YoloDataset
@@ -89,5 +91,7 @@ __all__ = [
     "vision",
     "zip",
 ]
+
+mindspore_names.add_to(sys.modules[__name__])
 
 __version__ = "0.1.0"

@@ -6,6 +6,10 @@
 1
 """
 
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
 from gpuloader.backends import devices
 from gpuloader.core import checks, machine, random, threads
 from gpuloader.core.settings import settings
@@ -64,3 +68,56 @@ def set_max_record_bytes(size_bytes: int) -> None:
 
 def get_max_record_bytes() -> int:
     return settings.max_record_bytes
+
+
+def _without_effect(name: str, **defaults: Any) -> tuple[Callable[..., None], Callable[[], Any]]:
+    """The setter and getter of what only tunes MindSpore's own workers. The setting is the setter's first argument."""
+    parameters = [Parameter(key, Parameter.POSITIONAL_OR_KEYWORD, default=value) for key, value in defaults.items()]
+    signature, (first, value) = Signature(parameters), next(iter(defaults.items()))
+
+    def setter(*args: Any, **kwargs: Any) -> None:
+        """Has no effect. It lets MindSpore programs run."""
+        nonlocal value
+        given, kind = signature.bind(*args, **kwargs).arguments.get(first, defaults[first]), type(defaults[first])
+        if type(given) is not kind:
+            raise TypeError(f"set_{name}: {first} must be of type {kind.__name__}, not {given!r}.")
+        value = given
+
+    def getter() -> Any:
+        return value
+
+    setter.__signature__ = signature  # type: ignore[attr-defined]
+    return setter, getter
+
+
+set_auto_num_workers, get_auto_num_workers = _without_effect("auto_num_workers", enable=False)
+set_auto_offload, get_auto_offload = _without_effect("auto_offload", offload=False)
+set_autotune_interval, get_autotune_interval = _without_effect("autotune_interval", interval=0)
+set_callback_timeout, get_callback_timeout = _without_effect("callback_timeout", timeout=60)
+set_dynamic_shape, get_dynamic_shape = _without_effect("dynamic_shape", is_dynamic=False)
+set_enable_autotune, get_enable_autotune = _without_effect("enable_autotune", enable=False, filepath_prefix=None)
+set_enable_shared_mem, get_enable_shared_mem = _without_effect("enable_shared_mem", enable=True)
+set_enable_watchdog, get_enable_watchdog = _without_effect("enable_watchdog", enable=True)
+set_fast_recovery, get_fast_recovery = _without_effect("fast_recovery", fast_recovery=True)
+set_numa_enable, get_numa_enable = _without_effect("numa_enable", numa_enable=False)
+set_monitor_sampling_interval, get_monitor_sampling_interval = _without_effect(
+    "monitor_sampling_interval", interval=1000
+)
+set_multiprocessing_start_method, get_multiprocessing_start_method = _without_effect(
+    "multiprocessing_start_method", start_method="fork"
+)
+set_multiprocessing_timeout_interval, get_multiprocessing_timeout_interval = _without_effect(
+    "multiprocessing_timeout_interval", interval=300
+)
+
+_iterator_mode = {"do_copy": False, "parallel_convert": False}
+
+
+def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
+    """Has no effect, since a batch is always yours to keep."""
+    for name, value in {"do_copy": do_copy, "parallel_convert": parallel_convert}.items():
+        _iterator_mode[name] = checks.flag("set_iterator_mode", name, value)
+
+
+def get_iterator_mode() -> dict[str, bool]:
+    return dict(_iterator_mode)
