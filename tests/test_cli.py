@@ -11,6 +11,7 @@ import gpuloader as ds
 from gpuloader.cli import main, photos
 from tests import images
 from tests.pipeline.helpers import image_folder
+from tests.sources import annotated, test_every_source
 
 
 @pytest.fixture
@@ -165,3 +166,56 @@ def test_verify_checks_images_whose_folders_are_no_classes(run, files, tmp_path)
     (tmp_path / "data" / "class01").rename("data/test")
     assert "splits test, train" in run("inspect", "data", status=1)
     assert "0 of 8" in run("verify", "data")
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "expected"),
+    [
+        (
+            "coco",
+            ["a.json"],
+            ["coco", "objects: 49, up to 2 in an image; 17 images", "keypoints: float32 (objects, 3, 3)"],
+        ),
+        ("yolo", ["."], ["yolo", "classes: 1 (cat)", "boxes: float32 (objects, 4), as normalized cxcywh"]),
+        ("voc", ["."], ["voc", "objects: 49"]),
+        ("voc", [".", "--task", "Segmentation"], ["voc", "target: encoded masks"]),
+        ("pairs", ["."], ["segmentation", "mask: encoded masks"]),
+        ("pairs", ["images", "--masks", "masks"], ["segmentation"]),
+        ("list", ["a.csv", "--images", "a/cat"], ["list", "classes: 3 (c0, c1, c2)"]),
+        ("list", ["a/cat"], ["list"]),
+        ("deflated.zip", ["deflated.zip"], ["folder", "classes: 1 (cat)"]),
+        ("a.tar", ["a.tar", "--format", "folder"], ["folder", "classes: 1 (cat)"]),
+        ("mindrecord", ["images.mindrecord0"], ["mindrecord", "data: encoded images"]),
+    ],
+)
+def test_the_commands_know_each_format(run, tmp_path, kind, arguments, expected):
+    test_every_source.written(tmp_path, kind, damaged=True)
+    report = run("inspect", *arguments)
+    assert f"format: {expected[0]}\nrows: 50\n" in report and all(text in report for text in expected)
+    assert "1 of 50 samples are bad" in run("verify", *arguments, status=1)
+    assert "Saved" in run("preview", *arguments, "--count", 4)
+    assert Image.open("preview.png").width == (652 if kind in ("coco", "yolo", "voc", "pairs") else 332)
+
+
+def test_verify_lists_every_bad_annotation_and_turns_photos(run, tmp_path):
+    annotated.write_yolo(tmp_path, ["0 0.5 0.5 1 1", "7 0.5 0.5 1 1", "0 0.5 0.5 -1 1", "", None])
+    annotated.put(tmp_path / "images/train/0.jpg", annotated.photo(orientation=6))
+    listed = run("verify", "data.yaml", status=1)
+    assert "2 of 5" in listed and "1.txt: its class 7" in listed and "2.txt: its box" in listed
+    assert "--masks does not go with the format yolo" in run(
+        "verify", ".", "--format", "yolo", "--masks", ".", status=1
+    )
+
+
+def test_a_saved_hugging_face_dataset_is_recognised(run):
+    datasets = pytest.importorskip("datasets")
+    datasets.Dataset.from_dict({"image": [annotated.photo()] * 3}).save_to_disk("saved")
+    assert "format: huggingface\nrows: 3" in run("inspect", "saved")
+
+
+def test_pack_reads_an_archive(run, tmp_path):
+    dataset = test_every_source.written(tmp_path, "deflated.zip")(shuffle=False)
+    run("pack", "deflated.zip", "shards")
+    assert sorted(image.tobytes() for image, _ in ds.WebDataset("shards")) == sorted(
+        row[0].tobytes() for row in dataset
+    )

@@ -6,21 +6,22 @@ from collections import Counter
 import numpy as np
 
 import gpuloader as ds
-from gpuloader.cli import opening
-from gpuloader.core import checks, values
+from gpuloader.cli import formats, opening
+from gpuloader.core import checks, gather, values
 from gpuloader.core.column import Column
+from gpuloader.core.spec import Role, Spec
 from gpuloader.datasets.grid import LABEL_COLUMNS
 from gpuloader.storage import paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_path(parser)
+    formats.add_path(parser)
     parser.add_argument("--sample", type=int, default=2000, help="random rows to take sizes from (default: 2000)")
 
 
 def run(options: argparse.Namespace) -> int:
-    dataset = opening.open_dataset(options, shuffle=True)
-    print(f"format: {opening.format_of(options)}")
+    dataset = formats.open_dataset(options, shuffle=True)
+    print(f"format: {formats.format_of(options)}")
     print(f"rows: {len(dataset):,}")
     _print_classes(dataset)
     sample = dataset.take(checks.integer("inspect", "--sample", options.sample, 1))
@@ -36,43 +37,69 @@ def run(options: argparse.Namespace) -> int:
                 headers[name].append(opening.headers_of(files))
                 sizes[name].append(files.sizes)
             else:
-                kinds[name].update(_kinds(column))
+                kinds[name].update(_kinds(column, chunk.spec(name)))
     print(f"columns, from {rows:,} rows:")
     for name, found in kinds.items():
         if headers.get(name):
-            _print_images(name, np.concatenate(headers[name]), np.concatenate(sizes[name]), rows)
+            is_mask = name in dataset.step.owners
+            _print_images(name, np.concatenate(headers[name]), np.concatenate(sizes[name]), rows, is_mask)
         else:
             print(f"  {name}: {paths.some(sorted(found), 3)}")
     return 0
 
 
-def _kinds(column: Column) -> set[str]:
+def _kinds(column: Column, spec: Spec) -> set[str]:
+    if spec.per == "object" and len(column):
+        sides = ["height", "width"] if spec.role is Role.MASK else map(str, column.shapes[0, 1:].tolist())
+        form = f", as {'normalized ' * spec.normalized}{spec.format}" * (spec.role is Role.BOXES)
+        return {f"{column.dtype} ({', '.join(['objects', *sides])}){form}"}
     arrays = [np.asarray(values.as_array(row)) for row in column.rows()]
     return {f"{'text' if array.dtype.kind == 'U' else array.dtype} {array.shape}" for array in arrays}
 
 
 def _print_classes(dataset: ds.Dataset) -> None:
     label = next((name for name in LABEL_COLUMNS if name in dataset.get_col_names()), None)
+    if label and label in dataset.step.owners:
+        return _print_objects(dataset, label)
     counts: Counter[object] = Counter()
     for chunk in opening.read_through(dataset, "Counting classes", [label]) if label else ():
         for column in chunk.without_failures().columns.values():
             if (column.sizes != 1).any() or any(np.size(row) != 1 for row in column.host[column.offsets]):
                 return  # vectors, not classes
             counts.update(column.host[column.offsets].tolist())
+    _print_counts(dataset, counts, "rows")
+
+
+def _print_objects(dataset: ds.Dataset, label: str) -> None:
+    counts: Counter[object] = Counter()
+    per_row: Counter[int] = Counter()
+    for chunk in opening.read_through(dataset, "Counting objects", [label]):
+        for column in chunk.without_failures().columns.values():
+            counts.update(gather.packed_copy(column).host.tolist())
+            per_row.update(column.sizes.tolist())
+    print(
+        f"objects: {counts.total():,}, up to {max(per_row, default=0):,} in an image; {per_row[0]:,} images have none"
+    )
+    _print_counts(dataset, counts, "objects")
+
+
+def _print_counts(dataset: ds.Dataset, counts: Counter[object], unit: str) -> None:
     if counts:
-        names = f" ({paths.some(dataset.class_names)})" if dataset.class_names else ""
-        print(f"classes: {len(counts):,}{names}, with {min(counts.values()):,} to {max(counts.values()):,} rows each")
+        found = [name for name, label in dataset.get_class_indexing().items() if label in counts]
+        names = f" ({paths.some(found)})" if found else ""
+        print(f"classes: {len(counts):,}{names}, with {min(counts.values()):,} to {max(counts.values()):,} {unit} each")
 
 
-def _print_images(name: str, headers: np.ndarray, sizes: np.ndarray, rows: int) -> None:
+def _print_images(name: str, headers: np.ndarray, sizes: np.ndarray, rows: int, is_mask: bool) -> None:
     def spread(numbers: np.ndarray) -> str:
         return f"{numbers.min():,.0f} to {numbers.max():,.0f}, median {np.median(numbers):,.0f}"
 
-    print(f"  {name}: encoded images")
+    print(f"  {name}: encoded {'masks' if is_mask else 'images'}")
     print(f"    bytes: {spread(sizes)}")
     if len(headers):
         print(f"    height: {spread(headers['height'])}")
         print(f"    width: {spread(headers['width'])}")
+    if len(headers) and not is_mask:
         print(f"    decoded by the GPU kernels: {headers['baseline'].mean():.1%}; the rest are decoded on the host")
     if len(headers) < rows:
         print(f"    unreadable: {rows - len(headers):,}; `gpuloader verify` lists them")

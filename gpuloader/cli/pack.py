@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuloader.core import checks
+from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.progress import progress
 from gpuloader.order.permutation import shuffled
 from gpuloader.sources.folder import FolderSource
@@ -25,7 +26,7 @@ _JPEG_SPELLINGS = ("jpeg", "jpe", "jfif")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="holds a subfolder of images for each class")
+    parser.add_argument("folder", type=Path, help="a folder, zip or tar with a subfolder of images for each class")
     parser.add_argument("out", type=Path, help="a new or empty folder for the shards")
     parser.add_argument("--shard-mb", type=float, default=512, help="about how large a shard is (default: 512)")
 
@@ -76,14 +77,18 @@ def _write(source: FolderSource, folder: Path, shard_bytes: float) -> int:
                         member.size = len(data)
                         tar.addfile(member, io.BytesIO(data))
                     bar.update(1)
-    files = [os.path.relpath(source.files.path(row), source.root) for row in order.tolist()]
+    files = source.names(order)
     contents = {"version": FORMAT_VERSION, "classes": source.class_indexing, "files": files}
     (folder / _CONTENTS).write_text(json.dumps(contents, indent=0))
     return len(shards)
 
 
 def _members(source: FolderSource, key: int, row: int) -> Iterator[tuple[str, bytes]]:
-    path = Path(source.files.path(row))
-    extension = path.suffix[1:].lower()
-    yield f"{key:09}.{'jpg' if extension in _JPEG_SPELLINGS else extension}", path.read_bytes()
+    rows = np.array([row])
+    try:
+        data = source.files.read(rows, lambda size: np.empty(size, np.uint8)).row(0).tobytes()
+    except BadRows as bad:
+        raise DataError(f"{source.describe(row)}: {bad}") from None
+    extension = Path(*source.names(rows)).suffix[1:].lower()
+    yield f"{key:09}.{'jpg' if extension in _JPEG_SPELLINGS else extension}", data
     yield f"{key:09}.cls", b"%d" % source.labels[row]

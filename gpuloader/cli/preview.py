@@ -1,4 +1,4 @@
-"""Save a labelled grid of some random images of a dataset, passing over bad samples."""
+"""Save a labelled grid of some random images of a dataset, with their annotations, passing over bad samples."""
 
 import argparse
 import sys
@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import gpuloader as ds
-from gpuloader import vision
-from gpuloader.cli import opening
+from gpuloader.cli import formats, opening
 from gpuloader.core import checks, values
-from gpuloader.datasets.grid import MOST_IMAGES, draw_rows
+from gpuloader.datasets.grid import MOST_IMAGES, decoded, draw_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_path(parser)
+    formats.add_path(parser)
     parser.add_argument("--out", type=Path, default=Path("preview.png"), help="default: preview.png")
     parser.add_argument("--count", type=int, default=16, help="default: 16")
     parser.add_argument("--column", help="default: the first column of images")
@@ -21,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     count = checks.integer("preview", "--count", options.count, 1, MOST_IMAGES)
-    dataset = opening.open_dataset(options, shuffle=True)
+    dataset = formats.open_dataset(options, shuffle=True)
     encoded = opening.image_columns(dataset)
     column = options.column or next(iter(encoded), None)
-    if column in encoded:
-        dataset = dataset.map(vision.Decode(), column)
+    if column and column in encoded:
+        dataset = decoded(dataset, column)
     rows, bad = _good_rows(dataset, count)
     if not rows:
         raise ValueError(f"None of the {bad:,} samples can be shown. `gpuloader verify` says why.")

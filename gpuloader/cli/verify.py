@@ -2,19 +2,22 @@
 
 import argparse
 import sys
+import warnings
 
-from gpuloader import vision
-from gpuloader.cli import opening
+from gpuloader.cli import formats, opening
+from gpuloader.datasets.grid import decoded
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_path(parser)
+    formats.add_path(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    dataset = opening.open_for_checking(options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*`gpuloader verify` lists them")
+        dataset = formats.open_for_checking(options)
     for name in opening.image_columns(dataset):
-        dataset = dataset.map(vision.Decode(), name)
+        dataset = dataset if name in dataset.step.owners else decoded(dataset, name)
     rows = bad = 0
     for chunk in opening.read_through(dataset, "Verifying"):
         rows += len(chunk)

@@ -15,6 +15,7 @@ from gpuloader.sources.base import Source
 from gpuloader.sources.cifar import CifarSource
 from gpuloader.sources.csv import CsvSource
 from gpuloader.sources.folder import FolderSource
+from gpuloader.sources.image_list.source import Options, open_list
 from gpuloader.sources.manifest import ManifestSource
 from gpuloader.sources.mnist import MnistSource
 from gpuloader.sources.text import TextSource
@@ -35,7 +36,10 @@ def read_images(source: Source, sampling: Sampling, decode: bool, sorted_by_clas
 
 
 class ImageFolderDataset(Dataset):
-    """A folder for each class. Columns: `image` (encoded, unless `decode`) and `label`. Shuffles by default."""
+    """A folder for each class, also in a zip or tar. Columns: `image` (encoded, unless `decode`) and `label`.
+
+    It shuffles by default.
+    """
 
     def __init__(
         self,
@@ -57,6 +61,41 @@ class ImageFolderDataset(Dataset):
         )
         source = FolderSource(dataset_dir, extensions, class_indexing, decrypt)
         super().__init__(read_images(source, sampling, decode, sorted_by_class=True))
+
+
+class ImageListDataset(Dataset):
+    """Images named by a folder, a pattern, a list, a DataFrame, or a CSV, TSV, JSON-lines or `path label` text file.
+
+    Columns: `image` (encoded, unless `decode`), `label` if there are labels, and the table's others. Relative paths
+    start at `root`, or else beside the file. The two columns are found where that is plain; name them, or give their
+    places, where it is not. `label_column=False` says that there is none.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        root: Path | None = None,
+        *,
+        path_column: str | int | None = None,
+        label_column: str | int | None = None,
+        class_indexing: Mapping[str, int] | None = None,
+        column_names: Sequence[str] | None = None,
+        field_delim: str | None = None,
+        encoding: str = "utf-8",
+        decode: bool = False,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+    ) -> None:
+        sampling = Sampling(
+            "ImageListDataset", num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache
+        )
+        options = Options(path_column, label_column, class_indexing, column_names, field_delim, encoding)
+        super().__init__(read_images(open_list(source, root, options), sampling, decode))
 
 
 class ManifestDataset(Dataset):

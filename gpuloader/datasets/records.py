@@ -1,22 +1,24 @@
-"""Datasets over record files: RecordIO, tar shards, TFRecord and Parquet. See docs/formats.md.
+"""Datasets over record files: RecordIO, tar shards, TFRecord, MindRecord and Parquet. See docs/formats.md.
 
 All of them take paths, folders, globs, brace ranges or URLs, and these keywords:
 `storage_options` for fsspec; `disk_cache`, True or a folder, to keep what is downloaded; and `shuffle_window_mb`,
 how much a shuffle mixes at a time where it works in blocks.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuloader.core import checks
+from gpuloader.core.errors import UsageError
 from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.files import read_images
 from gpuloader.datasets.schema import Schema
 from gpuloader.order.samplers import DistributedSampler, wants_shuffle
 from gpuloader.sources.base import Source
-from gpuloader.sources.records import recordio, tfrecord, webdataset
-from gpuloader.storage import shards
+from gpuloader.sources.records import mindrecord, recordio, tfrecord, webdataset
+from gpuloader.storage import paths, remote, shards
 from gpuloader.storage.paths import Path
 from gpuloader.storage.spans import Files
 
@@ -39,6 +41,16 @@ def _find(
 
 def _columns(owner: str, columns_list: str | Sequence[str] | None) -> tuple[str, ...] | None:
     return None if columns_list is None else checks.names(owner, "columns_list", columns_list)
+
+
+def _check_fills(owner: str, fill_nulls: Any) -> None:
+    if not isinstance(fill_nulls, Mapping | None):
+        raise TypeError(f"{owner}: fill_nulls must be a dict from column name to value, not {fill_nulls!r}.")
+
+
+def _names_one(given: Path, files: Files) -> bool:
+    """Whether it is a file's own path, and no folder or pattern."""
+    return len(files) == 1 and os.path.basename(paths.printable(os.fspath(given))) == os.path.basename(files.names[0])
 
 
 def _shuffles(sampling: Sampling) -> bool:
@@ -195,8 +207,73 @@ class ParquetDataset(Dataset):
 
         owner = "ParquetDataset"
         sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
-        if not isinstance(fill_nulls, Mapping | None):
-            raise TypeError(f"{owner}: fill_nulls must be a dict from column name to value, not {fill_nulls!r}.")
+        _check_fills(owner, fill_nulls)
         columns = _columns(owner, columns_list)
         files = _find(owner, dataset_files, parquet.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
         super().__init__(sampling.read(parquet.ParquetSource(files, columns, fill_nulls, shuffle_window_mb)))
+
+
+class MindDataset(Dataset):
+    """MindSpore's MindRecord files, with a column for each field. Bytes come as uint8 vectors.
+
+    One path stands for all the shards that were written with it; a list or a pattern, for just those files.
+    `padded_sample` follows their rows `num_padded` times.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Paths,
+        columns_list: Sequence[str] | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        sampler: Any = None,
+        padded_sample: Mapping[str, Any] | None = None,
+        num_padded: int | None = None,
+        num_samples: int | None = None,
+        cache: DatasetCache | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: bool | Path | None = None,
+        shuffle_window_mb: float | None = None,
+    ) -> None:
+        owner = "MindDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        if (padded_sample is None) != (num_padded is None) or not isinstance(padded_sample, Mapping | None):
+            raise UsageError(f"{owner}: give both padded_sample, a dict of a row's values, and num_padded, or neither.")
+        padding = padded_sample or {}, checks.integer(owner, "num_padded", num_padded or 0, 0)
+        columns, options = _columns(owner, columns_list or None), (storage_options, disk_cache, shuffle_window_mb)
+        files = _find(owner, dataset_files, mindrecord.SUFFIXES, *options)
+        if isinstance(dataset_files, str | os.PathLike) and _names_one(dataset_files, files):
+            given = str(dataset_files) if remote.is_url(dataset_files) else files.location
+            files = _find(owner, mindrecord.shards_of(files, given), mindrecord.SUFFIXES, *options)
+        super().__init__(sampling.read(mindrecord.MindRecordSource(files, columns, padding, shuffle_window_mb)))
+
+
+class HuggingFaceDataset(Dataset):
+    """A `datasets.Dataset`, with its images as encoded bytes and its class names.
+
+    Its `select`, `shuffle` and `filter` hold. The columns and `fill_nulls` are as in `ParquetDataset`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        columns_list: Sequence[str] | None = None,
+        *,
+        fill_nulls: Mapping[str, Any] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: DatasetCache | None = None,
+    ) -> None:
+        from gpuloader.sources.records.hugging_face import HuggingFaceSource
+
+        owner = "HuggingFaceDataset"
+        sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        _check_fills(owner, fill_nulls)
+        super().__init__(sampling.read(HuggingFaceSource(dataset, _columns(owner, columns_list), fill_nulls)))

@@ -13,13 +13,13 @@ _NOTES = re.compile(r"read_?me|licen[cs]e|copying|citation|terms", re.IGNORECASE
 _ANNOTATION_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "segmentation", "gt"}
 
 
-def objection(root: str, listing: Listing) -> str | None:
-    """Why the folders in `root` do not look like classes, and how else to read them."""
+def objection(listing: Listing) -> str | None:
+    """Why the folders in the root do not look like classes, and how else to read them."""
     inside: dict[str, set[str]] = {}  # for each folder that has images, the folders in it that do
     for folder in listing.folders:
         top, *below = folder.split("/")
         inside.setdefault(top, set()).update(below[:1])
-    place, names = paths.printable(root), sorted(inside)
+    place, names = paths.printable(listing.root), sorted(inside)
 
     if found := _splits(inside):
         advice = "ImageListDataset reads images whose labels are in a file or a list"
@@ -33,7 +33,7 @@ def objection(root: str, listing: Listing) -> str | None:
         )
     holders = [name for name in names if splits.IMAGE_WORDS.intersection(splits.words(name))]
     is_one_heap = len(names) == 1 or (holders == names and len({tuple(splits.words(name)) for name in names}) == 1)
-    if is_one_heap and (files := _label_files(root, [name for name in listing.classes if name not in inside])):
+    if is_one_heap and (files := _label_files(listing, [name for name in listing.classes if name not in inside])):
         return (
             f"{place} has images in {paths.some(names)} and no folder for each class, so the labels in "
             f"{paths.some(files, 3)} would be lost. ImageListDataset reads images with a file of labels"
@@ -42,7 +42,7 @@ def objection(root: str, listing: Listing) -> str | None:
     if annotations and any(splits.IMAGE_WORDS.issuperset(splits.words(name)) for name in holders):
         return (
             f"{place} has the images in {holders[0]} and their annotations in {annotations[0]}, which are not classes. "
-            "Read each with ImageListDataset, and zip() them"
+            "SegmentationDataset reads images with their masks"
         )
     return None
 
@@ -71,10 +71,10 @@ def _folder_of_classes(listing: Listing) -> str | None:
     return above if len(counts) > 1 and loose < sum(counts.values()) else None
 
 
-def _label_files(root: str, folders_without_images: list[str]) -> list[str]:
+def _label_files(listing: Listing, folders_without_images: list[str]) -> list[str]:
     return sorted(
         os.path.join(folder, name)
         for folder in ["", *folders_without_images]
-        for name in os.listdir(os.path.join(root, folder))
+        for name in listing.entries(folder)
         if name.lower().endswith(_LABEL_FILES) and not paths.is_hidden_name(name) and not _NOTES.match(name)
     )

@@ -7,7 +7,7 @@ import numbers
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,15 +47,13 @@ class CsvSource(lines.LineSource):
         encoding: str = "utf-8",
     ) -> None:
         super().__init__(_OWNER, dataset_files)
-        if not isinstance(field_delim, str) or len(field_delim) != 1 or field_delim in '"\r\n':
-            raise ValueError(f"{_OWNER}: field_delim must be one character, not a quote or line end: {field_delim!r}.")
         defaults = _checked_defaults(column_defaults)
         unset = column_names is None or isinstance(column_names, list) and not column_names
         given = None if unset else checks.names(_OWNER, "column_names", column_names)
         self._stored = {}
-        with _long_fields():
+        with long_fields():
             for path in self.files:
-                self._add(_Table(path, field_delim, encoding, given), defaults)
+                self._add(Table(_OWNER, path, field_delim, encoding, given), defaults)
                 self._file_ends.append(len(self))
         if not len(self):
             raise DataError(
@@ -66,7 +64,7 @@ class CsvSource(lines.LineSource):
     def __repr__(self) -> str:
         return f"CSV files {paths.some(self.files, 2)}"
 
-    def _add(self, table: "_Table", defaults: list[Default]) -> None:
+    def _add(self, table: "Table", defaults: list[Default]) -> None:
         if not table.names:
             return
         blocks = lines.blocks(table.rows())
@@ -92,23 +90,36 @@ class CsvSource(lines.LineSource):
                     stored.extend(_parse_numbers(fields, default, line_numbers, f"{table.place}, column {name!r}"))
 
 
-class _Table:
-    """One file's column names, then its rows."""
+class Table:
+    """One file's column names, then its rows. If `is_row` says that there is no header, the columns are numbered."""
 
-    def __init__(self, path: str, separator: str, encoding: str, given: tuple[str, ...] | None) -> None:
-        self.place, self._separator = paths.printable(path), separator
-        self._records = self._split(lines.read_lines(_OWNER, path, encoding), has_header=given is None)
+    def __init__(
+        self,
+        owner: str,
+        path: str,
+        separator: str,
+        encoding: str,
+        given: tuple[str, ...] | None,
+        is_row: Callable[[list[str]], bool] = lambda fields: False,
+    ) -> None:
+        if not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n':
+            raise ValueError(f"{owner}: field_delim must be one character, not a quote or line end: {separator!r}.")
+        self._owner, self.place, self._separator = owner, paths.printable(path), separator
+        self._records = self._split(lines.read_lines(self._owner, path, encoding), has_header=given is None)
         self._header: Record | None = None
         self.names = list(given or ())
         first = next(self._records, None)
-        if first is not None and given is None:
+        if first is not None and given is None and is_row(first[1]):
+            width = max(place for place, field in enumerate(first[1], 1) if field.strip())
+            self.names = [f"column_{place}" for place in range(width)]
+        if first is not None and not self.names:
             self._header = first
             self._read_header(*first)
         elif first is not None:
             self._records = itertools.chain([first], self._records)
             if _folded(first[1]) == _folded(self.names):
                 warnings.warn(
-                    f"{_OWNER}: line {first[0]} of {self.place} looks like a header, but with column_names it is "
+                    f"{self._owner}: line {first[0]} of {self.place} looks like a header, but with column_names it is "
                     "read as a row. Leave column_names out to use it.",
                     stacklevel=1,
                 )
@@ -142,14 +153,14 @@ class _Table:
                 number = reader.line_num + 1
         except csv.Error as error:
             raise DataError(
-                f"{_OWNER}: the row on line {number} of {self.place} is not valid CSV ({error}). Check that "
+                f"{self._owner}: the row on line {number} of {self.place} is not valid CSV ({error}). Check that "
                 f"field_delim={self._separator!r} is right, that the file is whole, and that quotes inside fields "
                 "are doubled."
             ) from error
 
     def _read_header(self, number: int, fields: list[str]) -> None:
         names = [field.strip() for field in fields]
-        start = f"{_OWNER}: line {number} of {self.place} should name the columns, but"
+        start = f"{self._owner}: line {number} of {self.place} should name the columns, but"
         while names and not names[-1]:  # spreadsheets also save columns that were only formatted
             names.pop()
         if len(names) == 1 and (other := self._other_separator(names)):
@@ -159,7 +170,7 @@ class _Table:
                 f"{start} some names are empty or repeated: {names!r:.200}. Give each column its own name on one "
                 "line, delete any line above that, or pass column_names if the file has no header."
             )
-        self.names = list(checks.names(_OWNER, "the header", [names[0] or _INDEX_NAME, *names[1:]]))
+        self.names = list(checks.names(self._owner, "the header", [names[0] or _INDEX_NAME, *names[1:]]))
         if all(map(_is_number, names)) and names != [str(place) for place in range(len(names))]:
             raise DataError(f"{start} holds numbers: {paths.some(names)}. Pass column_names if there is no header.")
 
@@ -170,7 +181,7 @@ class _Table:
 
     def _misfit(self, number: int, fields: list[str]) -> str:
         width = len(self.names)
-        expected = f"the header on line {self._header[0]}" if self._header else "column_names"
+        expected = f"the header on line {self._header[0]}" if self._header else "the first row or column_names"
         if len(fields) == 1 and (other := self._other_separator(fields)):
             way_out = f"{other}."
         elif len(fields) < width:
@@ -178,13 +189,13 @@ class _Table:
         else:
             way_out = f"Delete any title above the header, and put quotes around fields that hold {self._separator!r}."
         return (
-            f"{_OWNER}: line {number} of {self.place} has {len(fields)} fields ({paths.some(fields):.120}), "
+            f"{self._owner}: line {number} of {self.place} has {len(fields)} fields ({paths.some(fields):.120}), "
             f"but {expected} has {width} ({paths.some(self.names):.120}). {way_out}"
         )
 
 
 @contextlib.contextmanager
-def _long_fields() -> Iterator[None]:
+def long_fields() -> Iterator[None]:
     """The csv module's limit of 128 kB a field belongs to the whole process, so it is put back."""
     with _field_limit_lock:
         before = csv.field_size_limit(settings.max_record_bytes)
@@ -218,7 +229,7 @@ def _folded(names: Sequence[str]) -> list[str]:
     return [name.strip().casefold() for name in names]
 
 
-def _match(table: _Table, columns: tuple[str, ...]) -> list[str]:
+def _match(table: Table, columns: tuple[str, ...]) -> list[str]:
     """The column that each of a file's fields belongs to, whatever the order and letter case of its header."""
     if set(table.names) == set(columns):
         return table.names

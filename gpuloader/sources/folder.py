@@ -1,4 +1,4 @@
-"""A folder with one folder of images for each class."""
+"""A folder, or a zip or tar archive, with one folder of images for each class."""
 
 import os
 import warnings
@@ -11,10 +11,11 @@ import numpy as np
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.formats.image import IMAGE_EXTENSIONS
-from gpuloader.sources import arrangement, decrypting, labels
+from gpuloader.sources import archive, arrangement, decrypting, labels
 from gpuloader.sources.base import IndexedSource
-from gpuloader.sources.listing import Listing, list_folder
+from gpuloader.sources.listing import Listing, Readable, list_folder
 from gpuloader.storage import paths
+from gpuloader.storage.files import FileList
 
 _OWNER = "ImageFolderDataset"
 _LEFT_OUT = {
@@ -38,12 +39,19 @@ class FolderSource(IndexedSource):
         class_indexing: Mapping[str, int] | None = None,
         decrypt: decrypting.Decrypt = None,
     ) -> None:
-        self.root = paths.folder(_OWNER, "dataset_dir", dataset_dir)
+        root = paths.absolute(_OWNER, "dataset_dir", dataset_dir)
         endings, chosen = _endings(extensions), labels.checked(_OWNER, class_indexing)
-        listing = list_folder(self.root, endings, chosen)
-        _check_layout(self.root, listing, endings, chosen is not None)
-        self.files, self._listing = listing.files, listing
-        self._images, self.runs_user_code = decrypting.reader(_OWNER, listing.files, decrypt), decrypt is not None
+        if packed := archive.archive_of(root):
+            listing = archive.list_archive(_OWNER, packed, root, endings, chosen)
+        else:
+            listing = list_folder(paths.folder(_OWNER, "dataset_dir", root), endings, chosen)
+        _check_layout(listing, endings, chosen is not None)
+        self.root, self.files, self._listing = listing.root, listing.files, listing
+        self._images: Readable | decrypting.Decrypted = listing.files
+        if decrypt is not None:
+            if not isinstance(listing.files, FileList):
+                raise ValueError(f"{_OWNER}: decrypt opens files by their paths. Unpack {paths.printable(root)} first.")
+            self._images, self.runs_user_code = decrypting.Decrypted(_OWNER, listing.files, decrypt), True
         self.class_indexing = labels.number(_OWNER, self.root, listing.classes, chosen)
         folder_labels = [self.class_indexing[folder.partition("/")[0]] for folder in listing.folders]
         self.labels = np.repeat(np.array(folder_labels, np.int32), np.diff(listing.index["first_files"]))
@@ -58,8 +66,8 @@ class FolderSource(IndexedSource):
         return len(self.labels)
 
     def paths(self) -> list[str]:
-        """Each row's absolute path. `files.path(index)` gives one."""
-        return self.files.paths()
+        """Each row's absolute path."""
+        return [os.path.join(self.root, name) for name in self._listing.names()]
 
     def fingerprint(self) -> str:
         checksum, index = 0, self._listing.index
@@ -68,7 +76,7 @@ class FolderSource(IndexedSource):
         return f"folder:{len(self)}:{checksum:08x}"
 
     def describe(self, index: int) -> str:
-        return paths.printable(self.files.path(index))
+        return paths.printable(os.path.join(self.root, *self.names(np.array([index]))))
 
     def names(self, indices: np.ndarray) -> list[str]:
         return self._listing.names(indices)
@@ -94,21 +102,22 @@ def _left_out(listing: Listing, endings: tuple[str, ...]) -> str:
     return f"files were left out: {reasons} (such as {paths.some(listing.examples)})"
 
 
-def _check_layout(root: str, listing: Listing, endings: tuple[str, ...], classes_chosen: bool) -> None:
-    place = paths.printable(root)
-    if not len(listing.files):
+def _check_layout(listing: Listing, endings: tuple[str, ...], classes_chosen: bool) -> None:
+    place = paths.printable(listing.root)
+    if not len(listing.files.sizes):
         if classes_chosen and not listing.classes:
             way_out = "No folder has a name in class_indexing; check its spelling and case."
         elif listing.left_out["loose"]:
-            way_out = "Move the images into a folder for each class, or pass the folder above this one."
+            way_out = "Pass the folder above this one, or use ImageListDataset for images without class folders."
         elif listing.left_out["other"]:
-            way_out = "Unpack any archives, or name other kinds of file with extensions=[...]."
+            way_out = "Pass a zip or tar archive by its own path, or name other kinds of file with extensions=[...]."
         else:
             way_out = "Check the path."
+        held = paths.contents(listing.root) if listing.archived is None else paths.some(sorted(listing.entries()), 8)
         left_out = f", and {_left_out(listing, endings)}" if listing.left_out else ""
         raise DataError(
             f"{_OWNER}: found no images in class folders, such as {os.path.join(place, 'cat/1.jpg')}. "
-            f"The folder holds {paths.contents(root)}{left_out}. {way_out}"
+            f"The folder holds {held}{left_out}. {way_out}"
         )
-    if not classes_chosen and (objection := arrangement.objection(root, listing)):
+    if not classes_chosen and (objection := arrangement.objection(listing)):
         raise DataError(f"{_OWNER}: {objection}. If the folders are the classes, name them in class_indexing.")

@@ -10,10 +10,11 @@ import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
 from gpuloader.formats.image import IMAGE_EXTENSIONS
@@ -22,28 +23,69 @@ from gpuloader.storage.files import FileList, Names, pack_names
 from gpuloader.storage.index_cache import Index
 
 _FUSE_MAGIC = 0x65735546
-_EXAMPLES = 5
+EXAMPLES = 5
 _FILES_PER_PROGRESS_STEP = 4096
+
+
+class Readable(Protocol):
+    sizes: np.ndarray
+
+    def read(self, indices: np.ndarray, staging: Staging) -> Column: ...
 
 
 @dataclass(frozen=True)
 class Listing:
-    files: FileList  # by class, then folder, then name, each in byte order
+    root: str
+    files: Readable  # by class, then folder, then name, each in byte order
     folders: list[str]  # those that hold files, relative to the root
     classes: list[str]  # every class folder that was walked, in byte order
     left_out: Counter[str]  # how many other files there are, by the reason
     examples: list[str]  # a few of those
+    archived: dict[str, list[str]] | None  # in an archive, what the root and the folders in it hold besides samples
     index: Index
+
+    @classmethod
+    def of(cls, root: str, files: Readable, index: Index) -> "Listing":
+        notes = json.loads(index["notes"].tobytes())
+        folders, classes = Names.of(index["folders"]).tolist(), Names.of(index["classes"]).tolist()
+        return cls(
+            root, files, folders, classes, Counter(notes["left_out"]), notes["examples"], notes.get("entries"), index
+        )
 
     def names(self, indices: np.ndarray | None = None) -> list[str]:
         """These files' paths from the root, or all."""
-        own, rows = (
-            Names(self.index["names"], self.index["name_bounds"]),
-            np.arange(len(self.files)) if indices is None else indices,
-        )
-        folders = self.index["first_files"].searchsorted(rows, "right") - 1
-        pairs = zip(folders.tolist(), own.tolist() if indices is None else own.take(indices), strict=True)
-        return [f"{self.folders[folder]}/{name}".lstrip("/") for folder, name in pairs]
+        return names_in(self.index, self.folders, indices)
+
+    def entries(self, folder: str = "") -> list[str]:
+        """What the root or a folder in it holds."""
+        return os.listdir(os.path.join(self.root, folder)) if self.archived is None else self.archived.get(folder, [])
+
+
+def names_in(index: Index, folders: list[str], indices: np.ndarray | None = None) -> list[str]:
+    own = Names(index["names"], index["name_bounds"])
+    rows, names = (np.arange(len(own)), own.tolist()) if indices is None else (indices, own.take(indices))
+    folder_of = (index["first_files"].searchsorted(rows, "right") - 1).tolist()
+    return [f"{folders[folder]}/{name}".lstrip("/") for folder, name in zip(folder_of, names, strict=True)]
+
+
+def packed(names: list[bytes]) -> tuple[int, bytes]:
+    """How many files a folder has, and their names in order."""
+    return len(names), b"\0".join(sorted(names)) + b"\0"
+
+
+def index_of(classes: list[str], files: dict[str, tuple[int, bytes]], notes: dict[str, Any]) -> Index:
+    """`files` has what `packed` made of each folder, and is emptied."""
+    folders = sorted(files, key=lambda folder: os.fsencode(folder).split(b"/"))
+    counts = [files[folder][0] for folder in folders]
+    names = Names.of(np.frombuffer(bytearray().join(files.pop(folder)[1] for folder in folders), np.uint8))
+    return {
+        "classes": pack_names(classes),
+        "folders": pack_names(folders),
+        "first_files": np.cumsum([0, *counts]),
+        "names": names.data,
+        "name_bounds": names.bounds,
+        "notes": np.frombuffer(json.dumps(notes).encode(), np.uint8),
+    }
 
 
 def list_folder(
@@ -61,9 +103,7 @@ def list_folder(
         lambda: _Walk(root, extensions, classes, loose).run(),
         lambda saved: _is_current(root, saved),
     )
-    notes = json.loads(index["notes"].tobytes())
-    folders, found = Names.of(index["folders"]).tolist(), Names.of(index["classes"]).tolist()
-    return Listing(_file_list(root, index), folders, found, Counter(notes["left_out"]), notes["examples"], index)
+    return Listing.of(root, _file_list(root, index), index)
 
 
 def list_images(root: str) -> Listing:
@@ -106,27 +146,15 @@ class _Walk:
     wanted: Collection[str] | None
     loose: bool
     classes: list[str] = field(default_factory=list)
-    names: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # by folder: the count, and the names packed
+    names: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # by folder, `packed`
     versions: dict[str, str] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     examples: list[str] = field(default_factory=list)
 
     def run(self) -> Index:
         self._walk()
-        folders = sorted(self.names, key=lambda folder: os.fsencode(folder).split(b"/"))
-        counts = [self.names[folder][0] for folder in folders]
-        names = Names.of(np.frombuffer(bytearray().join(self.names.pop(folder)[1] for folder in folders), np.uint8))
-        notes = json.dumps({"left_out": self.left_out, "examples": self.examples})
-        index = {
-            "classes": pack_names(self.classes),
-            "folders": pack_names(folders),
-            "first_files": np.cumsum([0, *counts]),
-            "names": names.data,
-            "name_bounds": names.bounds,
-            "watched": pack_names(self.versions),
-            "versions": pack_names(self.versions.values()),
-            "notes": np.frombuffer(notes.encode(), np.uint8),
-        }
+        index = index_of(self.classes, self.names, {"left_out": self.left_out, "examples": self.examples})
+        index |= {"watched": pack_names(self.versions), "versions": pack_names(self.versions.values())}
         return index | {"sizes": _file_list(self.root, index).sizes}
 
     def _walk(self) -> None:
@@ -189,11 +217,10 @@ class _Walk:
             ) from error
         bar.update(len(files) % _FILES_PER_PROGRESS_STEP)
         if files:
-            files.sort()
-            self.names[folder] = (len(files), b"\0".join(files) + b"\0")
+            self.names[folder] = packed(files)
         return sorted(folders, key=os.fsencode)
 
     def _leave_out(self, path: str, reason: str) -> None:
         self.left_out[reason] += 1
-        if len(self.examples) < _EXAMPLES:
+        if len(self.examples) < EXAMPLES:
             self.examples.append(path)

@@ -120,5 +120,10 @@ def copy_spans(
     """Fill `out` with spans of many flat buffers of its dtype, one after another, releasing the GIL once."""
     addresses, lengths = np.array([(buffer.ctypes.data, len(buffer)) for buffer in buffers], np.int64)[buffer_of].T
     assert ((starts >= 0) & (sizes >= 0) & (starts + sizes <= lengths)).all() and sizes.sum() == len(out)
-    targets, sources = out.ctypes.data + (sizes.cumsum() - sizes) * out.itemsize, addresses + starts * out.itemsize
+    copy_from(out, addresses + starts * out.itemsize, sizes)
+
+
+def copy_from(out: np.ndarray, sources: np.ndarray, sizes: np.ndarray) -> None:
+    """`copy_spans`, from addresses in memory that the caller keeps alive."""
+    targets = out.ctypes.data + (sizes.cumsum() - sizes) * out.itemsize
     threads.share(_copy, targets, sources, sizes * out.itemsize, threads=out.nbytes // _BYTES_PER_THREAD)

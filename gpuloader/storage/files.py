@@ -159,10 +159,6 @@ class FileList:
     def path(self, index: int) -> str:
         return os.path.join(self._folders[int(self.folder_of(np.array([index]))[0])], self._names[index])
 
-    def paths(self) -> list[str]:
-        folders, owners = self._folders.tolist(), self.folder_of(np.arange(len(self))).tolist()
-        return [os.path.join(folders[owner], name) for owner, name in zip(owners, self._names.tolist(), strict=True)]
-
     def read(self, indices: np.ndarray, staging: Staging) -> Column:
         """The files' bytes as they are now, one after another in one staging buffer."""
         out = None

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from gpuloader.core.redaction import public, redacted
+from gpuloader.storage import hub
 
 Path = str | os.PathLike[str]
 TOOL_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
@@ -52,7 +53,7 @@ def absolute(owner: str, name: str, value: Any) -> str:
     """A path argument with `~` expanded, and safe from later changes of the working folder."""
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{owner}: {name} must be a str or pathlib.Path, not {redacted(repr(value))}.")
-    path = os.path.expanduser(os.fsdecode(value))
+    path = hub.fetch(owner, str(value)) if hub.is_hub(value) else os.path.expanduser(os.fsdecode(value))
     if not path:
         raise ValueError(f"{owner}: {name} is an empty string. Pass a path; '.' is the working folder.")
     # pathlib and os.path leave a URL with one slash, and fsspec chains them with "::".
@@ -95,7 +96,7 @@ def files(owner: str, name: str, value: Any) -> list[str]:
     found: set[str] = set()
     for pattern in listed(value):
         path = absolute(owner, name, pattern)
-        spelled = os.path.expanduser(os.fsdecode(pattern))
+        spelled = path if hub.is_hub(pattern) else os.path.expanduser(os.fsdecode(pattern))
         if os.path.lexists(path) or glob.escape(spelled) == spelled:
             found.add(file(owner, name, path))
             continue

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from gpuloader.core.redaction import public
-from gpuloader.storage import index_cache, paths, remote, splits
+from gpuloader.storage import hub, index_cache, paths, remote, splits
 from gpuloader.storage.spans import Files, LocalFiles
 
 MAX_FILES = 1_000_000
 UNFINISHED = ".packing"  # stands in a folder until `pack` has put all its shards there
-_SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=(\.gz)?$)")  # as TensorFlow ends the names of shards
-_SIDE_FILE = re.compile(r".*\.(json|txt|md|csv|idx|index|lst|crc|ya?ml)|_SUCCESS|LICENSE|README", re.IGNORECASE)
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=(\.gz)?$)|(?<=\.mindrecord)\d+$")  # as TensorFlow and MindSpore write it
+_SIDE_FILE = re.compile(r".*\.(json|txt|md|csv|idx|index|db|lst|crc|ya?ml)|_SUCCESS|LICENSE|README", re.IGNORECASE)
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 
 
@@ -60,6 +60,10 @@ def find(
         raise ValueError(f"{owner}: {name} is empty. Pass at least one path, pattern or URL.")
     if not isinstance(storage_options, Mapping | None):
         raise TypeError(f"{owner}: storage_options must be a dict of fsspec's options, not a {type(storage_options)}.")
+    if disk_cache is None and all(map(hub.is_hub, patterns)):
+        patterns = [
+            hub.fetch(owner, url, storage_options, suffixes) for each in patterns for url in expand_braces(each)
+        ]
     if not any(map(remote.is_url, patterns)):
         local = dict.fromkeys(path for pattern in patterns for path in _local(owner, name, pattern, suffixes))
         for folder in set(map(os.path.dirname, local)):

@@ -129,8 +129,8 @@ def test_decrypt_gets_the_path_and_gives_the_bytes(root):
     ("names", "arguments", "message"),
     [
         ([], {}, "holds nothing"),
-        (["1.jpg"], {}, "holds 1.jpg.*Move the images"),
-        (["cat/all.zip"], {}, "all.zip.*Unpack"),
+        (["1.jpg"], {}, "holds 1.jpg.*ImageListDataset"),
+        (["cat/all.zip"], {}, "all.zip.*by its own path"),
         (["train/cat/1.jpg", "val/cat/1.jpg"], {}, "found the splits train, val.*Pass one"),
         (["cat/1.jpg"], {"class_indexing": {"Cat": 0}}, "holds cat/.*class_indexing"),
     ],
@@ -143,7 +143,7 @@ def test_a_misarranged_folder_says_what_it_holds(tmp_path, names, arguments, mes
 def test_bad_arguments_are_named(root):
     with pytest.raises(ValueError, match="cot does not exist.*holds cat/, dog/"):
         FolderSource(root / "cot")
-    with pytest.raises(ValueError, match="1.jpg is a file"):
+    with pytest.raises(ValueError, match="1.jpg is .*no zip or tar"):
         FolderSource(root / "cat/1.jpg")
     for name, value in [("extensions", 3), ("class_indexing", ["cat"]), ("class_indexing", {"a": ""}), ("decrypt", 1)]:
         with pytest.raises(TypeError, match=name):

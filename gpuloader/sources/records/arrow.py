@@ -1,12 +1,15 @@
 """From PyArrow's arrays to columns. Nested lists become arrays, and each field of a struct a column of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core.column import Column
+from gpuloader.core.errors import BadRows, DataError
+from gpuloader.sources.records.indexed import each_row, refuse
+from gpuloader.storage import paths
 
 try:
     import pyarrow as pa
@@ -16,6 +19,11 @@ except ImportError as error:
 
 GOOD, NULL, UNEVEN = range(3)
 STRING_OVERHEAD_BYTES = 64  # of a Python string and the pointer to it
+_LABEL_NAMES = ("label", "labels", "cls", "class", "target")
+_PROBLEMS = {
+    NULL: "its {0!r} is null or holds a null. Pass fill_nulls={{{0!r}: value}}, or leave it out of columns_list.",
+    UNEVEN: "its {0!r} holds lists of unequal lengths, which make no array. Leave it out of columns_list.",
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,58 @@ def leaves(name: str, kind: Any, path: tuple[str, ...] = (), rank: int = 0) -> I
     else:
         for field in kind:
             yield from leaves(f"{name}.{field.name}", field.type, (*path, field.name), rank)
+
+
+def leaves_of(schema: Any) -> list[Leaf]:
+    return [leaf for field in schema for leaf in leaves(field.name, field.type)]
+
+
+def chosen(place: str, offered: list[Leaf], columns_list: Sequence[str] | None) -> list[Leaf]:
+    found = list(offered) if columns_list is None else []
+    for name in columns_list or ():
+        if not (matches := [leaf for leaf in offered if name in (leaf.name, leaf.path[0])]):
+            listed = paths.some((leaf.name for leaf in offered), 20)
+            raise ValueError(f"columns_list names {name!r}, but the columns of {place} are {listed}.")
+        found += matches
+    names = [leaf.name for leaf in found]
+    if not names or len(set(names)) < len(names):
+        raise DataError(f"{place} has no columns, or two of one name. Choose others with columns_list.")
+    for leaf in found:
+        if not leaf.is_supported:
+            raise DataError(
+                f"The column {leaf.name!r} of {place} is a {leaf.type}, which makes no array. "
+                "Leave it out of columns_list."
+            )
+    return found
+
+
+def check_fills(found: list[Leaf], fills: Mapping[str, Any]) -> None:
+    types = {leaf.name: leaf.type for leaf in found}
+    for name, fill in fills.items():
+        if name not in types:
+            raise ValueError(f"fill_nulls names {name!r}, but the columns are {paths.some(types, 20)}.")
+        try:
+            if types[name] != pa.null():
+                pa.scalar(fill).cast(types[name])
+        except (pa.ArrowException, OverflowError):
+            raise ValueError(f"fill_nulls: {fill!r} does not fit the column {name!r}, a {types[name]}.") from None
+
+
+def classes(found: list[Leaf], class_names: Mapping[str, list[str]]) -> tuple[tuple[str, ...], dict[str, int] | None]:
+    """The columns of labels, and the labels by name, given the names that Hugging Face has for some columns."""
+    columns = tuple(
+        leaf.name
+        for leaf in found
+        if leaf.name in class_names or (leaf.name.lower() in _LABEL_NAMES and pa.types.is_integer(leaf.type))
+    )
+    named = [name for name in ("label", *class_names) if name in columns and name in class_names]
+    return columns, {name: label for label, name in enumerate(class_names[named[0]])} if named else None
+
+
+def refuse_problems(leaf: Leaf, problems: np.ndarray) -> None:
+    if problems.any():
+        refuse(each_row(problems == NULL, _PROBLEMS[NULL].format(leaf.name)))
+        raise BadRows(each_row(problems == UNEVEN, _PROBLEMS[UNEVEN].format(leaf.name)))
 
 
 def _widened(kind: Any) -> Any:

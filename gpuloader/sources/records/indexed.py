@@ -3,11 +3,11 @@
 import abc
 import hashlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from gpuloader.core import random
+from gpuloader.core import gather, random
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.settings import settings
@@ -50,6 +50,24 @@ def refuse(reasons: dict[int, str]) -> None:
 
 def each_row(mask: np.ndarray, reason: str) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(mask).tolist(), reason) if mask.any() else {}
+
+
+def read_in_parts(
+    indices: np.ndarray, readers: Sequence[tuple[np.ndarray, Callable[[np.ndarray], dict[str, Column]]]]
+) -> dict[str, Column]:
+    """Rows that lie in several places. Each reader gets the indices where its mask is set."""
+    parts, order = [], []
+    for mask, read in readers:
+        if len(places := np.flatnonzero(mask)):
+            order.append(places)
+            try:
+                parts.append(read(indices[places]))
+            except BadRows as bad:
+                raise bad.among(places) from None
+    if len(parts) == 1:
+        return parts[0]
+    back = np.concatenate(order).argsort()
+    return {name: gather.concatenate([part[name] for part in parts]).take(back) for name in parts[0]}
 
 
 class _RemoteSpans:

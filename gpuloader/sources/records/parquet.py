@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuloader.core import gather
 from gpuloader.core.column import Column, Staging
-from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
@@ -29,10 +29,6 @@ from gpuloader.storage.spans import Files, FileView
 SUFFIXES = (".parquet", ".pq")
 _FOOTER_CACHE_BYTES = 1 << 26
 _ROW_OVERHEAD_BYTES = 16  # a decoded row's offset and size
-_PROBLEMS = {
-    arrow.NULL: "its {0!r} is null or holds a null. Pass fill_nulls={{{0!r}: value}}, or leave it out of columns_list.",
-    arrow.UNEVEN: "its {0!r} holds lists of unequal lengths, which make no array. Leave it out of columns_list.",
-}
 
 Group = list[Decoded] | str  # a row group's columns, or why it cannot be read
 
@@ -50,15 +46,14 @@ class ParquetSource(IndexedSource):
         self.files, self._fills = files, dict(fill_nulls or {})
         self._footers = blocks.BlockCache(_FOOTER_CACHE_BYTES)
         schema = self._footer(0).schema.to_arrow_schema()
-        self._leaves = list(map(self._typed, self._choose(schema, columns_list)))
+        offered = arrow.leaves_of(schema)
+        chosen = arrow.chosen(repr(files), self._filled(offered) if columns_list is None else offered, columns_list)
+        self._leaves = list(map(self._typed, chosen))
         self.columns = tuple(leaf.name for leaf in self._leaves)
-        self._check_fills()
+        arrow.check_fills(self._leaves, self._fills)
         self._file_name = next(iter(arrow.file_names(schema)), None)
         class_names = {name: names for name, names in _class_names(schema).items() if name in self.columns}
-        self.label_columns = tuple(leaf.name for leaf in self._leaves if leaf.name in class_names or _is_label(leaf))
-        if class_names:
-            names = class_names.get("label") or next(iter(class_names.values()))
-            self.class_indexing = {name: label for label, name in enumerate(names)}
+        self.label_columns, self.class_indexing = arrow.classes(self._leaves, class_names)
 
         self._index = saved_index(f"parquet-1-{digest(self.columns)}", files, lambda: self._build_index(class_names))
         self.block_bounds = self._bounds = bounds_of(self._index["rows"])
@@ -100,25 +95,6 @@ class ParquetSource(IndexedSource):
 
         return [fetch(group) for _, group in keys]
 
-    def _choose(self, schema: Any, columns_list: Sequence[str] | None) -> list[Leaf]:
-        offered = _leaves_of(schema)
-        chosen = self._filled(offered) if columns_list is None else []
-        for name in columns_list or ():
-            if not (matches := [leaf for leaf in offered if name in (leaf.name, leaf.path[0])]):
-                found = paths.some((leaf.name for leaf in offered), 20)
-                raise ValueError(f"columns_list names {name!r}, but the columns of {self.files!r} are {found}.")
-            chosen += matches
-        names = [leaf.name for leaf in chosen]
-        if not names or len(set(names)) < len(names):
-            raise DataError(f"{self.files!r} has no columns, or two of one name. Choose others with columns_list.")
-        for leaf in chosen:
-            if not leaf.is_supported:
-                raise DataError(
-                    f"The column {leaf.name!r} of {self.files!r} is a {leaf.type}, which makes no array. "
-                    "Leave it out of columns_list."
-                )
-        return chosen
-
     def _filled(self, leaves: list[Leaf]) -> list[Leaf]:
         """The columns that most rows have a value for."""
 
@@ -143,21 +119,10 @@ class ParquetSource(IndexedSource):
         for file in range(1, len(self.files)):
             if leaf.type != pa.null():
                 break
-            others = _leaves_of(self._footer(file).schema.to_arrow_schema())
+            others = arrow.leaves_of(self._footer(file).schema.to_arrow_schema())
             kinds = [other.type for other in others if (other.path, other.rank) == (leaf.path, leaf.rank)]
             leaf = replace(leaf, type=kinds[0]) if kinds else leaf
         return leaf
-
-    def _check_fills(self) -> None:
-        for name, fill in self._fills.items():
-            if name not in self.columns:
-                raise ValueError(f"fill_nulls names {name!r}, but the columns are {paths.some(self.columns, 20)}.")
-            leaf = self._leaves[self.columns.index(name)]
-            try:
-                if leaf.type != pa.null():
-                    pa.scalar(fill).cast(leaf.type)
-            except (pa.ArrowException, OverflowError):
-                raise ValueError(f"fill_nulls: {fill!r} does not fit the column {name!r}, a {leaf.type}.") from None
 
     def _open(self, file: int, footer: Any = None) -> Any:
         import pyarrow.parquet
@@ -212,7 +177,7 @@ class ParquetSource(IndexedSource):
         return dict(zip(("files", "numbers", "rows", "bytes"), table.T.copy(), strict=True))
 
     def _check_alike(self, file: int, schema: Any, class_names: dict[str, list[str]]) -> None:
-        offered, their_names = {leaf.name: leaf for leaf in _leaves_of(schema)}, _class_names(schema)
+        offered, their_names = {leaf.name: leaf for leaf in arrow.leaves_of(schema)}, _class_names(schema)
         for leaf in self._leaves:
             names = class_names.get(leaf.name)
             if not leaf.is_like(offered.get(leaf.name)) or names and their_names.get(leaf.name, names) != names:
@@ -285,10 +250,7 @@ def _gather(
     def picked(arrays: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([array[chosen] for array, chosen in zip(arrays, rows, strict=True)])[back]
 
-    problems = picked([part.problems for part in parts])
-    refuse(each_row(problems == arrow.NULL, _PROBLEMS[arrow.NULL].format(leaf.name)))
-    if uneven := each_row(problems == arrow.UNEVEN, _PROBLEMS[arrow.UNEVEN].format(leaf.name)):
-        raise BadRows(uneven)
+    arrow.refuse_problems(leaf, picked([part.problems for part in parts]))
     columns = [part.column for part in parts]
     dtype = columns[0].dtype
     if dtype.hasobject:
@@ -310,14 +272,6 @@ def _decoded_bytes(part: Any) -> int:
     if part.physical_type == "BYTE_ARRAY":
         return part.total_uncompressed_size + arrow.STRING_OVERHEAD_BYTES * part.num_values
     return max(part.total_uncompressed_size, 8 * part.num_values)
-
-
-def _is_label(leaf: Leaf) -> bool:
-    return leaf.name.lower() in ("label", "labels", "cls", "class", "target") and pa.types.is_integer(leaf.type)
-
-
-def _leaves_of(schema: Any) -> list[Leaf]:
-    return [leaf for field in schema for leaf in arrow.leaves(field.name, field.type)]
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:

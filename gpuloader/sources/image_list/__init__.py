@@ -1,0 +1,1 @@
+"""Images that a folder, a list or a table names."""
