@@ -13,7 +13,7 @@ from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
-from gpuloader.ops.colour import MOST_FACTOR, AutoContrast, ColourOp, Equalize, Invert
+from gpuloader.ops.colour import MOST_FACTOR, AutoContrast, ColourOp, Equalize, Invert, RgbOp
 
 
 class _ByFactor(ColourOp):
@@ -39,7 +39,7 @@ class AdjustBrightness(_ByFactor):
 
 
 @dataclass(frozen=True)
-class AdjustContrast(_ByFactor):
+class AdjustContrast(_ByFactor, RgbOp):
     """Scale each level's distance from the image's mean grey: 0 is flat, and 1 changes nothing."""
 
     contrast_factor: float
@@ -49,7 +49,7 @@ class AdjustContrast(_ByFactor):
 
 
 @dataclass(frozen=True)
-class AdjustSaturation(_ByFactor):
+class AdjustSaturation(_ByFactor, RgbOp):
     """Scale each pixel's distance from its grey: 0 is grey, and 1 changes nothing."""
 
     saturation_factor: float
@@ -71,12 +71,10 @@ class AdjustSharpness(_ByFactor):
 
 
 @dataclass(frozen=True)
-class AdjustHue(ColourOp):
+class AdjustHue(RgbOp):
     """Turn the hue by `hue_factor` of a circle, from -0.5 to 0.5."""
 
     hue_factor: float
-
-    keeps_pil = True
 
     def __post_init__(self) -> None:
         self.settle(hue_factor=checks.within(self.name, "hue_factor", self.hue_factor, -0.5, 0.5))
@@ -153,12 +151,12 @@ class Solarize(ColourOp):
 
 
 @dataclass(frozen=True)
-class RandomColor(ColourOp):
+class RandomColor(RgbOp):
     """`AdjustSaturation` by a factor drawn from `degrees`, (min, max)."""
 
     degrees: Any = (0.1, 1.9)
 
-    is_random = keeps_pil = True
+    is_random = True
 
     def __post_init__(self) -> None:
         degrees = arguments.interval(self.name, "degrees", self.degrees, 0)

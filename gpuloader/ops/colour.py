@@ -9,6 +9,8 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.random import Draws
 from gpuloader.engine import edits
+from gpuloader.engine.chain import Context
+from gpuloader.engine.channels import one_plane, picked
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
@@ -26,8 +28,20 @@ class ColourOp(EditOp):
     skips_masks = True
 
 
+class RgbOp(ColourOp):
+    """It needs three channels, which it lends to a grey PIL image, since Pillow takes those too."""
+
+    keeps_pil = True
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        greys = [self.on_pil and column.axes == "HW" and not column.is_mask for column in columns]
+        lent = [picked(each, [0, 0, 0], self.name) if grey else each for each, grey in zip(columns, greys, strict=True)]
+        made = super().apply(lent, draws, context)
+        return [one_plane(each, self.name) if grey else each for each, grey in zip(made, greys, strict=True)]
+
+
 @dataclass(frozen=True)
-class RandomColorAdjust(ColourOp):
+class RandomColorAdjust(RgbOp):
     """Change brightness, contrast, saturation and hue, in an order drawn for each image.
 
     Each argument is a (min, max) range or a number: `x` stands for (1 - x, 1 + x), or (-x, x) turns of hue.
@@ -41,7 +55,7 @@ class RandomColorAdjust(ColourOp):
     saturation: Any = (1, 1)
     hue: Any = (0, 0)
 
-    is_random = keeps_pil = True
+    is_random = True
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation"):

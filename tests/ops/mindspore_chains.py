@@ -105,6 +105,13 @@ def chains(v, t):
     add("rgb", pil, v.TenCrop((4, 7)), stacked)
     add("rgb", pil, v.TenCrop(4, True), stacked)
     add("rgb", pil, v.AdjustGamma(2.2, 1.2))
+    for given in ("rgb", "grey"):
+        for op in (v.AdjustBrightness(1.4), v.AdjustContrast(0.6), v.AdjustSaturation(1.4), v.AutoContrast(2.0)):
+            add(given, pil, op, levels=1)
+        add(given, pil, v.RandomSharpness((1.5, 1.5)), levels=1)
+    add("grey", pil, v.AdjustHue(0.2))
+    # In colour, MindSpore goes through Pillow's HSV and loses up to 5 levels, even where no hue is changed.
+    add("grey", pil, v.RandomColorAdjust(contrast=(1.3, 1.3)), levels=1)
     add("rgb", pil, v.RandomRotation((25, 25), expand=True))
     add("rgb", pil, v.RandomRotation((90, 90), expand=True))
     add("rgb", pil, v.RandomRotation((25, 25), center=(5, 8), fill_value=9))
