@@ -1,21 +1,19 @@
 """The arguments that sources and steps share, checked and turned into steps."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.threads import MAX_THREADS
+from gpuloader.datasets import first_steps
 from gpuloader.ops.base import Op
 from gpuloader.order.batches import Shard
-from gpuloader.order.own_samplers import as_sampler
-from gpuloader.order.samplers import DistributedSampler, RandomSampler, SequentialSampler, wants_shuffle
+from gpuloader.order.samplers import DistributedSampler, shuffle_level, wants_shuffle
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.workers.user_code import Workers
 from gpuloader.sources.base import Source, StreamSource
-
-_STREAM_SHUFFLE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,8 @@ class Sampling:
     num_shards: int | None = None
     shard_id: int | None = None
     cache: DatasetCache | None = None
+    columns: tuple[str, ...] = ()  # the source's, where they are to come in another order
+    window_rows: int = 0  # how many rows of a stream a shuffle may hold
 
     def __post_init__(self) -> None:
         workers(self.owner, self.num_parallel_workers)
@@ -55,22 +55,18 @@ class Sampling:
 
     def read(self, source: Source, sorted_by_class: bool = False) -> steps.Step:
         """The first steps of a chain. An unset `shuffle` keeps file order, unless that is `sorted_by_class`."""
-        if isinstance(self.sampler, DistributedSampler):
+        columns = self.columns or source.columns
+        level = sorted_by_class if self.shuffle is None else shuffle_level(self.owner, self.shuffle)
+        if not isinstance(source, StreamSource):
+            sampler = first_steps.default_sampler(level) if self.sampler is None else self.sampler
+            step = first_steps.sampled(source, columns, sampler)
+        elif self.sampler is None:
+            step = first_steps.streamed(source, columns, level, self.window_rows)
+        elif isinstance(self.sampler, DistributedSampler) and self.sampler.get_child() is None:
             given = {name: getattr(self.sampler, name) for name in ("num_shards", "shard_id", "shuffle", "num_samples")}
             return replace(self, sampler=None, **given).read(source)
-        shuffles = sorted_by_class if self.shuffle is None else wants_shuffle(self.owner, self.shuffle)
-        step: steps.Step
-        if isinstance(source, StreamSource):
-            if self.sampler is not None:
-                raise UsageError(f"{self.owner}: a sampler needs random access, but {source!r} is a stream.")
-            step = steps.Read((), source.columns, source, None)
-            step = steps.Shuffle((step,), step.columns, _STREAM_SHUFFLE_ROWS) if shuffles else step
         else:
-            assert isinstance(source, Sized)
-            default = RandomSampler() if shuffles else SequentialSampler()
-            sampler = default if self.sampler is None else as_sampler(self.sampler, len(source))
-            sampler.check(len(source))
-            step = steps.Read((), source.columns, source, sampler)
+            raise UsageError(f"{self.owner}: a sampler needs random access, but {source!r} is a stream.")
         if mine := shard(self.owner, self.num_shards, self.shard_id):
             step = steps.Shard((step,), step.columns, mine)
         if self.num_samples:

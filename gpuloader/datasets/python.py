@@ -10,6 +10,7 @@ from gpuloader.core.errors import UsageError
 from gpuloader.datasets import arguments
 from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
+from gpuloader.datasets.schema import Schema
 from gpuloader.order.samplers import wants_shuffle
 from gpuloader.sources.arrays import ArraySource
 from gpuloader.sources.base import StreamSource
@@ -92,7 +93,13 @@ class GeneratorDataset(Dataset):
 
 def _row_format(column_names: Any, column_types: Sequence[Any] | None, schema: Any) -> RowFormat:
     if schema is not None:
-        column_names, column_types = list(schema.columns), None
+        schema = schema if isinstance(schema, Schema) else Schema(schema)
+        if schema.names != tuple(schema.columns):
+            raise UsageError(
+                f"GeneratorDataset: a row's values could be {list(schema.columns)}, as the schema is written, or "
+                f"{list(schema.names)}, as MindSpore reads a JSON object. Give column_names in place of the schema."
+            )
+        column_names, column_types = schema.names, None
     if column_names is None:
         raise ValueError("GeneratorDataset: give column_names, one for each value of a row, or a schema.")
     names = checks.names("GeneratorDataset", "column_names", column_names)

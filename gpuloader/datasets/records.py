@@ -2,11 +2,13 @@
 
 All of them take paths, folders, globs, brace ranges or URLs, and these keywords:
 `storage_options` for fsspec; `disk_cache`, True or a folder, to keep what is downloaded; and `shuffle_window_mb`,
-how much a shuffle mixes at a time where it works in blocks.
+how much a shuffle mixes at a time where it works in blocks or on a stream.
 """
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpuloader.core import checks
@@ -15,14 +17,18 @@ from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.files import read_images
 from gpuloader.datasets.schema import Schema
-from gpuloader.order.samplers import DistributedSampler, wants_shuffle
+from gpuloader.order.samplers import DistributedSampler, Shuffle, shuffle_level
 from gpuloader.sources.base import Source
 from gpuloader.sources.records import mindrecord, recordio, tfrecord, webdataset
+from gpuloader.sources.records.indexed import RecordStream
 from gpuloader.storage import paths, remote, shards
 from gpuloader.storage.paths import Path
 from gpuloader.storage.spans import Files
 
 Paths = Path | Sequence[Path]
+
+_STREAM_WINDOW_MB = 512
+_HELD_ROW_BYTES = 128  # what a row takes in a window besides its values: its key, origin, offsets and shapes
 
 
 def _find(
@@ -53,9 +59,21 @@ def _names_one(given: Path, files: Files) -> bool:
     return len(files) == 1 and os.path.basename(paths.printable(os.fspath(given))) == os.path.basename(files.names[0])
 
 
-def _shuffles(sampling: Sampling) -> bool:
+def _level(sampling: Sampling) -> Shuffle | bool:
     shuffle = sampling.sampler.shuffle if isinstance(sampling.sampler, DistributedSampler) else sampling.shuffle
-    return shuffle is not None and wants_shuffle(sampling.owner, shuffle)
+    return shuffle is not None and shuffle_level(sampling.owner, shuffle)
+
+
+def _with_window(sampling: Sampling, source: RecordStream, shuffle_window_mb: float | None) -> Sampling:
+    window_bytes = (_STREAM_WINDOW_MB if shuffle_window_mb is None else shuffle_window_mb) * 2**20
+    largest = int(source.files.sizes.argmax())
+    if _level(sampling) in (True, Shuffle.INFILE) and source.files.sizes[largest] > window_bytes:
+        warnings.warn(
+            f"{sampling.owner}: {source.files.names[largest]} is compressed and larger than the shuffle's window, so "
+            "its rows mix only with those near them. If they are sorted, unpack it or raise shuffle_window_mb.",
+            stacklevel=3,
+        )
+    return replace(sampling, window_rows=int(window_bytes // (source.row_bytes + _HELD_ROW_BYTES)))
 
 
 class RecordFileDataset(Dataset):
@@ -132,7 +150,8 @@ class WebDataset(Dataset):
         files = _find(owner, dataset_files, webdataset.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
         source: Source
         if webdataset.is_compressed(files):
-            source = webdataset.WebDatasetStream(files, columns, _shuffles(sampling))
+            source = webdataset.WebDatasetStream(files, columns, bool(_level(sampling)))
+            sampling = _with_window(sampling, source, shuffle_window_mb)
         else:
             source = webdataset.WebDatasetSource(files, columns, shuffle_window_mb)
         super().__init__(sampling.read(source))
@@ -174,10 +193,12 @@ class TFRecordDataset(Dataset):
         files = _find(owner, dataset_files, tfrecord.SUFFIXES, storage_options, disk_cache, shuffle_window_mb, True)
         source: Source
         if compression_type:
-            source = tfrecord.TFRecordStream(files, fields, columns, _shuffles(sampling))
+            source = tfrecord.TFRecordStream(files, fields, columns, bool(_level(sampling)))
+            sampling = _with_window(sampling, source, shuffle_window_mb)
         else:
             source = tfrecord.TFRecordSource(files, fields, columns, shuffle_window_mb)
-        super().__init__(sampling.read(source))
+        # The source keeps the order in which the schema was written, since its fingerprint holds that.
+        super().__init__(replace(sampling, columns=columns or schema.names).read(source))
 
 
 class ParquetDataset(Dataset):

@@ -15,7 +15,7 @@ _TYPES = ("bool", *_INTEGERS, "float16", "float32", "float64", STRING)
 
 
 class Schema:
-    """Columns in order, added one by one or read from a JSON file.
+    """Columns, added one by one or read from a JSON file. Those of a JSON object come sorted by name.
 
     >>> schema = Schema()
     >>> schema.add_column("boxes", "float32", [-1, 4])
@@ -25,6 +25,7 @@ class Schema:
 
     def __init__(self, schema_file: paths.Path | None = None) -> None:
         self.columns: dict[str, dict[str, Any]] = {}
+        self.names: tuple[str, ...] = ()  # in the order of a dataset's columns
         self._any_length: set[str] = set()  # columns whose -1 was given, unlike the default's
         self.num_rows = 0  # the most rows to read; 0 is all
         if schema_file is not None:
@@ -48,13 +49,17 @@ class Schema:
         if sizes.count(-1) > 1 or 0 in sizes or np.prod(np.abs(sizes), dtype=float) > 2**62:
             raise ValueError(f"Schema: the shape of {name!r} needs sizes above 0 and at most one -1, not {shape}.")
         self.columns[name] = {"type": kind, "shape": sizes}
+        self.names += (name,)
         if shape is not None and -1 in sizes:
             self._any_length.add(name)
 
     def parse_columns(self, columns: Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]]) -> None:
         """Add columns given as {name: {"type": ..., "shape": ...}}, or as a list of such dicts with a "name"."""
         if isinstance(columns, Mapping):
-            columns = [{**column, "name": name} for name, column in columns.items()]
+            earlier = self.names
+            self.parse_columns([{**column, "name": name} for name, column in columns.items()])
+            self.names = (*earlier, *sorted(columns))
+            return
         for column in columns:
             if not isinstance(column, Mapping) or not {"name", "type"} <= column.keys():
                 raise ValueError(f"Schema: each column needs a name and a type, but one is {column!r}.")
@@ -69,7 +74,8 @@ class Schema:
         self.num_rows = checks.integer("Schema", "numRows", json_obj.get("numRows", 0), 0)
 
     def to_json(self) -> str:
-        return json.dumps({"columns": self.columns} | ({"numRows": self.num_rows} if self.num_rows else {}), indent=2)
+        columns = [{"name": name, **self.columns[name]} for name in self.names]  # a list keeps its order
+        return json.dumps({"columns": columns} | ({"numRows": self.num_rows} if self.num_rows else {}), indent=2)
 
     def fields(self) -> list[Field]:
         return [

@@ -8,7 +8,7 @@ A lane is cut into strands that are read side by side, each one block at a time.
 the blocks that a batch can mix, and those that a process which is the only rank must hold.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,14 @@ class Blocks:
     bounds: np.ndarray  # each block's first row, then the row count
     window_rows: int  # for one lane
     open_blocks: int  # for several
+
+    @property
+    def lanes(self) -> int:
+        return lane_count(len(self.bounds) - 1, self.open_blocks)
+
+    def between(self, start: int, end: int) -> "Blocks":
+        """Of these rows alone, numbered from 0."""
+        return replace(self, bounds=np.unique(self.bounds.clip(start, end)) - start)
 
     def shuffled(self, key: int, one_lane: bool = False, members: np.ndarray | None = None) -> Order:
         """All rows, or only `members`. With `one_lane`, it is the order that states of version 1 were saved in."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuloader.core import random
 from gpuloader.core.errors import UsageError
-from gpuloader.order.samplers import BuiltinSampler, Order, Population, SubsetSampler, check_range, row_numbers
+from gpuloader.order.samplers import BuiltinSampler, Order, Parent, Population, SubsetSampler, check_range, row_numbers
 
 _MOST_DRAWS_PER_ROW, _FEWEST_DRAWS_REFUSED = 1000, 10_000_000
 _REMEMBERED_DRAWS = 4  # under repeat(), the loader has drawn a few orders beyond the one being delivered
@@ -21,7 +21,7 @@ _REMEMBERED_DRAWS = 4  # under repeat(), the loader has drawn a few orders beyon
 Record = dict[str, Any]  # of one draw, in JSON's types: the order's checksum, and the generators that it used
 
 
-class Sampler:
+class Sampler(Parent):
     """Base of your own samplers: yield row numbers from `__iter__`. `self.dataset_size` is the number of rows."""
 
     dataset_size = 0

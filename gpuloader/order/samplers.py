@@ -16,7 +16,7 @@ _MOST_DRAWS = 1 << 30  # an order with replacement is listed, at 8 bytes a draw
 
 
 class Shuffle(enum.Enum):
-    """MindSpore's shuffle levels. Every level but `FALSE` shuffles all rows."""
+    """MindSpore's shuffle levels: the order of the `FILES`, the rows within each (`INFILE`), or else all rows."""
 
     FALSE = "false"
     GLOBAL = "global"
@@ -28,6 +28,11 @@ class Shuffle(enum.Enum):
 
 def wants_shuffle(owner: str, shuffle: Any) -> bool:
     return shuffle is not Shuffle.FALSE if isinstance(shuffle, Shuffle) else checks.flag(owner, "shuffle", shuffle)
+
+
+def shuffle_level(owner: str, shuffle: Any) -> Shuffle | bool:
+    """One form for each behaviour: `FILES`, `INFILE`, True or False."""
+    return shuffle if shuffle is Shuffle.FILES or shuffle is Shuffle.INFILE else wants_shuffle(owner, shuffle)
 
 
 class Order(Protocol):
@@ -70,13 +75,41 @@ class Population:
     """What a sampler may know of its source."""
 
     size: int
-    shuffled: Callable[[int], Order]  # the source's best shuffle for a key
+    shuffled: Callable[[int, Shuffle | bool], Order]  # the source's best shuffle for a key and a level
     column: Callable[[str], np.ndarray]
 
 
-class BuiltinSampler(abc.ABC):
-    num_samples: int | None  # the order is cut to this length
+class Parent:
+    """What our samplers and users' have in common."""
 
+    num_samples: int | None = None  # the order is cut to this length
+    _child: "Parent | None" = None
+
+    def add_child(self, sampler: "Parent") -> None:
+        """Pick among the rows that `sampler` gives, in its order. Call it before the dataset is made."""
+        if not isinstance(sampler, Parent):
+            raise TypeError(f"add_child: expected a sampler, not {sampler!r:.80}. Wrap row numbers in SubsetSampler.")
+        if self._child is not None:
+            raise UsageError("add_child: this sampler has a child already. Add the new one to get_child().")
+        if isinstance(level := getattr(self, "shuffle", None), Shuffle):
+            raise UsageError(f"add_child: a child's rows lie in no files, so give {level} to the child.")
+        below: Parent | None = sampler
+        while below is not None:
+            if below is self:
+                raise UsageError("add_child: a sampler cannot be its own child. Make another.")
+            below = below._child
+        self._child = sampler
+
+    def get_child(self) -> "Parent | None":
+        return self._child
+
+    def get_num_samples(self) -> int | None:
+        """The least `num_samples` of this sampler and its children."""
+        counts = self.num_samples, None if self._child is None else self._child.get_num_samples()
+        return min((count for count in counts if count is not None), default=None)
+
+
+class BuiltinSampler(Parent, abc.ABC):
     def __post_init__(self) -> None:
         if self.num_samples is not None:
             checks.integer(type(self).__name__, "num_samples", self.num_samples, 0)
@@ -101,11 +134,12 @@ class BuiltinSampler(abc.ABC):
         """The length of `order`, up to `num_samples`; without drawing it, where that can be known."""
         return len(self.order(rows, key))
 
-    def check(self, size: int) -> None:  # noqa: B027
+    def check(self, size: int) -> None:
         """Raise if the sampler cannot work on a source of this size."""
 
-    def get_num_samples(self) -> int | None:
-        return self.num_samples
+    def parts(self) -> Iterator["BuiltinSampler"]:
+        """The samplers that it is made of."""
+        yield self
 
 
 @dataclass(eq=False)
@@ -143,7 +177,7 @@ class RandomSampler(BuiltinSampler):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.flag("RandomSampler", "replacement", self.replacement)
-        self.shuffle = wants_shuffle("RandomSampler", self.shuffle)
+        self.shuffle = shuffle_level("RandomSampler", self.shuffle)
 
     @property
     def shuffles(self) -> bool:
@@ -163,7 +197,7 @@ class RandomSampler(BuiltinSampler):
     def order(self, rows: Population, key: int) -> Order:
         if self.replacement:
             return _draws(key, self.length(rows, key)).integers(rows.size)
-        return rows.shuffled(key) if self.shuffle else Progression(0, rows.size)
+        return rows.shuffled(key, self.shuffle) if self.shuffle else Progression(0, rows.size)
 
 
 @dataclass(eq=False)
@@ -181,7 +215,7 @@ class DistributedSampler(BuiltinSampler):
         checks.integer("DistributedSampler", "num_shards", self.num_shards, 1)
         checks.integer("DistributedSampler", "shard_id", self.shard_id, 0, self.num_shards - 1)
         checks.integer("DistributedSampler", "offset", self.offset, high=self.num_shards)
-        self.shuffle = wants_shuffle("DistributedSampler", self.shuffle)
+        self.shuffle = shuffle_level("DistributedSampler", self.shuffle)
 
     def order(self, rows: Population, key: int) -> Order:
         """The shared order; the dataset adds the shard as a step of its own."""

@@ -57,6 +57,8 @@ class IndexedSource(Source):
     block_bounds: np.ndarray | None = None
     shuffle_window_rows: int = 0
     shuffle_open_blocks: int = 0
+    # Where each file holds many rows: its first row, then the row count. `Shuffle.FILES` and `INFILE` keep to these.
+    file_bounds: np.ndarray | None = None
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -76,3 +78,16 @@ class StreamSource(Source):
     @abc.abstractmethod
     def chunks(self, key: int) -> Iterator[dict[str, Column]]:
         """One pass, as host columns of a few rows each, in memory of their own. `key` seeds any shuffling."""
+
+    def row_numbers(self, key: int, positions: np.ndarray) -> np.ndarray:
+        """Numbers for the rows that the pass with this key has given at these positions: the same in every pass."""
+        return positions
+
+    def file_of(self, index: int) -> int:
+        """Which of its files the row with this number lies in."""
+        return 0
+
+    @property
+    def unshuffled(self) -> Self:
+        """The same rows under the same numbers, with the files in their own order."""
+        return self

@@ -113,6 +113,10 @@ class LineSource(IndexedSource):
     def __len__(self) -> int:
         return len(self._line_numbers)
 
+    @property
+    def file_bounds(self) -> np.ndarray:  # type: ignore[override]
+        return np.array([0, *self._file_ends])
+
     def fingerprint(self) -> str:
         checksum = zlib.crc32(repr(self.columns).encode())
         for stored in self._stored.values():

@@ -84,6 +84,28 @@ def stored_gzip(data):
     return gzip.compress(data, 0, mtime=0)
 
 
+def shards(root, pack=bytes, **options):
+    for part in range(3):
+        rows = [{"label": [row], "id": [100 + row]} for row in range(part, ROWS, 3)]
+        written(root / f"{part}.tfrecord", pack(records.tfrecord_bytes(rows)))
+    return ds.TFRecordDataset(root, compression_type=None if pack is bytes else "GZIP", **options)
+
+
+def compressed(root, level):
+    return shards(root, stored_gzip, shuffle=level)
+
+
+def long_compressed(root):
+    path = written(root / "a.tfrecord", stored_gzip(TFRECORD * 400))
+    return ds.TFRecordDataset(path, shuffle=True, compression_type="GZIP")
+
+
+def unsorted_schema():
+    schema = ds.Schema()
+    schema.parse_columns({"label": {"type": "int32"}, "id": {"type": "int64"}})
+    return schema
+
+
 class Backwards(ds.Sampler):
     def __iter__(self):
         yield from reversed(range(self.dataset_size))
@@ -123,6 +145,13 @@ SOURCES = {
     "gzipped tfrecord": lambda root: ds.TFRecordDataset(
         written(root / "a.tfrecord", stored_gzip(TFRECORD)), compression_type="GZIP"
     ),
+    "files": lambda root: shards(root, shuffle=ds.Shuffle.FILES),
+    "in files": lambda root: shards(root, sampler=ds.DistributedSampler(2, 1, ds.Shuffle.INFILE)),
+    "gzipped files": lambda root: compressed(root, ds.Shuffle.FILES),
+    "in gzipped files": lambda root: compressed(root, ds.Shuffle.INFILE),
+    "long gzipped file": lambda root: long_compressed(root).take(ROWS),
+    "long gzipped split": lambda root: long_compressed(root).split([0.5, 0.5])[0].take(ROWS),
+    "schema": lambda root: shards(root, schema=unsorted_schema(), shuffle=True).project(["id", "label"]),
     "parquet": lambda root: ds.ParquetDataset(STORED / "numbers.parquet", shuffle=True, shuffle_window_mb=0.0002),
     "parquet split": lambda root: ds.ParquetDataset(STORED / "numbers.parquet", shuffle=True).split([0.5, 0.5])[1],
 }

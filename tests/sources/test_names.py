@@ -51,10 +51,7 @@ def test_tar_shards_give_their_keys(tmp_path, pack):
         (tmp_path / f"{shard}.tar").write_bytes(pack(tar_bytes(members)))
     dataset = ds.WebDataset(tmp_path)
     assert len(list(dataset)) == len(list(dataset)) == 12
-    assert names(dataset, *range(12)) == [f"{shard}/{key}" for shard in "ab" for key in range(6)]
-    if pack is gzip.compress:
-        with pytest.raises(ValueError, match="add '__key__' to columns_list"):
-            names(ds.WebDataset(tmp_path, shuffle=True), 0)
+    assert sorted(names(dataset, *range(12))) == [f"{shard}/{key}" for shard in "ab" for key in range(6)]
 
 
 def test_parquet_gives_the_paths_that_hugging_face_stored(tmp_path):

@@ -109,7 +109,7 @@ def test_a_schema_comes_from_calls_or_from_mindspores_json(tmp_path):
     (tmp_path / "schema.json").write_text(json.dumps({"datasetType": "TF", "numRows": 3, "columns": columns}))
     (tmp_path / "saved.json").write_text(schema.to_json())
     for given, count in [(schema, 5), (tmp_path / "saved.json", 5), (tmp_path / "schema.json", 3)]:
-        [(text, numbers)] = ds.TFRecordDataset(path, given).batch(9)
+        [(text, numbers)] = ds.TFRecordDataset(path, given).project(["text", "n"]).batch(9)
         assert text.tolist() == [["a", "bc"]] * count
         assert numbers.dtype == np.int32 and numbers.tolist() == list(range(count))
 
@@ -139,3 +139,20 @@ def test_pyarrow_is_imported_late_and_its_absence_gives_the_install_command():
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=FIXTURES.parents[2]
     ).stderr
     assert errors.endswith('ImportError: Reading Parquet files needs PyArrow: pip install ".[parquet]"\n')
+
+
+def test_the_columns_of_a_json_object_come_sorted_and_those_of_a_list_as_listed(tmp_path):
+    """As in MindSpore 2.10."""
+    write_tfrecord(tmp_path / "a.tfrecord", [{"label": [1], "image": [99], "Z": [5]}])
+    as_object = {name: {"type": "int64", "shape": []} for name in ("label", "image", "Z")}
+    as_list = [{"name": name, **column} for name, column in as_object.items()]
+
+    def row(columns, **options):
+        (tmp_path / "schema.json").write_text(json.dumps({"columns": columns}))
+        [values] = ds.TFRecordDataset(tmp_path / "a.tfrecord", tmp_path / "schema.json", **options)
+        return list(map(int, values))
+
+    assert row(as_list) == row(json.loads(ds.Schema(tmp_path / "schema.json").to_json())["columns"]) == [1, 99, 5]
+    assert row(as_object) == [5, 99, 1] and row(as_object, columns_list=["label", "image"]) == [1, 99]
+    with pytest.raises(ValueError, match="Give column_names in place of the schema"):
+        ds.GeneratorDataset([(1, 99, 5)], schema=tmp_path / "schema.json")

@@ -32,7 +32,7 @@ def signature(step: steps.Step) -> str:
         case steps.Read():
             return f"read({step.source.fingerprint()}, {spelled(step.sampler)})"
         case steps.Shuffle():
-            return f"shuffle({step.buffer_size})"
+            return f"shuffle({step.buffer_size}{f', {spelled(step.level)}' if step.level else ''})"
         case steps.Skip():
             return f"skip({step.count})"
         case steps.Take():

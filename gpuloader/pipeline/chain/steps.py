@@ -12,8 +12,11 @@ from gpuloader.ops.base import Op
 from gpuloader.order import batches
 from gpuloader.order.epochs import EpochCount
 from gpuloader.order.samplers import BuiltinSampler
+from gpuloader.order.samplers import Shuffle as Level
 from gpuloader.pipeline.workers.user_code import Workers, name_of
 from gpuloader.sources.base import Source, StreamSource
+
+FEWEST_WINDOW_ROWS = 4096  # of a stream's own shuffle; version 1 states were saved with just so many
 
 
 @dataclass(eq=False)
@@ -39,6 +42,11 @@ class Step:
     def has(self, kind: Any) -> bool:
         """Whether it is of this class, or fed by one that is."""
         return any(isinstance(step, kind) for step in self.upstream())
+
+    def samplers(self) -> list[BuiltinSampler]:
+        """Those of its sources, and their children."""
+        reads = [step for step in self.upstream() if isinstance(step, Read)]
+        return [part for read in reads if read.sampler for part in read.sampler.parts()]
 
     @property
     def shuffles(self) -> bool:
@@ -92,10 +100,13 @@ class Read(Step):
 @dataclass(eq=False)
 class Shuffle(Step):
     buffer_size: int
+    level: Level | None = None  # set where it stands for a stream's `shuffle` argument, right after the `Read`
     shuffles = True
 
     def label(self) -> str:
-        return f"shuffle({self.buffer_size})"
+        if self.level is Level.FILES:
+            return "shuffle of the files"
+        return f"shuffle({self.buffer_size})" + " within each file" * (self.level is Level.INFILE)
 
 
 @dataclass(eq=False)
@@ -123,8 +134,12 @@ class Take(Step):
         return f"take({self.count})"
 
 
+class Repeating(Step):
+    """A step that may go through an input more than once in an epoch."""
+
+
 @dataclass(eq=False)
-class Repeat(Step):
+class Repeat(Repeating):
     count: int | None
 
     @property

@@ -19,8 +19,7 @@ _FIELDS_OF_VERSION_1 |= {"ranks": _LIST, "batch_sizes": _LIST, "pipeline": _LIST
 
 
 def own_samplers(last: steps.Step) -> list[IterableSampler]:
-    samplers = [step.sampler for step in last.upstream() if isinstance(step, steps.Read)]
-    return [sampler for sampler in samplers if isinstance(sampler, IterableSampler)]
+    return [sampler for sampler in last.samplers() if isinstance(sampler, IterableSampler)]
 
 
 def _layout(last: steps.Step) -> dict[str, list[int | None]]:
@@ -37,7 +36,7 @@ def _hashes(last: steps.Step) -> list[str]:
 
 
 def save(last: steps.Step, seed: int, clock: EpochClock) -> dict[str, Any]:
-    position, repeats = clock.position(), last.has(steps.Repeat)
+    position, repeats = clock.position(), last.has(steps.Repeating)
     under_way = not position.finished and (position.step or (clock.progress and clock.progress.start == position))
     samplers = [sampler.saved(repeats) if under_way else sampler.carried() for sampler in own_samplers(last)]
     state = {"version": FORMAT_VERSION, "seed": seed, **asdict(position), **_layout(last)}

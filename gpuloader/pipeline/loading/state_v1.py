@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuloader.order.own_samplers import IterableSampler, ListedBatches
-from gpuloader.order.samplers import BuiltinSampler
+from gpuloader.order.samplers import BuiltinSampler, Shuffle
 from gpuloader.pipeline.chain import identity, steps
 from gpuloader.pipeline.workers.user_code import name_of
 
@@ -30,6 +30,8 @@ def _signature(step: steps.Step) -> str:
     match step:
         case steps.Read():
             return f"{step.source.fingerprint()} {step.sampler and _sampler(step.sampler)}"
+        case steps.Shuffle() if step.level:
+            return f"shuffle({steps.FEWEST_WINDOW_ROWS})"
         case steps.Split():
             return f"{step.label()} {step.key} {step.members[:16].tolist()}"
         case steps.Batch():
@@ -41,5 +43,6 @@ def _sampler(sampler: BuiltinSampler) -> str:
     if isinstance(sampler, IterableSampler):
         return "_Flattened" if isinstance(sampler, ListedBatches) else repr(sampler)
     values = [value for name, value in vars(sampler).items() if not name.startswith("_")]
+    values = [True if isinstance(value, Shuffle) else value for value in values]  # every level shuffled all rows
     hashed = [zlib.crc32(value.data) if isinstance(value, np.ndarray) else value for value in values]
     return f"{type(sampler).__name__}{hashed}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuloader.core.errors import UsageError
 from gpuloader.order.own_samplers import IterableSampler
+from gpuloader.order.samplers import Shuffle
 from gpuloader.pipeline.chain import identity, steps
 
 
@@ -18,8 +19,7 @@ def mispaired(step: steps.Zip) -> UsageError:
 
 def differ(inputs: Sequence[steps.Step]) -> bool:
     """Whether they are shuffled in different ways. What a user's own samplers do together is the user's affair."""
-    reads = [step for each in inputs for step in each.upstream() if isinstance(step, steps.Read)]
-    if any(isinstance(read.sampler, IterableSampler) for read in reads):
+    if any(isinstance(sampler, IterableSampler) for each in inputs for sampler in each.samplers()):
         return False
     return len({_way_of_shuffling(each) for each in inputs}) > 1
 
@@ -28,7 +28,7 @@ def _way_of_shuffling(last: steps.Step) -> tuple[Any, ...]:
     way: list[Any] = []
     for step in last.upstream():
         if isinstance(step, steps.Read) and step.shuffles:
-            way.append(id(step.source) if _has_blocks(step) else identity.spelled(step.sampler))
+            way.append(id(step.source) if _has_blocks(step) or _by_files(step) else identity.spelled(step.sampler))
             way.append(len(step.source))  # type: ignore[arg-type]
         elif isinstance(step, steps.Shuffle | steps.Concat) and step.shuffles:
             way.append(step.label())
@@ -57,3 +57,7 @@ def _read_of(last: steps.Step) -> steps.Read:
 
 def _has_blocks(read: steps.Read) -> bool:
     return getattr(read.source, "block_bounds", None) is not None
+
+
+def _by_files(read: steps.Read) -> bool:
+    return any(isinstance(getattr(sampler, "shuffle", None), Shuffle) for sampler in read.samplers())

@@ -16,7 +16,7 @@ from gpuloader.ops.resize import RandomCropDecodeResize
 from gpuloader.order import permutation, ranks
 from gpuloader.order.batches import BatchPlan, Shard, out_of_step
 from gpuloader.order.epochs import Position
-from gpuloader.order.samplers import Composed, Order, Progression
+from gpuloader.order.samplers import Composed, Order, Progression, Shuffle
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.planning import pairing
 from gpuloader.pipeline.planning.flow import Flow, fused
@@ -47,13 +47,14 @@ class Request:
     encoded: frozenset[str] = frozenset()  # columns that go straight to a decoder
     start: int = 0  # the position to resume from, in the order of all ranks
     first_batch: int = 0
-    one_lane: bool = False  # blocks are shuffled as they were when version 1 states were saved
+    one_lane: bool = False  # sources shuffle as they did when version 1 states were saved
     batch_follows: bool = False
     batch_size: int = 0  # of a batch() that follows with nothing between that runs the stages; 0 if there is none
     world: int = 1  # the ranks of a shard that follows
     in_step: bool = True  # False where the steps are bounded further down, by take() or by the loop over a repeat
     order: Order | None = None  # takes the place of all shuffles, since a zip has to keep rows paired
     source_order: bool = False  # ignore the source's own shuffle
+    files_in_order: bool = False  # a stream leaves its files unshuffled
     counting: bool = False  # only the number of elements matters, so no order is worked out
     cache: "_CacheRequest | None" = None
 
@@ -102,6 +103,7 @@ def _read(step: steps.Read, request: Request) -> Flow:
     source, sampler, cache = step.source, step.sampler, request.cache
     names = [name for name in step.columns if name in request.needed]
     if isinstance(source, StreamSource):
+        source = source.unshuffled if request.files_in_order else source
         return Flow(functools.partial(streams.read, source, names, request.order_key, request.draws_key))
     assert sampler is not None
     rows = population(source, request.one_lane)
@@ -189,13 +191,18 @@ def _shard(step: steps.Shard, request: Request) -> Flow:
 
 @_plan.register
 def _shuffle(step: steps.Shuffle, request: Request) -> Flow:
-    flow = _plan(step.inputs[0], request.reordered())
-    if request.counting or request.order is not None:
+    size, level = step.buffer_size, step.level
+    if level and request.one_lane:
+        size, level = steps.FEWEST_WINDOW_ROWS, None
+    flow = _plan(step.inputs[0], request.reordered(files_in_order=level is Shuffle.INFILE))
+    if request.counting or request.order is not None or level is Shuffle.FILES:
         return flow
     key = _shuffle_key(step, request)
-    if isinstance(flow.base, Indexed) and flow.base.size <= max(_MOST_LISTED_POSITIONS, step.buffer_size):
-        return flow.on(Reordered(flow.base, permutation.window_shuffle(flow.base.size, step.buffer_size, key)))
-    return flow.on(functools.partial(streams.shuffled, flow.stream, step.buffer_size, key))
+    if level is Shuffle.INFILE:
+        return flow.on(functools.partial(streams.each_file_shuffled, flow.stream, size, key))
+    if isinstance(flow.base, Indexed) and flow.base.size <= max(_MOST_LISTED_POSITIONS, size):
+        return flow.on(Reordered(flow.base, permutation.window_shuffle(flow.base.size, size, key)))
+    return flow.on(functools.partial(streams.shuffled, flow.stream, size, key))
 
 
 def _shuffle_key(step: steps.Shuffle, request: Request) -> int:
@@ -220,10 +227,17 @@ def _split(step: steps.Split, request: Request) -> Flow:
     shuffles = not request.counting and step.shuffles
     if not isinstance(flow.base, Indexed):
         stream = functools.partial(streams.members, flow.base, step)
-        return flow.on(functools.partial(streams.shuffled, stream, _STREAM_PART_WINDOW, key) if shuffles else stream)
+        window = _STREAM_PART_WINDOW if request.one_lane else _part_window(step)
+        return flow.on(functools.partial(streams.shuffled, stream, window, key) if shuffles else stream)
     if flow.base.size != step.total:
         raise UsageError(f"split: the dataset had {step.total} rows when it was split and has {flow.base.size} now.")
     return flow.on(Reordered(flow.base, _part_order(step, key, request.one_lane) if shuffles else step.members))
+
+
+def _part_window(step: steps.Split) -> int:
+    """Members are chosen in an order that never changes, so the part makes up for its source's own wide window."""
+    own = [each for each in step.upstream() if isinstance(each, steps.Shuffle) and each.level is Shuffle.GLOBAL]
+    return max([_STREAM_PART_WINDOW, *(each.buffer_size for each in own)])
 
 
 def _part_order(step: steps.Split, key: int, one_lane: bool) -> Order:

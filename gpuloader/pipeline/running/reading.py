@@ -11,8 +11,9 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import UsageError
 from gpuloader.core.spec import Role
 from gpuloader.order import permutation
+from gpuloader.order.files import EachFileShuffled, FilesShuffled
 from gpuloader.order.lanes import Blocks
-from gpuloader.order.samplers import Order, Population
+from gpuloader.order.samplers import Order, Population, Shuffle
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.run import Job, Made, Run
 from gpuloader.pipeline.workers.user_code import RowCall, Workers
@@ -76,13 +77,20 @@ def blocks_of(source: Source) -> Blocks | None:
 
 
 def population(source: Source, one_lane: bool = False) -> Population:
-    """An indexed source as its sampler sees it."""
-    size = len(cast(Sized, source))
+    """An indexed source as its sampler sees it. With `one_lane` it shuffles as version 1 states were saved."""
+    size, blocks = len(cast(Sized, source)), blocks_of(source)
 
-    def shuffled(key: int) -> Order:
-        if blocks := blocks_of(source):
-            return blocks.shuffled(key, one_lane)
-        return permutation.Permutation(size, key)
+    def shuffled(key: int, level: Shuffle | bool) -> Order:
+        if level is True or one_lane or not isinstance(source, IndexedSource) or source.file_bounds is None:
+            return blocks.shuffled(key, one_lane) if blocks else permutation.Permutation(size, key)
+        bounds = np.unique(np.append(source.file_bounds, size))
+        if level is Shuffle.FILES:
+            return FilesShuffled(bounds, key)
+        return EachFileShuffled(bounds, functools.partial(shuffled_between, key))
+
+    def shuffled_between(key: int, start: int, end: int) -> Order:
+        key = random.derive(key, "file", start)
+        return blocks.between(start, end).shuffled(key) if blocks else permutation.Permutation(end - start, key)
 
     def classes(name: str) -> np.ndarray:
         if name not in source.columns:

@@ -95,11 +95,14 @@ class Run:
             self._rows_read += len(rows)
             return rows | number << ROW_BITS
 
+    def source_of(self, origin: int) -> tuple[Source, int]:
+        """A row's source, and its number there."""
+        number, index = divmod(origin, 1 << ROW_BITS)
+        return self._sources[number], index
+
     def describe(self, chunk: Chunk, row: int) -> str:
-        number, index = divmod(int(chunk.origins[row]), 1 << ROW_BITS)
-        return ("" if chunk.inner_keys is None else "the batch that starts with ") + self._sources[number].describe(
-            index
-        )
+        source, index = self.source_of(int(chunk.origins[row]))
+        return ("" if chunk.inner_keys is None else "the batch that starts with ") + source.describe(index)
 
     def call(
         self,

@@ -62,7 +62,7 @@ def read(source: StreamSource, names: Sequence[str], order_key: int, draws_key: 
         run.runtime.stats.count([("source", len(rows))])
         if len(rows):
             wanted = {} if errors else as_wanted(source, columns, names, run)
-            keys, origins = random.row_keys(draws_key, rows), run.origins(source, rows)
+            keys, origins = random.row_keys(draws_key, rows), run.origins(source, source.row_numbers(order_key, rows))
             yield Chunk(wanted, keys, origins, specs=source.specs).failing(errors)
     raise Stopped
 
@@ -194,7 +194,11 @@ class _Backlog:
 
 
 def shuffled(inner: Stream, buffer_size: int, key: int, run: Run) -> Iterator[Chunk]:
-    backlog, drawn, more = _Backlog(inner(run)), 0, True
+    return _through_window(inner(run), buffer_size, key)
+
+
+def _through_window(chunks: Iterator[Chunk], buffer_size: int, key: int) -> Iterator[Chunk]:
+    backlog, drawn, more = _Backlog(chunks), 0, True
     while more:
         # The window is copied once a round, so a round takes in half as much again.
         more = backlog.fill(buffer_size + buffer_size // 2)
@@ -205,6 +209,18 @@ def shuffled(inner: Stream, buffer_size: int, key: int, run: Run) -> Iterator[Ch
         drawn += len(leaving)
         if chunk := backlog.release(leaving, window if more else window[:0]):
             yield chunk
+
+
+def each_file_shuffled(inner: Stream, buffer_size: int, key: int, run: Run) -> Iterator[Chunk]:
+    """`inner` comes straight from a source, whose chunks each lie in one file."""
+
+    def file_of(chunk: Chunk) -> int:
+        source, row = run.source_of(int(chunk.origins[0]))
+        assert isinstance(source, StreamSource)
+        return source.file_of(row)
+
+    for file, chunks in itertools.groupby(inner(run), file_of):
+        yield from _through_window(chunks, buffer_size, random.derive(key, file))
 
 
 def grouped(inner: Stream, plan: BatchPlan, run: Run) -> Iterator[Chunk]:

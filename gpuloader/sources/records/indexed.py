@@ -1,15 +1,20 @@
 """What the sources of record files share: a saved index of where each row lies, and reading by it."""
 
 import abc
+import copy
+import functools
 import hashlib
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
 from gpuloader.core import gather, random
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.locks import LocalLock
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
 from gpuloader.sources.base import IndexedSource, StreamSource
@@ -115,7 +120,7 @@ class RecordSource(IndexedSource):
     _spans: LocalFiles | _RemoteSpans
 
     def __init__(self, files: Files, index: Index, shuffle_window_mb: float | None) -> None:
-        self.files, self._index = files, index
+        self.files, self._index, self.file_bounds = files, index, index["first_rows"]
         if not len(self):
             raise DataError(
                 f"There is no sample in {files!r}. Check that these are the right {self.format_name} files."
@@ -159,12 +164,17 @@ class RecordSource(IndexedSource):
 
 
 class RecordStream(StreamSource):
-    """Compressed files, which can only be read from their start: one after another, in a shuffled order if asked."""
+    """Compressed files, which can only be read from their start: one after another, in a shuffled order if asked.
+
+    Nothing says how many rows the unread files hold, so a row's number is `record * len(files) + file`.
+    """
 
     format_name: str
+    row_bytes: float  # of the first few, on average
 
     def __init__(self, files: Files, shuffle_files: bool) -> None:
         self.files, self._shuffle_files = files, shuffle_files
+        self._rows_seen, self._counting = np.zeros(len(files), np.int64), LocalLock()  # in each file, by any pass
 
     def __repr__(self) -> str:
         return f"compressed {self.format_name} {self.files!r}"
@@ -174,10 +184,47 @@ class RecordStream(StreamSource):
 
     def chunks(self, key: int) -> Iterator[dict[str, Column]]:
         """The iterator raises `DamagedSampleError` in the place of a bad sample, and can go on after it."""
-        order = np.arange(len(self.files))
-        if self._shuffle_files:
-            order = random.row_keys(key, order).argsort()
-        return map(_or_raise, (item for file in order.tolist() for item in self._read_file(file)))
+        return map(_or_raise, (item for file in self._order(key).tolist() for item in self._counted(file)))
+
+    def row_numbers(self, key: int, positions: np.ndarray) -> np.ndarray:
+        order = self._order(key)
+        bounds = bounds_of(self._rows_seen[order])
+        places = bounds.searchsorted(positions, "right") - 1
+        return (positions - bounds[places]) * len(order) + order[places]
+
+    def file_of(self, index: int) -> int:
+        return index % len(self.files)
+
+    def describe(self, index: int) -> str:
+        return f"record {index // len(self.files)} of {self.files.names[self.file_of(index)]}"
+
+    def names(self, indices: np.ndarray) -> list[str]:
+        records, files = np.divmod(indices, len(self.files))
+        return list(map("{}:{}".format, self._file_names[files].tolist(), records.tolist()))
+
+    @functools.cached_property
+    def _file_names(self) -> np.ndarray:
+        """Without the folder that all have in common."""
+        folder = os.path.commonprefix(self.files.names).rpartition("/")[0]
+        return np.array([name.removeprefix(folder + "/") for name in self.files.names], object)
+
+    @functools.cached_property
+    def unshuffled(self) -> Self:
+        plain = copy.copy(self)
+        plain._shuffle_files = False
+        return plain
+
+    def _order(self, key: int) -> np.ndarray:
+        files = np.arange(len(self.files))
+        return random.row_keys(key, files).argsort() if self._shuffle_files else files
+
+    def _counted(self, file: int) -> Iterator[dict[str, Column] | DataError]:
+        rows = 0
+        for item in self._read_file(file):
+            rows += 1 if isinstance(item, DataError) else len(item[self.columns[0]])
+            with self._counting:
+                self._rows_seen[file] = max(self._rows_seen[file], rows)
+            yield item
 
     @abc.abstractmethod
     def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:

@@ -97,7 +97,7 @@ class TFRecordStream(RecordStream):
         if first is None:
             raise DataError(f"There is no sample in {files!r}. Check that these are the right TFRecord files.")
         self._examples = Examples(repr(files), first.take(_first(first.sizes)), schema, columns_list)
-        self.columns = self._examples.columns
+        self.columns, self.row_bytes = self._examples.columns, float(first.sizes.mean())
 
     def _windows(self, file: int) -> Iterator[Column]:
         for data, _, bounds in scanning.windows(self.files, file, tfrecord.scan, compressed=True):
@@ -108,7 +108,7 @@ class TFRecordStream(RecordStream):
             return self._examples.parse(records.take(rows))
 
         def describe(row: int) -> str:
-            return f"record {first_row + row} of {self.files.names[file]}"
+            return self.describe((first_row + row) * len(self.files) + file)
 
         first_row = 0
         for records in self._windows(file):

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpuloader.core.column import Column, Staging
-from gpuloader.core.errors import DataError, UsageError
+from gpuloader.core.errors import DataError
 from gpuloader.core.locks import LocalLock
 from gpuloader.formats import tar
 from gpuloader.native import jit
@@ -164,19 +164,18 @@ class WebDatasetSource(RecordSource):
 
 
 class _SeenKeys:
-    """The keys of a stream whose passes all have one order, as far as any pass has come."""
+    """The keys in one file of a stream, as far as any pass has come."""
 
     def __init__(self) -> None:
-        self._lock, self._last = LocalLock(), (-1, 0)
+        self._lock = LocalLock()
         self._windows: list[Names] = []
         self._bounds = [0]
 
-    def add(self, file_and_row: tuple[int, int], keys: Names) -> None:
+    def add(self, first_row: int, keys: Names) -> None:
         with self._lock:
-            if file_and_row > self._last:
-                self._last = file_and_row
+            if first_row == self._bounds[-1]:
                 self._windows.append(keys)
-                self._bounds.append(self._bounds[-1] + len(keys))
+                self._bounds.append(first_row + len(keys))
 
     def key(self, row: int) -> str:
         window = bisect.bisect(self._bounds, row) - 1
@@ -199,15 +198,12 @@ class WebDatasetStream(RecordStream):
         self.label_columns = (LABEL,) if LABEL in self.columns else ()
         sizes = np.concatenate([self._layout.tabulate(part)["member_sizes"] for part in first])
         _check_arrangement(files, self.columns, sizes)
-        self._seen = None if shuffle_files and len(files) > 1 else _SeenKeys()
+        self.row_bytes = float(sizes.clip(0).sum(axis=1).mean())
+        self._seen = [_SeenKeys() for _ in range(len(files))]
 
     def names(self, indices: np.ndarray) -> list[str]:
-        if self._seen is None:
-            raise UsageError(
-                f"The rows of {self!r} have other numbers in each epoch, as its files are shuffled. For their names, "
-                f"add {KEY!r} to columns_list."
-            )
-        return list(map(self._seen.key, indices.tolist()))
+        records, files = np.divmod(indices, len(self.files))
+        return [self._seen[file].key(row) for file, row in zip(files.tolist(), records.tolist(), strict=True)]
 
     def _windows(self, file: int) -> Iterator[scanning.Window[Samples]]:
         return scanning.windows(self.files, file, tar_samples.scan, scanning.is_gzipped(self.files, file))
@@ -221,8 +217,8 @@ class WebDatasetStream(RecordStream):
                 self._reported = True
                 _report_left_out(self.files, left_out)
             table = self._layout.tabulate(samples)
-            if self._seen is not None and len(table["labels"]):
-                self._seen.add((file, first_row), Names.of(table["keys"]))
+            if len(table["labels"]):
+                self._seen[file].add(first_row, Names.of(table["keys"]))
             yield from self._read_window(window.data, table, self.files.names[file], first_row)
             first_row += len(table["labels"])
 
