@@ -7,7 +7,7 @@ from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.ragged import Ragged
 from gpuloader.datasets.annotated import CocoDataset, SegmentationDataset, VOCDataset, YoloDataset
 from gpuloader.datasets.arguments import DatasetCache
-from gpuloader.datasets.dataset import Dataset
+from gpuloader.datasets.dataset import Dataset, mix
 from gpuloader.datasets.dataset import zip_datasets as zip
 from gpuloader.datasets.files import (
     Cifar10Dataset,
@@ -93,6 +93,7 @@ __all__ = [
     "WeightedRandomSampler",
     "YoloDataset",
     "config",
+    "mix",
     "transforms",
     "vision",
     "zip",

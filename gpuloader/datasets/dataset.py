@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.datasets import arguments, roles, splitting
+from gpuloader.datasets import arguments, bucketing, joining, naming, roles, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
 from gpuloader.ops.mosaic import Mosaic
@@ -44,6 +44,10 @@ class Dataset(Readable):
         Annotations then follow every op that moves their image. A dict gives names that cannot be keywords.
         """
         return Dataset(roles.declared(self.step, {**(columns or {}), **named}))
+
+    def with_names(self, column: str = "name") -> "Dataset":
+        """With one more column: each row's file name or key, or else its number in its source."""
+        return Dataset(naming.named(self.step, column))
 
     def map(
         self,
@@ -157,6 +161,32 @@ class Dataset(Readable):
         self._known("padded_batch", "pad_info", list(padding))
         return self._then(steps.Batch, *arguments.batching("padded_batch", batch_size, drop_remainder), padding)
 
+    def bucket_batch_by_length(
+        self,
+        column_names: Names,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        element_length_function: Callable[..., int] | None = None,
+        pad_info: Mapping[str, tuple[Sequence[int | None] | None, Any]] | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> "Dataset":
+        """Padded batches of rows of like length. After a shard, every rank takes the same bucket in each step.
+
+        Bucket `i` has the lengths from boundary `i - 1` to below boundary `i`. A row's length is its first axis in the
+        one named column, or what the function makes of the named columns. With `pad_to_bucket_boundary`, a side that
+        is None in `pad_info` is the bucket's greatest length.
+        """
+        measured = self._known(
+            bucketing.OWNER, "column_names", checks.names(bucketing.OWNER, "column_names", column_names)
+        )
+        padding = arguments.padding(pad_info) if pad_info else {}
+        self._known(bucketing.OWNER, "pad_info", list(padding) or None)
+        buckets = bucket_boundaries, bucket_batch_sizes, element_length_function
+        return Dataset(
+            bucketing.bucketed(self.step, measured, *buckets, padding, pad_to_bucket_boundary, drop_remainder)
+        )
+
     def take(self, count: int = -1) -> "Dataset":
         """The first `count` elements; -1 takes all."""
         if checks.integer("take", "count", count, -1) == 0:
@@ -203,21 +233,17 @@ class Dataset(Readable):
         return Dataset(steps.Zip(inputs, tuple(columns), checks.flag("zip", "paired", paired)))
 
     def concat(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
-        """The rows of one dataset after another. Their columns must agree in name, order, type and rank."""
-        inputs = (self.step, *_steps_of("concat", datasets))
-        for each in inputs:
-            if each.columns != self.step.columns:
-                raise UsageError(
-                    f"concat: the columns {list(self.step.columns)} and {list(each.columns)} differ. "
-                    "Use rename() and project() to match them."
-                )
-        if any(each.never_ends for each in inputs[:-1]):
-            raise UsageError("concat: a dataset that repeats without end would hide those after it. Repeat the whole.")
-        # Flat, so that adding thousands of datasets one by one builds no deep chain.
-        flat = tuple(inner for each in inputs for inner in (each.inputs if type(each) is steps.Concat else [each]))
-        return Dataset(steps.Concat(flat, self.step.columns))
+        """The rows of one dataset after another. Their columns must agree in name, order, type, rank and classes."""
+        return Dataset(joining.concatenated([self.step, *_steps_of("concat", datasets)]))
 
     __add__ = concat
+
+    def flat_map(self, func: Callable[..., "Dataset"]) -> "Dataset":
+        """The rows of the datasets that `func` makes of each row's values. It is called now, once for each row.
+
+        If this dataset is shuffled, those datasets come in a new order each epoch.
+        """
+        return Dataset(joining.flat_mapped(self.step, func))
 
     def split(
         self, sizes: Sequence[float], randomize: bool = True, stratify: str | None = None
@@ -262,3 +288,17 @@ def zip_datasets(datasets: Sequence[Dataset], *, paired: bool = True) -> Dataset
     """The columns of all the datasets side by side, until the shortest ends."""
     first, *others = map(Dataset, _steps_of("zip", datasets))
     return first.zip(others, paired=paired)
+
+
+def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None) -> Dataset:
+    """Rows from all the datasets, interleaved in the proportion of `weights`, or else equally.
+
+    An epoch lasts until every row has come, and a dataset that runs out before that starts again. One that repeats
+    without end does not count.
+
+    >>> import gpuloader as ds
+    >>> many, few = ds.NumpySlicesDataset([1, 2, 3, 4, 5, 6]), ds.NumpySlicesDataset([10, 20])
+    >>> sorted(int(x) for (x,) in ds.mix([many, few], [2, 1]))
+    [1, 2, 3, 4, 5, 6, 10, 10, 20]
+    """
+    return Dataset(joining.mixed(_steps_of("mix", datasets), weights))

@@ -1,6 +1,8 @@
 """Datasets over arrays and Python objects."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from gpuloader.datasets import arguments
 from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.schema import Schema
+from gpuloader.order.own_samplers import ListedBatches
 from gpuloader.order.samplers import wants_shuffle
+from gpuloader.pipeline.workers.user_code import name_of
 from gpuloader.sources.arrays import ArraySource
 from gpuloader.sources.base import StreamSource
 from gpuloader.sources.generator import RowFormat, open_user_source
@@ -53,6 +57,9 @@ class GeneratorDataset(Dataset):
     worker processes, or in threads with `python_multiprocessing=False`; the other kinds are read in order by one
     thread. `max_rowsize` has no effect, since rows of any size pass between processes.
 
+    With a `batch_sampler`, which gives lists of row numbers, the elements are batches. `collate_fn` gets a list of
+    rows for each column, and returns a tuple with a list or an array for each.
+
     >>> rows = GeneratorDataset(lambda: ((n, str(n)) for n in range(2)), ["number", "text"])
     >>> [(int(number), str(text)) for number, text in rows]
     [(0, '0'), (1, '1')]
@@ -72,11 +79,14 @@ class GeneratorDataset(Dataset):
         shard_id: int | None = None,
         python_multiprocessing: bool = True,
         max_rowsize: Any = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        collate_fn: Callable[..., Any] | None = None,
         *,
         cache: DatasetCache | None = None,
     ) -> None:
         owner = "GeneratorDataset"
         sampling = Sampling(owner, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache)
+        listed = _listed_batches(sampling, batch_sampler, collate_fn)
         workers = arguments.workers(owner, num_parallel_workers, python_multiprocessing)
         opened = open_user_source(
             source, _row_format(column_names, column_types, schema), workers.count, workers.processes
@@ -88,7 +98,38 @@ class GeneratorDataset(Dataset):
                 f"{owner}: shuffle and num_shards need a source with __getitem__ and __len__. "
                 "On a stream, use .shuffle(buffer_size) and .shard()."
             )
-        super().__init__(sampling.read(opened))
+        if listed is None:
+            super().__init__(sampling.read(opened))
+        else:
+            rows = Dataset(replace(sampling, sampler=listed).read(opened))
+            super().__init__(rows.batch(listed.batch_size, per_batch_map=collate_fn and _Collate(collate_fn)).step)
+
+
+def _listed_batches(sampling: Sampling, batch_sampler: Any, collate_fn: Any) -> ListedBatches | None:
+    if collate_fn is not None:
+        checks.function(sampling.owner, "collate_fn", collate_fn)
+    if batch_sampler is None:
+        if collate_fn is not None:
+            raise UsageError("GeneratorDataset: collate_fn needs a batch_sampler. Or use batch(per_batch_map=...).")
+        return None
+    for name in ("num_samples", "shuffle", "num_shards", "sampler"):
+        if getattr(sampling, name) is not None:
+            raise UsageError(f"GeneratorDataset: batch_sampler decides the batches, so leave out {name}.")
+    if not isinstance(batch_sampler, Iterable) or isinstance(batch_sampler, str):
+        raise TypeError(f"GeneratorDataset: batch_sampler must give lists of row numbers, not be {batch_sampler!r}.")
+    # A generator or another built-in iterator runs only once, whereas a user's own may rewind.
+    runs_once = isinstance(batch_sampler, Iterator) and not inspect.isfunction(type(batch_sampler).__iter__)
+    return ListedBatches(list(batch_sampler) if runs_once else batch_sampler)
+
+
+class _Collate:
+    """A `collate_fn` is a `per_batch_map` that is not told which batch it is."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__name__ = function, name_of(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments[:-1])
 
 
 def _row_format(column_names: Any, column_types: Sequence[Any] | None, schema: Any) -> RowFormat:

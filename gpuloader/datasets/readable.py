@@ -15,7 +15,7 @@ from gpuloader.core.ragged import Ragged
 from gpuloader.core.settings import settings
 from gpuloader.datasets.iterators import EpochIterator
 from gpuloader.order.epochs import Position
-from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.chain import classes, steps
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.loading.loader import Loader
 from gpuloader.pipeline.planning.planner import Request
@@ -61,7 +61,7 @@ class Readable:
         return True
 
     def __repr__(self) -> str:
-        counts = self.step.reads_a_stream or self.step.has(steps.Filter)
+        counts = self.step.takes_counting
         size = "endless" if self.step.never_ends else "length not known" if counts else f"length {len(self)}"
         lines = [f"Dataset(columns={self.get_col_names()}, {size})"]
         return "\n  ".join(lines + [step.label() for step in self.step.upstream()])
@@ -102,7 +102,7 @@ class Readable:
         return len(self)
 
     def get_batch_size(self) -> int:
-        """The size given to the last `batch`: 1 if there is none, -1 if it is a function."""
+        """The size given to the last `batch`: 1 if there is none, -1 if it varies."""
         sizes = [step.size for step in self._trunk() if isinstance(step, steps.Batch)]
         return 1 if not sizes else -1 if callable(sizes[0]) else sizes[0]
 
@@ -111,10 +111,8 @@ class Readable:
         return next((step.count or -1 for step in self._trunk() if isinstance(step, steps.Repeat)), 1)
 
     def get_class_indexing(self) -> dict[str, int]:
-        """Class names and their labels; empty where the source has no names."""
-        *_, read = self._trunk()
-        assert isinstance(read, steps.Read)
-        return dict(read.source.class_indexing or {})
+        """Class names and their labels; empty where the source has no names, or several disagree."""
+        return classes.class_indexing(self.step)
 
     @property
     def class_names(self) -> list[str]:

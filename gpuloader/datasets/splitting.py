@@ -76,7 +76,7 @@ def _repeats_rows(step: steps.Step) -> bool:
         return len(set(map(_with_the_same_rows, step.inputs))) < len(step.inputs)
     if isinstance(step, steps.Read):
         return step.sampler is not None and step.sampler.repeats_rows
-    return isinstance(step, steps.Repeat)
+    return isinstance(step, steps.Repeating)
 
 
 def _with_the_same_rows(step: steps.Step) -> steps.Step:

@@ -111,6 +111,11 @@ class Backwards(ds.Sampler):
         yield from reversed(range(self.dataset_size))
 
 
+def with_child(sampler, child):
+    sampler.add_child(child)
+    return sampler
+
+
 def double(x):
     return x * 2
 
@@ -188,6 +193,18 @@ STEPS = {
     "padded": lambda data: data.padded_batch(3),
     "unbatched": lambda data: data,
     "one hot": lambda data: data.map(transforms.OneHot(ROWS, 0.5)).batch(3),
+}
+
+# What version 1 could not express.
+NEWER = {
+    "names": lambda data: data.with_names().batch(3),
+    "mix": lambda data: ds.mix([data, data.take(5)], [3, 1]).batch(3),
+    "endless mix": lambda data: ds.mix([data.repeat(), numbers().repeat()], [3, 1]).take(90).batch(3),
+    "mix of streams": lambda data: ds.mix([data.filter(double), numbers()], [1, 2]).batch(3),
+    "flat map": lambda data: data.flat_map(lambda x: ds.NumpySlicesDataset([x, -x])).batch(5),
+    "buckets": lambda data: data.bucket_batch_by_length(["x"], [5, 20], [2, 4, 3], int),
+    "child": lambda _: numbers(sampler=with_child(ds.RandomSampler(), ds.SequentialSampler(3))).batch(3),
+    "batch sampler": lambda _: ds.GeneratorDataset(range(ROWS), "x", batch_sampler=[[n, n + 2] for n in range(9)]),
 }
 
 Inter = vision.Inter
@@ -276,6 +293,7 @@ def loaders():
     found = {f"source {name}": of(lambda root, f: f(root).batch(3), f) for name, f in SOURCES.items()}
     found |= {f"sampler {name}": of(lambda _, f: numbers(sampler=f()).batch(3), f) for name, f in SAMPLERS.items()}
     found |= {f"step {name}": of(lambda _, f: f(numbers(shuffle=True)), f) for name, f in STEPS.items()}
+    found |= {name: of(lambda _, f: f(numbers(shuffle=True)), f) for name, f in NEWER.items()}
     found |= {f"op {at} {op.name}": of(lambda _, op: photos().map(op).batch(3), op) for at, op in enumerate(OPS)}
     for op in MIXING:
         found[f"op {op.name}"] = of(lambda _, op: photos(label=np.eye(ROWS)).batch(3).map(op, ["image", "label"]), op)

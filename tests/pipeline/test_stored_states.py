@@ -8,7 +8,7 @@ import gpuloader as ds
 from gpuloader.cli import recipes
 from tests import records
 from tests.pipeline.helpers import augmented, image_folder, numbers
-from tests.pipeline.stored_chains import STORED, checksums, loaders
+from tests.pipeline.stored_chains import NEWER, STORED, checksums, loaders
 
 LOADERS = loaders()
 
@@ -43,10 +43,11 @@ def test_a_stored_state_resumes_as_it_did(name, tmp_path):
     assert rest(loader) == stored["rest"] != []
 
 
-@pytest.mark.parametrize("name", LOADERS)
-@pytest.mark.parametrize("path", sorted(STORED.glob("*_kinds.json")), ids=lambda path: path.stem)
-def test_every_kind_of_source_step_and_op_resumes_as_it_did(path, name, tmp_path):
-    stored = json.loads(path.read_text())[name]
+@pytest.mark.parametrize(
+    ("version", "name"), [(version, name) for name in LOADERS for version in (1, 2) if version > 1 or name not in NEWER]
+)
+def test_every_kind_of_source_step_and_op_resumes_as_it_did(version, name, tmp_path):
+    stored = json.loads((STORED / f"version{version}_kinds.json").read_text())[name]
     loader = LOADERS[name](tmp_path)
     loader.load_state_dict(stored["state"])
     assert checksums(loader) == stored["rest"] != []

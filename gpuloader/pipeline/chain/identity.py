@@ -23,8 +23,9 @@ def digest(texts: Iterable[str]) -> str:
 
 
 def identifying(last: steps.Step) -> list[steps.Step]:
-    """The steps that a saved state must find again."""
-    return [step for step in last.upstream() if not isinstance(step, steps.Shard | steps.Cache | steps.Declare)]
+    """The steps that a saved state must find again. A flat_map stands for all its inputs, which may be thousands."""
+    earlier = [] if isinstance(last, steps.FlatMap) else [step for each in last.inputs for step in identifying(each)]
+    return earlier if isinstance(last, steps.Shard | steps.Cache | steps.Declare | steps.Names) else [*earlier, last]
 
 
 def signature(step: steps.Step) -> str:
@@ -47,10 +48,18 @@ def signature(step: steps.Step) -> str:
             return f"map({spelled(step.operations)}, {spelled(step.reads)})"
         case steps.Filter():
             return f"filter({spelled(step.predicate)}, {spelled(step.reads)})"
+        case steps.Bucketed():
+            choices = step.measured, step.boundaries, step.sizes, step.length, step.drop_remainder
+            return f"bucket_batch_by_length({spelled(choices)})"
         case steps.Batch():  # its size may change
             return f"batch({step.drop_remainder}, {spelled(list(step.padding))}, {spelled(step.function)})"
         case steps.Zip():
             return "zip()" if step.paired else "zip(paired=False)"
+        case steps.Mix():
+            return f"mix({spelled(step.weights)})"
+        case steps.FlatMap():
+            inputs = digest(signature(inner) for each in step.inputs for inner in identifying(each))
+            return f"flat_map({inputs}, {step.shuffles_inputs})"
         case steps.Concat():
             return "concat()"
     raise NotImplementedError(step)

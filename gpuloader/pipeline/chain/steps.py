@@ -1,9 +1,9 @@
 """A dataset's chain as plain data. Nothing here reads or runs anything."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,6 +56,11 @@ class Step:
     @property
     def reads_a_stream(self) -> bool:
         return any(isinstance(step, Read) and isinstance(step.source, StreamSource) for step in self.upstream())
+
+    @property
+    def takes_counting(self) -> bool:
+        """Whether only reading it through tells its length."""
+        return self.reads_a_stream or self.has(Filter | Bucketed)
 
     @property
     def never_ends(self) -> bool:
@@ -193,6 +198,13 @@ class Declare(Step):
         return f"declare({', '.join(self.specs)})"
 
 
+class Names(Step):
+    """Its last column holds each row's name in its source."""
+
+    def label(self) -> str:
+        return f"with_names({self.columns[-1]!r})"
+
+
 @dataclass(frozen=True)
 class Following:
     """What becomes of the annotations of the columns that a map reads."""
@@ -250,9 +262,34 @@ class Batch(Step):
     def user_workers(self) -> list[int]:
         return [self.workers.count] if self.function else []
 
+    def padded_shape(self, name: str, number: int) -> Sequence[int | None] | None:
+        """Of a column's rows in the batch of this number; None is the longest there."""
+        return self.padding[name][0]
+
     def label(self) -> str:
         size = name_of(self.size) if callable(self.size) else self.size
         return f"{'padded_' if self.padding else ''}batch({size}{', drop_remainder=True' * self.drop_remainder})"
+
+
+@dataclass(eq=False, kw_only=True)
+class Bucketed(Batch):
+    """Batches of rows of like length. A batch's number, of which `size` is a function, is that of its bucket."""
+
+    boundaries: tuple[int, ...]
+    sizes: tuple[int, ...]
+    measured: tuple[str, ...]  # the columns that tell a row's length
+    length: Callable[..., Any] | None
+    to_boundary: bool
+
+    def user_workers(self) -> list[int]:
+        return [self.workers.count] if self.length else []
+
+    def padded_shape(self, name: str, number: int) -> Sequence[int | None] | None:
+        shape = self.padding[name][0]
+        return [side or self.boundaries[number] - 1 for side in shape] if shape and self.to_boundary else shape
+
+    def label(self) -> str:
+        return f"bucket_batch_by_length({list(self.measured)}, {list(self.boundaries)}, {list(self.sizes)})"
 
 
 @dataclass(eq=False)
@@ -269,8 +306,43 @@ class Zip(Step):
         return all(step.never_ends for step in self.inputs)
 
 
-class Concat(Step):
-    pass
+class Join(Step):
+    """A step that gives the rows of several inputs with the same columns."""
+
+    method: ClassVar[str]
 
 
-IN_PLACE = Map | Select | Declare | Cache  # each row stays, and stays where it is
+class Concat(Join):
+    method = "concat"
+
+
+@dataclass(eq=False)
+class FlatMap(Concat):
+    """Its inputs are what a function made of a dataset's rows."""
+
+    function_name: str
+    shuffles_inputs: bool  # that dataset was shuffled
+    method = "flat_map"
+
+    @property
+    def shuffles(self) -> bool:
+        return self.shuffles_inputs or super().shuffles
+
+    def label(self) -> str:
+        return f"flat_map({self.function_name})"
+
+
+@dataclass(eq=False)
+class Mix(Join, Repeating):
+    weights: tuple[float, ...]  # they sum to 1
+    method = "mix"
+
+    @property
+    def never_ends(self) -> bool:
+        return all(step.never_ends for step in self.inputs)
+
+    def label(self) -> str:
+        return f"mix([{', '.join(f'{weight:.9g}' for weight in self.weights)}])"
+
+
+IN_PLACE = Map | Select | Declare | Names | Cache  # each row stays, and stays where it is

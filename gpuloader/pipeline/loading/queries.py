@@ -67,7 +67,7 @@ def count(step: steps.Step, request: Request, device: str | None = "cpu") -> int
 def length(step: steps.Step, seed: int, epoch: int, device: str | None = "cpu") -> int:
     """`count`, remembered where it takes reading."""
     request = Request.of(step, seed, Position(epoch))
-    if not step.reads_a_stream and not step.has(steps.Filter):
+    if not step.takes_counting:
         return count(step, request)
     shard = ranks.current_shard()
     if shard not in step.counted:
@@ -81,7 +81,9 @@ class RandomAccess:
     def __init__(self, step: steps.Step, seed: int, device: str | None) -> None:
         self._form, self._flow = Form(step.columns), plan(step, Request.of(step, seed, Position(0)))
         if not isinstance(self._flow.base, Indexed):
-            raise TypeError("A stream or a filtered dataset cannot be indexed. Iterate it, or use skip() and take().")
+            raise TypeError(
+                "A stream, or a filtered or bucketed dataset, cannot be indexed. Iterate it, or use skip() and take()."
+            )
         self._base = self._flow.base
         self._runtime = Runtime(open_backend(device))
 

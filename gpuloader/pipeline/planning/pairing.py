@@ -30,7 +30,7 @@ def _way_of_shuffling(last: steps.Step) -> tuple[Any, ...]:
         if isinstance(step, steps.Read) and step.shuffles:
             way.append(id(step.source) if _has_blocks(step) or _by_files(step) else identity.spelled(step.sampler))
             way.append(len(step.source))  # type: ignore[arg-type]
-        elif isinstance(step, steps.Shuffle | steps.Concat) and step.shuffles:
+        elif isinstance(step, steps.Shuffle | steps.Join) and step.shuffles:
             way.append(step.label())
     return tuple(way)
 

@@ -17,18 +17,18 @@ from gpuloader.order import permutation, ranks
 from gpuloader.order.batches import BatchPlan, Shard, out_of_step
 from gpuloader.order.epochs import Position
 from gpuloader.order.samplers import Composed, Order, Progression, Shuffle
-from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.planning import pairing
+from gpuloader.pipeline.chain import classes, steps
+from gpuloader.pipeline.planning import mixing, pairing
 from gpuloader.pipeline.planning.flow import Flow, fused
 from gpuloader.pipeline.planning.map_stages import map_stages
-from gpuloader.pipeline.running import indexed, streams
+from gpuloader.pipeline.running import buckets, indexed, streams
 from gpuloader.pipeline.running.batching import Stack, sizes_in
 from gpuloader.pipeline.running.cache import cache_of
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.indexed import Indexed, Reordered, is_endless
 from gpuloader.pipeline.running.reading import blocks_of, population, reader
 from gpuloader.pipeline.running.run import Run
-from gpuloader.pipeline.running.stages import Declare, Rename, Stage
+from gpuloader.pipeline.running.stages import AddNames, Declare, Rename, Stage
 from gpuloader.sources.base import StreamSource
 
 _STREAM_PART_WINDOW = 1024  # rows over which a part of a shuffled stream is shuffled again
@@ -40,6 +40,7 @@ _MOST_LISTED_POSITIONS = 1 << 28  # a window shuffle lists them, at 8 bytes each
 class Request:
     """What the steps further down want from a step."""
 
+    last: steps.Step  # of the whole chain
     epoch: int
     order_key: int
     draws_key: int
@@ -61,9 +62,15 @@ class Request:
     @classmethod
     def of(cls, step: steps.Step, seed: int, start: Position) -> "Request":
         key = random.derive(seed, start.epoch)
-        request = cls(start.epoch, random.derive(key, "order"), random.derive(key, "draws"), frozenset(step.columns))
+        keys = random.derive(key, "order"), random.derive(key, "draws")
+        request = cls(step, start.epoch, *keys, frozenset(step.columns))
         first_batch = start.step if start.row else 0
         return replace(request, start=start.row or 0, first_batch=first_batch, one_lane=start.one_lane)
+
+    @property
+    def keeps_step(self) -> bool:
+        """Whether ranks must make as many steps: in training, which a shuffle anywhere in the chain tells."""
+        return self.in_step and self.last.shuffles
 
     def for_members(self, key: int) -> "Request":
         """For the input of a split, whose order must stay the same in every epoch and release."""
@@ -151,6 +158,13 @@ def _select(step: steps.Select, request: Request) -> Flow:
 def _declare(step: steps.Declare, request: Request) -> Flow:
     stage = Declare(step.specs, {name: step.owners[name] for name in step.fields})
     return _with_stages(step, request, lambda batched: [stage])
+
+
+@_plan.register
+def _names(step: steps.Names, request: Request) -> Flow:
+    name = step.columns[-1]
+    stages: list[Stage] = [AddNames(name)] if name in request.needed else []
+    return _with_stages(step, replace(request, needed=request.needed - {name}), lambda batched: stages)
 
 
 @_plan.register
@@ -255,7 +269,7 @@ def _repeat(step: steps.Repeat, request: Request) -> Flow:
     def open_repetition(number: int) -> Flow:
         flow = _plan(step.inputs[0], request.varied("pass", number) if number else request.reordered())
         # Before a batch, the ranks stride through all the repetitions together, which keeps them in step.
-        return flow if request.batch_follows else flow.with_shard_applied(0, request.in_step and step.shuffles)
+        return flow if request.batch_follows else flow.with_shard_applied(0, request.keeps_step)
 
     first = open_repetition(0)
 
@@ -273,7 +287,7 @@ def _filter(step: steps.Filter, request: Request) -> Flow:
         needed=request.needed.union(step.reads), batch_follows=False, batch_size=0, counting=False
     )
     flow = _plan(step.inputs[0], inner).with_shard_applied()
-    if flow.sharded and request.in_step and step.shuffles and not step.never_ends:
+    if flow.sharded and request.keeps_step and not step.never_ends:
         raise out_of_step("filter: it comes after the shard", "Filter first and then call shard(), not num_shards=.")
     # Stages that the predicate does not depend on stay put off, so they run only on the rows that it keeps.
     flow = flow.with_stages_run(step.reads)
@@ -282,19 +296,13 @@ def _filter(step: steps.Filter, request: Request) -> Flow:
 
 @_plan.register
 def _batch(step: steps.Batch, request: Request) -> Flow:
-    names = tuple(name for name in step.columns if name in request.needed)
     needed = request.needed
     if not needed.isdisjoint(step.writes):
         needed = needed.difference(step.writes).union(step.reads)
     size = 0 if callable(step.size) else step.size
-    flow = _plan(
-        step.inputs[0], request.reordered(needed=needed, encoded=frozenset(), batch_follows=True, batch_size=size)
-    )
-    if flow.is_grouped:
-        flow = flow.with_stages_run()
-    shard = flow.shard or Shard()
+    flow = _to_be_batched(step, request, needed=needed, batch_size=size)
     batches = BatchPlan(
-        sizes_in(request.epoch, step.size), step.drop_remainder, shard, request.in_step and step.shuffles
+        sizes_in(request.epoch, step.size), step.drop_remainder, flow.shard or Shard(), request.keeps_step
     )
     if not isinstance(flow.base, Indexed) or (callable(step.size) and is_endless(flow.base.size)):
         grouped = flow.on(functools.partial(streams.grouped, flow.stream, batches))
@@ -303,7 +311,30 @@ def _batch(step: steps.Batch, request: Request) -> Flow:
         grouped = flow.on(indexed.Grouped(flow.base, batches, bounds, request.first_batch))
         if not flow.sharded and not flow.batched:
             grouped = replace(grouped, reached=lambda count: int(bounds[np.array([min(count, len(bounds) - 1)])][0]))
-    return replace(grouped, shard=None, sharded=flow.sharded or shard.world > 1, batched=True).then(Stack(step, names))
+    return _stacked(step, request, grouped)
+
+
+@_plan.register
+def _bucketed(step: steps.Bucketed, request: Request) -> Flow:
+    flow = _to_be_batched(step, request, needed=request.needed.union(step.measured), batch_size=0, counting=False)
+    if flow.sharded and request.keeps_step and not step.never_ends:
+        raise out_of_step("bucket_batch_by_length: each rank has other rows by now", "Call shard() just before it.")
+    plans = [BatchPlan(size, step.drop_remainder, flow.shard or Shard(), request.keeps_step) for size in step.sizes]
+    # Stages that the lengths do not depend on stay put off, so they run only on this rank's rows.
+    flow = flow.with_stages_run(step.measured)
+    return _stacked(step, request, flow.on(functools.partial(buckets.bucketed, flow.stream, step, plans)))
+
+
+def _to_be_batched(step: steps.Batch, request: Request, **changes: Any) -> Flow:
+    flow = _plan(step.inputs[0], request.reordered(encoded=frozenset(), batch_follows=True, **changes))
+    return flow.with_stages_run() if flow.is_grouped else flow
+
+
+def _stacked(step: steps.Batch, request: Request, groups: Flow) -> Flow:
+    """The groups hold this rank's rows only."""
+    sharded = groups.sharded or (groups.shard or Shard()).world > 1
+    names = tuple(name for name in step.columns if name in request.needed)
+    return replace(groups, shard=None, sharded=sharded, batched=True).then(Stack(step, names))
 
 
 @_plan.register
@@ -346,17 +377,44 @@ def _order_of(last: steps.Step, request: Request) -> Order:
 
 @_plan.register
 def _concat(step: steps.Concat, request: Request) -> Flow:
+    classes.check_numbered_alike(step, request.needed)
     requests = [request.varied("concat", number) for number in range(len(step.inputs))]
     requests = [replace(each, source_order=request.source_order) for each in requests]
-    return _joined(step, requests, request.batch_follows, indexed.Concatenated, streams.concatenated)
+    turns = list(range(len(requests)))
+    if isinstance(step, steps.FlatMap) and step.shuffles_inputs and not request.source_order:
+        turns = permutation.shuffled(len(turns), random.derive(request.order_key, "inputs")).tolist()
+
+    def by_index(bases: Sequence[Indexed]) -> Indexed:
+        return indexed.concatenated(step.method, [bases[number] for number in turns])
+
+    def as_stream(inputs: Sequence[streams.Stream], run: Run) -> Iterator[Chunk]:
+        return streams.concatenated(step.method, [inputs[number] for number in turns], run)
+
+    return _joined(step, requests, request.batch_follows, by_index, as_stream)
+
+
+@_plan.register
+def _mix(step: steps.Mix, request: Request) -> Flow:
+    classes.check_numbered_alike(step, request.needed)
+    # As before a batch, the inputs leave their shards put off, so that the ranks stride through one mix.
+    request = replace(request, batch_follows=True, batch_size=0)
+
+    def passes(number: int, count: int) -> Flow:
+        return _ready_to_join(_plan(step.inputs[number], request.varied("mix", number).varied("pass", count)), request)
+
+    return mixing.mixed(step, [functools.partial(passes, number) for number in range(len(step.inputs))])
+
+
+def _ready_to_join(flow: Flow, request: Request) -> Flow:
+    return flow if request.cache else flow.with_only(sorted(request.needed))
 
 
 def _joined(step: steps.Step, requests: Sequence[Request], shard_later: bool, by_index: Any, as_stream: Any) -> Flow:
     flows = [_plan(each, replace(request, batch_size=0)) for each, request in zip(step.inputs, requests, strict=True)]
     if not shard_later or len({flow.shard for flow in flows}) > 1:
-        flows = [flow.with_shard_applied(0, requests[0].in_step and step.shuffles) for flow in flows]
-    if not requests[0].cache:
-        flows = [flow.with_only(sorted(request.needed)) for flow, request in zip(flows, requests, strict=True)]
+        in_step = requests[0].keeps_step
+        flows = [flow.with_shard_applied(0, in_step) for flow in flows]
+    flows = list(map(_ready_to_join, flows, requests))
     bases = [flow.base for flow in flows]
     indexable = all(isinstance(base, Indexed) for base in bases)
     return Flow(

@@ -1,6 +1,5 @@
 """The stage that turns each group of rows into one batch."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -122,14 +121,15 @@ class Stack(Stage):
         return Made({name: column.take(kept) for name, column in columns.items()} | made, errors, specs)
 
     def _pad(self, name: str, groups: Chunk, job: Job) -> Column:
-        assert groups.sizes is not None
-        column, spec, (shape, value) = groups.columns[name], groups.spec(name), self.step.padding[name]
+        assert groups.sizes is not None and groups.numbers is not None
+        column, spec, value = groups.columns[name], groups.spec(name), self.step.padding[name][1]
+        shapes = [self.step.padded_shape(name, number) for number in groups.numbers.tolist()]
         value = spec.fill or None if value is None else value
-        if images := stacking.padded_images(column, spec, groups.sizes, shape, value, job.workspace):
+        if images := stacking.padded_images(column, spec, groups.sizes, shapes, value, job.workspace):
             return stacking.stack(name, images, groups.sizes, job.workspace)
-        rows = job.workspace.to_host(column).rows()
+        in_turn, rows = iter(shapes), job.workspace.to_host(column).rows()
         return stacking.each_batch(
-            functools.partial(stacking.padded, shape=shape, value=value), name, rows, groups.sizes
+            lambda name, rows: stacking.padded(name, rows, next(in_turn), value), name, rows, groups.sizes
         )
 
     def _call_function(

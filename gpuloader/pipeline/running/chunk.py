@@ -11,7 +11,7 @@ from gpuloader.core.column import Column, runs
 from gpuloader.core.errors import DataError
 from gpuloader.core.spec import COORDINATES, UNKNOWN, Role, Spec
 
-ROW_BITS = 48  # of an origin; the rest is the source's number
+ROW_BITS = 40  # of an origin; the rest is the source's number
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class Chunk:
     origins: np.ndarray  # int64, each row's source and number there, for messages
     errors: np.ndarray | None = None  # each row's exception or None
     sizes: np.ndarray | None = None  # rows in each group
-    numbers: np.ndarray | None = None  # each group's batch number
+    numbers: np.ndarray | None = None  # each group's batch number, or its bucket's
     inner_keys: Column | None = None  # where the rows are batches: the keys of their samples
     specs: Mapping[str, Spec] = field(default_factory=dict)  # of the columns of which anything is known
 

@@ -121,8 +121,9 @@ def side_by_side(chunks: Sequence[Chunk]) -> Chunk:
 
 @dataclass
 class SameTypes:
-    """Checks that the inputs of a concat agree on each column's type, rank and form."""
+    """Checks that the inputs of a join agree on each column's type, rank and form."""
 
+    method: str
     seen: dict[str, tuple[int, str]] = field(default_factory=dict)
     specs: dict[str, Spec] = field(default_factory=dict)
 
@@ -135,22 +136,32 @@ class SameTypes:
                 other_input, other = self.seen.setdefault(name, (number, found))
                 if other != found and other_input != number:
                     raise DataError(
-                        f"concat: column {name!r} is {other} in dataset {other_input} but {found} in dataset {number}. "
-                        "Map one of them to match, with TypeCast for example."
+                        f"{self.method}: column {name!r} is {other} in dataset {other_input} but {found} in dataset "
+                        f"{number}. Map one of them to match, with TypeCast for example."
                     )
         return chunk
 
 
-class Concatenated(Indexed):
-    def __init__(self, inputs: Sequence[Indexed]) -> None:
-        self._inputs, self._check = inputs, SameTypes()
-        self._starts = np.cumsum([0, *(each.size for each in inputs)])
-        self.size = int(self._starts[-1])
+Locate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # each position's input, and its position in that
+
+
+class Joined(Indexed):
+    def __init__(self, method: str, inputs: Sequence[Indexed], size: int, locate: Locate) -> None:
+        self._inputs, self._check, self.size, self._locate = inputs, SameTypes(method), size, locate
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
-        owners = np.searchsorted(self._starts, positions, "right") - 1
-        inner = positions - self._starts[owners]
+        owners, inner = self._locate(positions)
         return _from_inputs(owners, inner, lambda each, at: self._check(each, self._inputs[each].fetch(at, job)), job)
+
+
+def concatenated(method: str, inputs: Sequence[Indexed]) -> Joined:
+    starts = np.cumsum([0, *(each.size for each in inputs)])
+
+    def locate(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        owners = starts.searchsorted(positions, "right") - 1
+        return owners, positions - starts[owners]
+
+    return Joined(method, inputs, int(starts[-1]), locate)
 
 
 class Repeated(Indexed):
@@ -175,7 +186,7 @@ class Repeated(Indexed):
                 self._open[number] = found
                 if found.size != self._repetition_size:
                     raise UsageError(
-                        f"repeat: the first time has {self._repetition_size} elements but a later one {found.size}. "
+                        f"A repeated dataset has {self._repetition_size} elements at first and {found.size} later. "
                         "Make the sampler or batch size function give as many each time, or loop over epochs."
                     )
             self._most_open = max(self._most_open, _CHUNKS_AT_ONCE * len(numbers))

@@ -17,6 +17,8 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
 from gpuloader.engine.primitives import Frame, per_row
 
+Shape = Sequence[int | None] | None  # to pad to; None, as it or in it, means the longest in the batch
+
 
 def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
     """A row for each run of `sizes` rows. Raises BadRows for the batches whose rows do not fit together."""
@@ -113,11 +115,11 @@ def _common_dtype(name: str, arrays: Sequence[np.ndarray]) -> np.dtype:
 
 
 def padded_images(
-    column: Column, spec: Spec, sizes: np.ndarray, shape: Sequence[int | None] | None, value: Any, workspace: Workspace
+    column: Column, spec: Spec, sizes: np.ndarray, shapes: Sequence[Shape], value: Any, workspace: Workspace
 ) -> Column | None:
     """The rows, padded by a pass to their batches' shapes. None unless they are images, and padding is all it takes."""
     value = value or 0
-    if not spec.axes or len(spec.axes) != column.rank or len(shape or spec.axes) != column.rank:
+    if not spec.axes or len(spec.axes) != column.rank or len(shapes[0] or spec.axes) != column.rank:
         return None
     with np.errstate(all="ignore"):
         if not isinstance(value, numbers.Real) or (
@@ -125,7 +127,8 @@ def padded_images(
         ):
             return None
     longest = np.repeat(np.maximum.reduceat(column.shapes, sizes.cumsum() - sizes), sizes, axis=0)
-    targets = np.where([side is None for side in shape], longest, [side or 0 for side in shape]) if shape else longest
+    asked = np.repeat([[side or 0 for side in shape or [None] * column.rank] for shape in shapes], sizes, axis=0)
+    targets = np.where(asked, asked, longest)
     sides = [spec.axes.index("H"), spec.axes.index("W")]
     if (targets < longest).any() or not column.sizes.all() or np.delete(targets != column.shapes, sides, 1).any():
         return None
@@ -134,8 +137,8 @@ def padded_images(
     return Executor(workspace).run([images.column()], temporary=False)[0]
 
 
-def padded(name: str, rows: Sequence[Any], shape: Sequence[int | None] | None, value: Any) -> Any:
-    """One array from rows padded at their ends; None, as `shape` or in it, means the longest in this batch."""
+def padded(name: str, rows: Sequence[Any], shape: Shape, value: Any) -> Any:
+    """One array from rows padded at their ends."""
     if all(isinstance(row, dict) for row in rows):
         return _for_each_key(name, rows, lambda inner, items: padded(inner, items, shape, value))
     arrays = [values.as_array(row) for row in rows]

@@ -4,10 +4,13 @@ import abc
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpuloader.core.spec import COORDINATES, Role, Spec
+import numpy as np
+
+from gpuloader.core.column import Column
+from gpuloader.core.spec import COORDINATES, UNKNOWN, Role, Spec
 from gpuloader.engine import attaching
 from gpuloader.engine.execute import Executor
-from gpuloader.pipeline.running.chunk import Chunk
+from gpuloader.pipeline.running.chunk import ROW_BITS, Chunk
 from gpuloader.pipeline.running.run import Job, Made
 
 
@@ -39,6 +42,28 @@ class Rename(Stage):
     def __call__(self, chunk: Chunk, job: Job) -> Chunk:
         columns = {new: chunk.columns[old] for new, old in self.taken.items() if chunk.columns}
         return replace(chunk, columns=columns, specs={new: chunk.spec(old) for new, old in self.taken.items()})
+
+
+@dataclass(frozen=True)
+class AddNames(Stage):
+    name: str  # the new column's
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset([self.name])
+
+    def __call__(self, chunk: Chunk, job: Job) -> Chunk:
+        def work(good: Chunk) -> Made:
+            sources, names = good.origins >> ROW_BITS, np.empty(len(good.keys), object)
+            for number in np.unique(sources).tolist():
+                rows = np.flatnonzero(sources == number)
+                source, _ = job.run.source_of(int(good.origins[rows[0]]))
+                names[rows] = source.names(good.source_rows[rows])
+            # Text of one width is batched with no Python for each row.
+            return Made(good.columns | {self.name: Column.from_array(names.astype(str))}, specs={self.name: UNKNOWN})
+
+        with job.run.stage("read"):
+            return job.run.attempt(chunk, work)
 
 
 @dataclass(frozen=True)

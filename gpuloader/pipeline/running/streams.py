@@ -151,17 +151,26 @@ def members(inner: Stream, part: steps.Split, run: Run) -> Iterator[Chunk]:
         )
 
 
+def answers(
+    step: steps.Filter | steps.Batch, call: RowCall, reads: Sequence[str], chunk: Chunk, run: Run
+) -> tuple[Chunk, np.ndarray]:
+    """The chunk with the errors that a user's function raised, and the function's scalar for each row still good."""
+    if len(good := chunk.without_failures()):
+        with run.job() as job:
+            arguments = arguments_of([good.columns[name] for name in reads], job)
+        results = run.call(step, call, step.workers, arguments, good, random.Draws(good.keys).fork(-1).keys)
+        chunk = chunk.failing(results.errors)
+        for column in results.columns:
+            return chunk, column.host[column.offsets]
+    return chunk, np.zeros(0, np.int64)
+
+
 def filtered(inner: Stream, step: steps.Filter, run: Run) -> Iterator[Chunk]:
     call = RowCall(step.predicate, _verdict, name_of(step.predicate))
     for chunk in inner(run):
-        good, wanted = chunk.without_failures(), np.ones(len(chunk), bool)
-        if len(good):
-            with run.job() as job:
-                arguments = arguments_of([good.columns[name] for name in step.reads], job)
-            results = run.call(step, call, step.workers, arguments, good, random.Draws(good.keys).fork(-1).keys)
-            chunk = chunk.failing(results.errors)
-            for verdicts in results.columns:
-                wanted[chunk.good_rows] = verdicts.host[verdicts.offsets]
+        chunk, verdicts = answers(step, call, step.reads, chunk, run)
+        wanted = np.ones(len(chunk), bool)
+        wanted[chunk.good_rows] = verdicts
         yield from _where(chunk, wanted)
 
 
@@ -223,29 +232,48 @@ def each_file_shuffled(inner: Stream, buffer_size: int, key: int, run: Run) -> I
         yield from _through_window(chunks, buffer_size, random.derive(key, file))
 
 
-def grouped(inner: Stream, plan: BatchPlan, run: Run) -> Iterator[Chunk]:
-    """Other ranks' rows are only counted, so a rank holds no more than its own batch."""
-    chunks, shard, mine = _numbered(inner(run)), plan.shard, _Backlog(iter(()))
-    start = seen = number = 0
-    size, more = plan.size_of(0), True
-    while more:
-        while more and seen - start < plan.lookahead(size):
-            if more := (found := next(chunks, None)) is not None:
-                seen += len(found[1])
-                mine.hold(_where(found[1], found[0] % shard.world == shard.rank))
-        bounds = [start]
-        while not more or seen - bounds[-1] >= plan.lookahead(size):
-            if not (span := plan.span(size, seen - bounds[-1])):
+class Grouper:
+    """Cuts rows into a plan's batches as they come. Other ranks' rows are only counted, so they take no memory."""
+
+    def __init__(self, plan: BatchPlan) -> None:
+        self.seen = self._start = self._number = 0
+        self._mine = _Backlog(iter(()))
+        self.follow(plan)
+
+    def follow(self, plan: BatchPlan) -> None:
+        self.plan, self._size = plan, plan.size_of(self._number)
+
+    def add(self, chunk: Chunk) -> None:
+        shard, positions = self.plan.shard, np.arange(self.seen, self.seen + len(chunk))
+        self.seen += len(chunk)
+        self._mine.hold(_where(chunk, positions % shard.world == shard.rank))
+
+    def batches(self, at_end: bool = False) -> Iterator[Chunk]:
+        """Those that no later row can change, as one chunk or none."""
+        plan, bounds = self.plan, [self._start]
+        while at_end or self.seen - bounds[-1] >= plan.lookahead(self._size):
+            if not (span := plan.span(self._size, self.seen - bounds[-1])):
                 break
             bounds.append(bounds[-1] + span)
-            if more or bounds[-1] < seen:
-                size = plan.size_of(number + len(bounds) - 1)
-        sizes = np.trim_zeros(plan.rows(np.array(bounds[:-1], int), np.array(bounds[1:], int))[1])
+            if not at_end or bounds[-1] < self.seen:
+                self._size = plan.size_of(self._number + len(bounds) - 1)
+        if len(bounds) == 1:
+            return
+        sizes = np.trim_zeros(plan.rows(np.array(bounds[:-1]), np.array(bounds[1:]))[1])
+        numbers = self._number + np.arange(len(sizes))
+        self._start, self._number = bounds[-1], self._number + len(sizes)
         if count := int(sizes.sum()):
-            chunk = mine.release(np.arange(count), np.arange(count, mine.size))
+            chunk = self._mine.release(np.arange(count), np.arange(count, self._mine.size))
             assert chunk is not None
-            yield replace(chunk, sizes=sizes, numbers=number + np.arange(len(sizes)))
-        start, number = bounds[-1], number + len(sizes)
+            yield replace(chunk, sizes=sizes, numbers=numbers)
+
+
+def grouped(inner: Stream, plan: BatchPlan, run: Run) -> Iterator[Chunk]:
+    grouper = Grouper(plan)
+    for chunk in inner(run):
+        grouper.add(chunk)
+        yield from grouper.batches()
+    yield from grouper.batches(at_end=True)
 
 
 def zipped(inputs: Sequence[Stream], if_equally_long: UsageError | None, run: Run) -> Iterator[Chunk]:
@@ -258,8 +286,8 @@ def zipped(inputs: Sequence[Stream], if_equally_long: UsageError | None, run: Ru
         raise if_equally_long
 
 
-def concatenated(inputs: Sequence[Stream], run: Run) -> Iterator[Chunk]:
-    check = SameTypes()
+def concatenated(method: str, inputs: Sequence[Stream], run: Run) -> Iterator[Chunk]:
+    check = SameTypes(method)
     for number, stream in enumerate(inputs):
         for chunk in stream(run):
             yield check(number, chunk)
