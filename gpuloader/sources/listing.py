@@ -6,6 +6,7 @@ each folder. Overwriting a file does not, and need not: `files.FileList` notices
 
 import ctypes
 import json
+import operator
 import os
 from collections import Counter
 from collections.abc import Collection
@@ -64,8 +65,10 @@ class Listing:
 def names_in(index: Index, folders: list[str], indices: np.ndarray | None = None) -> list[str]:
     own = Names(index["names"], index["name_bounds"])
     rows, names = (np.arange(len(own)), own.tolist()) if indices is None else (indices, own.take(indices))
-    folder_of = (index["first_files"].searchsorted(rows, "right") - 1).tolist()
-    return [f"{folders[folder]}/{name}".lstrip("/") for folder, name in zip(folder_of, names, strict=True)]
+    used, folder_of = np.unique(index["first_files"].searchsorted(rows, "right") - 1, return_inverse=True)
+    starts = np.array(list(map(folders.__getitem__, used.tolist())), object)
+    starts[starts != ""] += "/"
+    return list(map(operator.add, starts[folder_of], names))
 
 
 def packed(names: list[bytes]) -> tuple[int, bytes]:

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 
 from gpuloader.core import threads
-from gpuloader.core.column import Column, Staging
+from gpuloader.core.column import Column, Staging, runs
 from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
@@ -50,7 +50,8 @@ class Names:
         return os.fsdecode(self.data[self.bounds[index] : self.bounds[index + 1] - 1].tobytes())
 
     def take(self, indices: np.ndarray) -> list[str]:
-        return [self[index] for index in indices.tolist()]
+        starts = self.bounds[indices]
+        return os.fsdecode(self.data[runs(starts, self.bounds[indices + 1] - starts)].tobytes()).split("\0")[:-1]
 
     def tolist(self) -> list[str]:
         return os.fsdecode(self.data.tobytes()).split("\0")[:-1]

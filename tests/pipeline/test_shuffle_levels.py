@@ -1,6 +1,7 @@
 """MindSpore's shuffle levels, on every source whose files hold many rows."""
 
 import gzip
+import io
 import itertools
 
 import numpy as np
@@ -30,7 +31,14 @@ def recordio(rows):
     return b"".join(records.recordio_record(records.image_record(row, b"x")) for row in rows)
 
 
+def parquet(rows):
+    table, out = pytest.importorskip("pyarrow").table({"id": rows}), io.BytesIO()
+    pytest.importorskip("pyarrow.parquet").write_table(table, out, row_group_size=3)
+    return out.getvalue()
+
+
 FORMATS = {
+    "parquet": (parquet, ds.ParquetDataset),
     "text": (lines, ds.TextFileDataset),
     "csv": (lambda rows: b"id\n" + lines(rows), ds.CSVDataset),
     "tar": (tar, ds.WebDataset),

@@ -57,6 +57,7 @@ class ParquetSource(IndexedSource):
 
         self._index = saved_index(f"parquet-1-{digest(self.columns)}", files, lambda: self._build_index(class_names))
         self.block_bounds = self._bounds = bounds_of(self._index["rows"])
+        self.file_bounds = self._bounds[self._index["files"].searchsorted(np.arange(len(files) + 1))]
         if not len(self):
             raise DataError(f"There is no row in {files!r}. Check that these are the right Parquet files.")
         planned = blocks.plan(len(self), self._index["bytes"], shuffle_window_mb)
@@ -79,11 +80,11 @@ class ParquetSource(IndexedSource):
         numbers = super().names(indices)
         if self._file_name is None:
             return numbers
-        groups = (self._bounds.searchsorted(indices, "right") - 1).tolist()
-        keys = [("file names", group) for group in set(groups)]
-        found = dict(zip((group for _, group in keys), self._groups.get(keys, self._fetch_names), strict=True))
-        rows = (indices - self._bounds[groups]).tolist()
-        return [found[group][row] or number for group, row, number in zip(groups, rows, numbers, strict=True)]
+        groups, found = self._bounds.searchsorted(indices, "right") - 1, np.empty(len(indices), object)
+        keys = [("file names", group) for group in np.unique(groups).tolist()]
+        for (_, group), stored in zip(keys, self._groups.get(keys, self._fetch_names), strict=True):
+            found[groups == group] = stored[indices[groups == group] - self._bounds[group]]
+        return np.where(found.astype(bool), found, numbers).tolist()
 
     def _fetch_names(self, keys: list[tuple[str, int]]) -> list[tuple[np.ndarray, int]]:
         def fetch(group: int) -> tuple[np.ndarray, int]:
