@@ -176,3 +176,19 @@ def test_the_ranks_of_a_remote_source_download_it_about_once_in_the_order_of_one
     assert len(set(whole)) == (896 if is_part else 1024) and all(payloads[label] == data for label, data in whole)
     assert [rows for rows, _ in ranks] == [whole[rank::4] for rank in range(4)]
     assert sum(size for _, size in ranks) < 1.2 * once
+
+
+def test_the_ranks_of_a_mix_still_download_a_remote_source_about_once(remote):
+    server, open_dataset, payloads = remote
+
+    def rows_of(*share):
+        others = ds.GeneratorDataset([(np.zeros(1, np.uint8), -1)] * 100, ["jpg", "cls"])
+        dataset = ds.mix([open_dataset(), others], [0.7, 0.3])
+        before = server.sent_bytes
+        return [int(label) for _, label in dataset.shard(*share)], server.sent_bytes - before
+
+    whole, once = rows_of(1, 0)
+    ranks = [rows_of(4, rank) for rank in range(4)]
+    assert sorted(whole) == [-1] * 439 + list(range(1024))
+    assert [rows for rows, _ in ranks] == [whole[rank::4] for rank in range(4)]
+    assert sum(size for _, size in ranks) < 1.2 * once
