@@ -37,12 +37,12 @@ bench: bench-setup
 
 bench-setup: $(VENV)/bench.installed
 
-# MindSpore needs NumPy 1, so it has an environment of its own. The benchmark uses it once it is there.
+# MindSpore needs NumPy 1, so it has an environment of its own. The benchmark and one test use it once it is there.
 MINDSPORE_PYTHON ?= $(wildcard $(VENV)-mindspore/bin/python)
 export MINDSPORE_PYTHON
 mindspore-setup:
 	$(PYTHON) -m venv $(VENV)-mindspore
-	$(VENV)-mindspore/bin/python -m pip install --quiet "mindspore==2.10.*" "numpy==1.26.*"
+	$(VENV)-mindspore/bin/python -m pip install --quiet "mindspore==2.10.*" "numpy==1.26.*" --editable .
 
 gpu-check:
 	$(if $(wildcard $(VENV)/test.installed),$(BIN)/python,$(PYTHON)) -m tests.gpu_check $(ARGS)

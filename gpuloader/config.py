@@ -70,6 +70,15 @@ def get_max_record_bytes() -> int:
     return settings.max_record_bytes
 
 
+def set_mindspore_tensors(enable: bool) -> None:
+    """Whether loops over a dataset, and its iterators, give `mindspore.Tensor`s. `mindspore.Model` always gets them."""
+    settings.mindspore_tensors = checks.flag("set_mindspore_tensors", "enable", enable)
+
+
+def get_mindspore_tensors() -> bool:
+    return settings.mindspore_tensors
+
+
 def _without_effect(name: str, **defaults: Any) -> tuple[Callable[..., None], Callable[[], Any]]:
     """The setter and getter of what only tunes MindSpore's own workers. The setting is the setter's first argument."""
     parameters = [Parameter(key, Parameter.POSITIONAL_OR_KEYWORD, default=value) for key, value in defaults.items()]

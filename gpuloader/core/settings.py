@@ -11,6 +11,7 @@ class Settings:
     prefetch: int = 2  # chunks made ahead of the consumer
     max_image_pixels: int = 1 << 28
     max_record_bytes: int = 1 << 30
+    mindspore_tensors: bool = False
 
 
 settings = Settings()

@@ -5,16 +5,17 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
+from gpuloader.datasets.for_mindspore import as_tensors
 from gpuloader.pipeline.loading.loader import Loader
 
 
 class EpochIterator:
     """Raises StopIteration at the end of each epoch, and starts the next when asked again."""
 
-    def __init__(self, loader: Loader, num_epochs: int) -> None:
+    def __init__(self, loader: Loader, num_epochs: int, tensors: bool = False) -> None:
         if checks.integer("iterator", "num_epochs", num_epochs, -1) == 0:
             raise UsageError("iterator: num_epochs must be above 0, or -1 for any number.")
-        self.loader, self._num_epochs, self._begun = loader, num_epochs, 0
+        self.loader, self._num_epochs, self._begun, self._tensors = loader, num_epochs, 0, tensors
         self._epoch: Iterator[Any] | None = None
 
     def __iter__(self) -> "EpochIterator":
@@ -27,7 +28,7 @@ class EpochIterator:
                     f"This iterator has run its num_epochs={self._num_epochs}. Ask for more, or -1 for any."
                 )
             self._begun += 1
-            self._epoch = iter(self.loader)
+            self._epoch = map(as_tensors, self.loader) if self._tensors else iter(self.loader)
         try:
             return next(self._epoch)
         except StopIteration:

@@ -13,6 +13,7 @@ from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
 from gpuloader.core.ragged import Ragged
 from gpuloader.core.settings import settings
+from gpuloader.datasets.for_mindspore import ForModel, as_tensors, wants_tensors
 from gpuloader.datasets.iterators import EpochIterator
 from gpuloader.order.epochs import Position
 from gpuloader.pipeline.chain import classes, steps
@@ -23,7 +24,7 @@ from gpuloader.pipeline.planning.planner import Request
 _ROWS_TO_ESTIMATE_SHAPES = 64
 
 
-class Readable:
+class Readable(ForModel):
     def __init__(self, step: steps.Step) -> None:
         self.step = step
         self._runners: dict[type, tuple[Any, Any]] = {}
@@ -31,18 +32,18 @@ class Readable:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runners": {}}
 
-    def _runner(self, kind: type, *arguments: Any) -> Any:
+    def _runner(self, kind: type, *arguments: Any, **options: Any) -> Any:
         """Kept between uses, with its device memory and workers, for as long as the settings stay the same."""
         made_under = (*vars(settings).values(), os.environ.get("GPULOADER_DEVICE"), os.getpid())
         if kind not in self._runners or self._runners[kind][0] != made_under:
-            self._runners[kind] = made_under, kind(*arguments)
+            self._runners[kind] = made_under, kind(*arguments, **options)
         return self._runners[kind][1]
 
     def __iter__(self) -> Iterator[list[Any]]:
         """One epoch; the next loop gives the next."""
-        loader = self._runner(Loader, Readable(self.step))
+        loader = self._runner(Loader, Readable(self.step), output_numpy=settings.mindspore_tensors)
         loader.clock.catch_up()
-        return iter(loader)
+        return map(as_tensors, loader) if settings.mindspore_tensors else iter(loader)
 
     def __getitem__(self, index: int) -> list[Any]:
         """Element `index` of the first epoch's order. Random ops draw anew on each call."""
@@ -75,17 +76,19 @@ class Readable:
     ) -> EpochIterator:
         """An iterator of lists. One loop is one epoch; after `break` or `next`, the following loop goes on from there.
 
-        Every batch is yours to keep, so `do_copy` changes nothing.
+        Every batch is yours to keep, so `do_copy` changes nothing. MindSpore's own code, as in `Model`, gets Tensors.
         """
         names = self._known("create_tuple_iterator", "columns", columns)
         chain = self if columns is None else Readable(steps.Select((self.step,), names, names))
-        return EpochIterator(Loader(chain, output_numpy=output_numpy), num_epochs)
+        tensors = not output_numpy and wants_tensors()
+        return EpochIterator(Loader(chain, output_numpy=output_numpy or tensors), num_epochs, tensors)
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> EpochIterator:
         """`create_tuple_iterator`, with dicts by column name."""
-        return EpochIterator(Loader(self, as_dict=True, output_numpy=output_numpy), num_epochs)
+        tensors = not output_numpy and wants_tensors()
+        return EpochIterator(Loader(self, as_dict=True, output_numpy=output_numpy or tensors), num_epochs, tensors)
 
     def _known(self, owner: str, argument: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
         """The column names in an argument, checked to exist; None is all."""
