@@ -146,7 +146,7 @@ def _store(owner: str, values: Any) -> Rows | Column:
     if isinstance(bases[-1], mmap.mmap):
         return _Regular(values, lasting=False)
     is_fixed = not any(base.flags.writeable for base in bases if isinstance(base, np.ndarray))
-    return _Regular(np.array(values, values.dtype.newbyteorder("="), order="C", copy=None if is_fixed else True), True)
+    return _Regular(np.asarray(values).astype(values.dtype.newbyteorder("="), order="C", copy=not is_fixed), True)
 
 
 def _store_rows(owner: str, rows: list[Any]) -> _Regular | Column:

@@ -24,8 +24,9 @@ class HostArray(np.ndarray):
         """A plain array on the same memory."""
         return self.view(np.ndarray)
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False, /) -> Any:
-        return array[()] if return_scalar else super().__array_wrap__(array, context, False)
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = True, /) -> Any:
+        """NumPy 1 does not pass `return_scalar`."""
+        return array[()] if return_scalar and not array.ndim else super().__array_wrap__(array, context)
 
     def __repr__(self) -> str:
         return repr(self.asnumpy())

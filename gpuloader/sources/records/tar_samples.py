@@ -73,7 +73,7 @@ def _strings(packed: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 def _zero_ended(strings: np.ndarray) -> np.ndarray:
     padded = strings.astype(f"S{strings.itemsize + 1}").view(np.uint8).reshape(len(strings), strings.itemsize + 1)
-    return padded[np.arange(padded.shape[1]) <= np.strings.str_len(strings)[:, None]]
+    return padded[np.arange(padded.shape[1]) <= np.char.str_len(strings)[:, None]]
 
 
 def _split_names(listing: tar.Listing) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -85,7 +85,7 @@ def _split_names(listing: tar.Listing) -> tuple[np.ndarray, np.ndarray, np.ndarr
     distinct, folder_of = np.unique(folders, return_inverse=True)
     hidden = np.array([paths.is_hidden(os.fsdecode(folder)) for folder in distinct.tolist()])
     shown = ~hidden[folder_of] & (stems != b"")
-    return listing.members[shown], (folders + slashes + stems)[shown], extensions[shown]
+    return listing.members[shown], np.char.add(np.char.add(folders, slashes), stems)[shown], extensions[shown]
 
 
 def _firsts(keys: np.ndarray) -> np.ndarray:
@@ -211,7 +211,7 @@ class Endings:
         stayed = np.full(samples.count, len(keys))
         np.minimum.at(stayed, samples.sample_of[~moved], np.flatnonzero(~moved))
         order = np.where(moved, firsts[group_of], stayed[samples.sample_of]).argsort(kind="stable")
-        keys = np.where(moved, keys + distinct[middle_of], keys)
+        keys = np.where(moved, np.char.add(keys, distinct[middle_of]), keys)
         extensions = np.where(moved, of_members([b".".join(cut[1:]) for cut in cuts]), of_members(spelled))
         spellings, spelling_of = np.unique(extensions[order], return_inverse=True)
         members = samples.starts[order], samples.sizes[order], samples.numbers[order]
