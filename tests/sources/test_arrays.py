@@ -55,7 +55,14 @@ def test_rows_share_one_type_and_bytes_keep_their_zeros():
 
 @pytest.mark.parametrize(
     "array",
-    [GRID.T, GRID[::-2], GRID.astype(">i4"), GRID.astype(str), GRID.astype(object), np.array(["a", "bc"], getattr(np.dtypes, "StringDType", str))],
+    [
+        GRID.T,
+        GRID[::-2],
+        GRID.astype(">i4"),
+        GRID.astype(str),
+        GRID.astype(object),
+        np.array(["a", "bc"], getattr(np.dtypes, "StringDType", str)),
+    ],
     ids=["transposed", "strided", "big-endian", "strings", "objects", "variable strings"],
 )
 def test_any_memory_layout_gives_the_same_values(array):

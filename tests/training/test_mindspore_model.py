@@ -42,7 +42,9 @@ def data(monkeypatch):
 
 
 def test_only_mindspores_own_code_gets_tensors_unasked(data, backend):
-    iterator = eval("data.create_tuple_iterator(num_epochs=2)", {"__name__": "mindspore.train.dataset_helper", "data": data})
+    iterator = eval(
+        "data.create_tuple_iterator(num_epochs=2)", {"__name__": "mindspore.train.dataset_helper", "data": data}
+    )
     for _ in range(2):
         [_, (x, text, more)] = iterator
         assert x.array.tolist() == [[2, 2], [3, 3]] and more["weight"].array.tolist() == [1, 1.5]
