@@ -221,17 +221,18 @@ def test_a_wrong_file_is_refused(tmp_path, text, task, message):
 def test_files_as_other_tools_write_them(tmp_path):
     data = coco()
     folder, file = write_coco(tmp_path, data)
-    expected = rows(ds.CocoDataset(folder, file, columns_list=EVERYTHING))
+    expected = rows(ds.CocoDataset(folder, file, columns_list=[*EVERYTHING, "keypoints"]))
     for image in data["images"]:
         image.update(id=str(image["id"]), file_name="images\\" + image["file_name"], height=30.0)
     for each in data["annotations"]:
         each.update(bbox=list(map(str, each["bbox"])), iscrowd=bool(each["iscrowd"]))
+        each.update(keypoints=list(map(str, each["keypoints"])))
         each.update(segmentation=each["segmentation"][0], category_id=str(each["category_id"]))
     data["annotations"].append(data["annotations"][0] | {"image_id": 99})
     data["categories"][0]["name"] = "cat"
     put(file, json.dumps(data).encode("utf-8-sig"))
     with pytest.warns(UserWarning, match=r"1 annotations have an image_id .*\(99\)"):
-        dataset = ds.CocoDataset(tmp_path, file, columns_list=EVERYTHING)
+        dataset = ds.CocoDataset(tmp_path, file, columns_list=[*EVERYTHING, "keypoints"])
     np.testing.assert_equal(rows(dataset), expected)
     assert dataset.class_names == ["cat (3)", "cat (7)"]
 

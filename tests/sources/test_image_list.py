@@ -81,7 +81,7 @@ def test_folders_and_patterns_have_no_labels(root):
 def test_other_columns_keep_their_values(root):
     text = "image,label,age,score,zip,note,mask\n" + "".join(
         f"{id}.jpg,{row + 5},{row},{score},0{row},n{row},m/{id}.png\n"
-        for row, (id, score) in enumerate(zip(IDS, ["0.1", "", "2"], strict=True))
+        for row, (id, score) in enumerate(zip(IDS, ["0.1", "n/a", "2"], strict=True))
     )
     dataset = ds.ImageListDataset(put(root / "train.csv", text))
     columns = found(dataset)
@@ -151,6 +151,8 @@ def test_numbered_files_do_not_make_a_column_of_numbers_the_paths(tmp_path):
         ("id,label\n007,1\n010,\n003,NA", {}, "2 of the labels .* missing: line 3, line 4"),
         ('id,label\n007,"1,5"\n010,"2,5"', {}, "line 2 has '1,5'"),
         ("id,label\n007,1\n010,2\n003,?", {}, "line 4 has '?'"),
+        ("id,label\n007,999\n010,1.000", {}, "'1.000' on line 3 .*thousands"),
+        ("id,label\n007,999\n010,1 000", {}, "'1 000' on line 3 .*thousands"),
         ("id,label\n007,Cat\n010,cat", {}, "'Cat' and 'cat'"),
         ("id;label\n007;1", {}, "field_delim=';'"),
         ("007,cat\n010,dog", {}, "no header, as '007' is an image"),

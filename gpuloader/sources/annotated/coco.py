@@ -102,7 +102,8 @@ class CocoSource(AnnotatedSource):
         if name != "captions":
             return super()._column(name, indices)
         objects, counts = self._objects(indices)
-        captions = self._texts["captions"].take(self._index["field caption"][objects])
+        stored = self._texts["captions"].take(self._index["field caption"][objects])
+        captions = [os.fsencode(caption).decode() for caption in stored]  # UTF-8 in any locale
         return source.per_object(np.array(captions, str)[:, None], counts)
 
 
@@ -175,7 +176,7 @@ class _Reader:
 
     def _read_categories(self) -> None:
         try:
-            named = {whole("id", each.get("id")): str(each.get("name", each["id"])) for each in self._categories}
+            named = {whole("id", each.get("id")): str(each.get("name") or each["id"]) for each in self._categories}
         except Fault as fault:
             raise DataError(f"{_OWNER}: a category of {self._place} is wrong: {fault}.") from None
         if len(named) < len(self._categories):
@@ -189,7 +190,7 @@ class _Reader:
             return 0
         self._named_points = {int(float(each["id"])): each.get("keypoints") or [] for each in self._categories}
         lengths = Counter(
-            len(each["keypoints"]) // 3 for each in self._annotations if isinstance(each.get("keypoints"), array)
+            len(each["keypoints"]) // 3 for each in self._annotations if isinstance(each.get("keypoints"), array | list)
         )
         del lengths[0]
         if self._annotations and not lengths:
@@ -270,7 +271,7 @@ class _Reader:
             if not isinstance(entry.get("caption"), str) or re.search("[\0\ud800-\udfff]", entry["caption"]):
                 raise Fault(f"its caption must be text, not {entry.get('caption')!r:.80}")
             self._table.add_object(row, {"caption": [len(self._captions)]})
-            self._captions.append(entry["caption"])
+            self._captions.append(os.fsdecode(entry["caption"].encode()))
             return
         segments = entry.get("segments_info") if self._task == "Panoptic" else [entry]
         if not isinstance(segments, list) or not all(isinstance(segment, dict) for segment in segments):

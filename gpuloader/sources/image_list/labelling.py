@@ -9,12 +9,12 @@ import numpy as np
 
 from gpuloader.core.errors import DataError
 from gpuloader.sources import labels
-from gpuloader.sources.image_list.tables import OWNER, Table
+from gpuloader.sources.image_list.tables import NOT_THERE, OWNER, Table
 from gpuloader.storage import paths
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _LIKE_A_NUMBER = re.compile(r"[(+\-\N{MINUS SIGN}$€£]*\d[\d.,'\s]*[%)€-]?")
-_NOT_THERE = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([. ]\d{3})+")
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,13 @@ def of_column(table: Table, name: str, chosen: dict[str, int] | None) -> Labels:
     column = table.columns[name]
     cells = column.tolist() if isinstance(column, np.ndarray) else [_cell(value) for value in column]
     if table.is_text and not chosen:
+        _check_thousands(table, cells)
         cells = _numbers(cells)
     place = f"the labels of {table.place}, in {name!r},"
     absent = [
         row
         for row, cell in enumerate(cells)
-        if cell is None or cell != cell or (cell in _NOT_THERE and cell not in (chosen or ()))
+        if cell is None or cell != cell or (cell in NOT_THERE and cell not in (chosen or ()))
     ]
     if absent:
         raise DataError(
@@ -65,6 +66,18 @@ def _cell(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "tolist"):
         return value.tolist()
     return value.strip() if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
+
+
+def _check_thousands(table: Table, cells: list[str]) -> None:
+    """1.000 beside 999 may be a thousand, and so may 1 000."""
+    others = [row for row, cell in enumerate(cells) if not re.fullmatch(r"[+-]?\d{1,3}", cell)]
+    if not others or not all(_THOUSANDS.fullmatch(cells[row]) for row in others):
+        return
+    if len(others) < len(cells) or all(cell.endswith("000") for cell in cells):
+        raise DataError(
+            f"{OWNER}: the label {cells[others[0]]!r} on {table.where(others[0])} of {table.place} may have a "
+            "thousands separator. Write it without one, or read the file with pandas and pass the DataFrame."
+        )
 
 
 def _numbers(cells: list[str]) -> list[Any]:

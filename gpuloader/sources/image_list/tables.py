@@ -16,7 +16,8 @@ from gpuloader.storage import paths
 
 OWNER = "ImageListDataset"
 _PATH_AND_REST = re.compile(rf"(.*?\.(?:{'|'.join(IMAGE_EXTENSIONS)}))(?:[\s,;]+(.*))?", re.IGNORECASE)
-_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan|", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf", re.IGNORECASE | re.ASCII)
+NOT_THERE = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _OTHER_FILES = (".json", ".xls", ".xlsx", ".parquet", ".mat", ".zip", ".tar", ".gz", ".pkl")
 
 
@@ -35,10 +36,9 @@ class Table:
         values = self.columns[name]
         if isinstance(values, np.ndarray):
             return values
-        if self.is_text and any(values) and all(_NUMBER.fullmatch(text.strip()) for text in values):
-            values = [
-                int(text) if text.strip().lstrip("+-").isdecimal() else float(text.strip() or "nan") for text in values
-            ]
+        texts = [text for value in values if (text := value.strip()) not in NOT_THERE] if self.is_text else []
+        if texts and all(map(_NUMBER.fullmatch, texts)):
+            values = list(map(_number, values))
             if any(isinstance(value, int) and abs(value) >= 1 << 53 for value in values):
                 return self.columns[name]
         kinds = set(map(type, values))
@@ -48,6 +48,10 @@ class Table:
             return np.array(values, float)
         empty: Any = [] if list in kinds and str not in kinds else ""
         return [empty if value is None else str(value) if str in kinds else value for value in values]
+
+
+def _number(text: str) -> float:
+    return np.nan if text.strip() in NOT_THERE else int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
 
 
 def in_memory(source: Any) -> Table:
