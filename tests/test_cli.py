@@ -179,7 +179,7 @@ def test_verify_checks_images_whose_folders_are_no_classes(run, files, tmp_path)
         ("yolo", ["."], ["yolo", "classes: 1 (cat)", "boxes: float32 (objects, 4), as normalized cxcywh"]),
         ("voc", ["."], ["voc", "objects: 49"]),
         ("voc", [".", "--task", "Segmentation"], ["voc", "target: encoded masks"]),
-        ("pairs", ["."], ["segmentation", "mask: encoded masks"]),
+        ("pairs", ["."], ["segmentation", "mask: encoded masks", "values in 49 of them: 0, 1, 2, 3, 4\n"]),
         ("pairs", ["images", "--masks", "masks"], ["segmentation"]),
         ("list", ["a.csv", "--images", "a/cat"], ["list", "classes: 3 (c0, c1, c2)"]),
         ("list", ["a/cat"], ["list"]),

@@ -1,6 +1,7 @@
 """Describe a dataset: its format, rows, classes and sizes, and the share of images that the GPU kernels decode."""
 
 import argparse
+import contextlib
 from collections import Counter
 
 import numpy as np
@@ -11,7 +12,10 @@ from gpuloader.core import checks, gather, values
 from gpuloader.core.column import Column
 from gpuloader.core.spec import Role, Spec
 from gpuloader.datasets.grid import LABEL_COLUMNS
+from gpuloader.formats.image import decode_file
 from gpuloader.storage import paths
+
+_MASKS_DECODED = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +33,7 @@ def run(options: argparse.Namespace) -> int:
     headers: dict[str, list[np.ndarray]] = {name: [] for name in images}
     sizes: dict[str, list[np.ndarray]] = {name: [] for name in images}
     kinds: dict[str, set[str]] = {name: set() for name in dataset.get_col_names()}
+    mask_values: dict[str, list[np.ndarray]] = {}
     rows = 0
     for chunk in opening.read_through(sample, "Sampling"):
         rows += len(chunk)
@@ -36,6 +41,8 @@ def run(options: argparse.Namespace) -> int:
             if name in images and (files := opening.as_files(column)):
                 headers[name].append(opening.headers_of(files))
                 sizes[name].append(files.sizes)
+                if name in dataset.step.owners:
+                    _note_values(mask_values.setdefault(name, []), files)
             else:
                 kinds[name].update(_kinds(column, chunk.spec(name)))
     print(f"columns, from {rows:,} rows:")
@@ -43,9 +50,19 @@ def run(options: argparse.Namespace) -> int:
         if headers.get(name):
             is_mask = name in dataset.step.owners
             _print_images(name, np.concatenate(headers[name]), np.concatenate(sizes[name]), rows, is_mask)
+            if seen := mask_values.get(name):
+                print(
+                    f"    values in {len(seen):,} of them: {paths.some(map(str, np.unique(np.concatenate(seen))), 40)}"
+                )
         else:
             print(f"  {name}: {paths.some(sorted(found), 3)}")
     return 0
+
+
+def _note_values(seen: list[np.ndarray], masks: Column) -> None:
+    for file in masks.rows()[: _MASKS_DECODED - len(seen)]:
+        with contextlib.suppress(ds.DamagedSampleError):
+            seen.append(np.unique(decode_file(file, "mask")))
 
 
 def _kinds(column: Column, spec: Spec) -> set[str]:
