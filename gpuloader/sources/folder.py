@@ -108,7 +108,7 @@ def _check_layout(listing: Listing, endings: tuple[str, ...], classes_chosen: bo
         if classes_chosen and not listing.classes:
             way_out = "No folder has a name in class_indexing; check its spelling and case."
         elif listing.left_out["loose"]:
-            way_out = "Pass the folder above this one, or use ImageListDataset for images without class folders."
+            way_out = "Pass the folder above this one. Images without a folder for each class need ImageListDataset."
         elif listing.left_out["other"]:
             way_out = "Pass a zip or tar archive by its own path, or name other kinds of file with extensions=[...]."
         else:
