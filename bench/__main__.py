@@ -45,6 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--quick", action="store_true", help="about a minute: train and cifar, with no tuning and no variants")
     add("--data", type=Path, metavar="FOLDER", help="class folders of JPEGs to sample (default: generated photos)")
+    add(
+        "--coco",
+        type=Path,
+        metavar="FOLDER",
+        help="images/ and instances.json (default: generated scenes)",
+    )
     add("--workloads", nargs="+", choices=[*_GROUPS, *WORKLOADS, *PROBES], metavar="NAME",
         help="names below, or contests (the default), probes or all")  # fmt: skip
     add("--peers", nargs="*", choices=PEERS, help="default: all that suit the device; give none for gpuloader alone")
@@ -76,14 +82,14 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     try:
         device = resolve_device(options.device).partition(":")[0]
-        data = Data(options.data, options.images, _EPOCH_FILES[device])
+        data = Data(options.data, options.images, _EPOCH_FILES[device], options.coco)
         options.out.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError) as error:
         parser.error(str(error))
     plan = contest.Plan(
         data=data,
         device=device,
-        peers=list(PEERS[: None if device == "cuda" else 4]) if options.peers is None else options.peers,
+        peers=list(PEERS[: None if device == "cuda" else -2]) if options.peers is None else options.peers,
         rounds=options.rounds,
         seconds=options.seconds,
         batch_size=options.batch_size,

@@ -9,13 +9,14 @@ import os
 import shutil
 import struct
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from bench import check, inputs
+from bench import check, inputs, scenes
 from bench.workloads import CODECS, DEIT_CLASSES, FORMATS, SIDE
 from gpuloader.cli import photos
 from gpuloader.core import threads
@@ -43,9 +44,9 @@ class Data:
     The other sets grow with `images` too, and have their usual sizes at 1,024.
     """
 
-    def __init__(self, folder: Path | None, images: int, repeats: int) -> None:
+    def __init__(self, folder: Path | None, images: int, repeats: int, coco: Path | None = None) -> None:
         self.root = cache_folder() / f"bench-{_VERSION}"
-        self.images, self.repeats = images, repeats
+        self.images, self.repeats, self._coco = images, repeats, coco
         self._files: list[str] = []
         self._photos = f"generated{images}"
         if folder is not None:
@@ -82,6 +83,8 @@ class Data:
             return self._kept(f"large{few}", lambda out: _link(out, once, 512))
         if kind == "faces":
             return self._kept(f"faces{count}", lambda out: _write_samples(out, "rec", _jpegs(count, _FACE_SIZE) * 16))
+        if kind == "scenes":
+            return self._scenes(count * max(self.repeats // 2, 1))
         if kind == "million":
             return self._kept(f"million{count}", lambda out: _write_huge_folder(out, count))
         rows = {
@@ -100,6 +103,9 @@ class Data:
             labels = np.arange(_CIFAR_FILE_ROWS if kind == "cifar" else copies * check.SAMPLES) % check.SAMPLES
             rows = _noise(kind, check.SAMPLES, np.random.default_rng(0))
             return self._kept(f"check-{kind}", lambda out: _write_arrays(out, kind, rows[labels], labels))
+        if kind == "scenes":
+            painted = [scenes.painted(number) for number in range(check.SAMPLES)]
+            return self._kept("check-scenes", lambda out: scenes.write(out, painted, 2 * check.BATCH_SIZE))
         if kind == "faces":
             return self._kept("check-faces", lambda out: _write_samples(out, "rec", _numbered(_FACE_SIZE) * copies))
         if kind in _SAVED_AS:
@@ -112,14 +118,22 @@ class Data:
             )
         return self._kept(f"check-charts-{layout}", lambda out: _write_samples(out, layout, _charts() * copies))
 
+    def _scenes(self, files: int) -> str:
+        if coco := self._coco:
+            name = hashlib.sha256(str(file_stamp([str(coco / "instances.json")])).encode()).hexdigest()[:16]
+            found = partial(scenes.from_coco, coco, self.images)
+        else:
+            name, found = "generated", partial(scenes.generated, max(self.images // 4, 1))
+        return self._kept(f"scenes-{name}-{self.images}-{files}", lambda out: scenes.write(out, found(), files))
+
     def _kept(self, name: str, write: Callable[[Path], None]) -> str:
-        place, partial = self.root / name, self.root / f".{name}.partial"
+        place, unfinished = self.root / name, self.root / f".{name}.partial"
         with exclusive(self.root / f".{name}.lock"):
             if not place.exists():
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir(parents=True)
-                write(partial)
-                partial.rename(place)
+                shutil.rmtree(unfinished, ignore_errors=True)
+                unfinished.mkdir(parents=True)
+                write(unfinished)
+                unfinished.rename(place)
         return str(place)
 
     def _write_photos(self, out: Path) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from bench import check, timing, usage
-from bench.workloads import CannotRun, Job
+from bench import check, check_scenes, timing, usage
+from bench.workloads import SCENE_SIDES, CannotRun, Job
 
 # `from nvidia import dali` does not tell a missing library from a broken one, so these are imported by name first.
 _NVIDIA_LIBRARIES = {"dali": "nvidia.dali", "nvimagecodec": "nvidia.nvimgcodec"}
@@ -65,7 +65,11 @@ class Worker:
         self._open(replace(self._job, path=path, batch_size=check.BATCH_SIZE, repeats=1), setting)
         images, labels = next(self._source)
         self._synchronize()
-        error = check.verify(self._job.recipe, to_numpy(images), np.array(to_numpy(labels)), reference, tolerance)
+        recipe, images, labels = self._job.recipe, to_numpy(images), np.array(to_numpy(labels))
+        if recipe in SCENE_SIDES:
+            error = check_scenes.verify(recipe, images, labels)
+        else:
+            error = check.verify(recipe, images, labels, reference, tolerance)
         self._close()
         return {"error": error}
 

@@ -7,6 +7,7 @@ SIDE, VAL_SIDE, CIFAR_PADDING = 224, 256, 4
 DEIT_CLASSES, DEIT_ERASING, DEIT_MIXUP = 1000, 0.25, 0.8
 FORMATS = ("tar", "rec", "tfrecord", "parquet")
 CODECS = ("png", "progressive", "webp")  # the photos, saved again in these
+COCO_CLASSES, SCENE_SIDES = 80, {"yolo": 640, "ssd": 300, "masks": 512}
 OURS = "gpuloader"
 
 
@@ -46,6 +47,9 @@ WORKLOADS = {
     "progressive": Workload("train on progressive JPEGs", "train", "progressive", (64, 256)),
     "webp": Workload("train on lossy WebP", "train", "webp", (64, 256)),
     "png32": Workload("32x32 PNG files: decode, then as cifar", "png32", "png32", (256, 256)),
+    "yolo": Workload("mosaic, affine, HSV, flip: 640, uint8 CHW, with boxes", "yolo", "scenes", (16, 64)),
+    "ssd": Workload("IoU crop, resize 300, colour, flip, normalise, with boxes", "ssd", "scenes", (16, 64)),
+    "masks": Workload("JPEG and PNG mask: random resized crop 512, flip, normalise", "masks", "scenes", (16, 64)),
     "step": Workload("train, feeding a network's forward and backward pass", "train", "folder", (64, 256)),
 }
 
@@ -77,7 +81,8 @@ class Contestant:
 # nvJPEG has its own transform and chroma upsampling.
 _EXACT_DECODER, _PEER_ON_CPU, _NVJPEG = 0.5, 1.0, 4.0
 _GPU_DECODER_NOTE = "is given the files' bytes in memory; torchvision crops and resizes each image"
-PEERS = ("dali", "torch", "mindspore", "opencv", "nvimagecodec", "torchvision-cuda")
+PEERS = ("dali", "torch", "mindspore", "opencv", "ultralytics", "albumentations", "nvimagecodec", "torchvision-cuda")
+_SCENE_PEERS = {"yolo": "ultralytics", "ssd": "dali", "masks": "albumentations"}
 
 
 def contestants(workload: str, peers: list[str], device: str, variants: bool) -> list[Contestant]:
@@ -88,6 +93,8 @@ def contestants(workload: str, peers: list[str], device: str, variants: bool) ->
         chosen.append(Contestant(f"{OURS} ({variant})", "ours", _EXACT_DECODER, variant))
     decoder = _NVJPEG if on_gpu else _PEER_ON_CPU
 
+    if peer := _SCENE_PEERS.get(workload):
+        return chosen + [Contestant(peer, peer, decoder)] * (peer in peers)
     if "dali" in peers:
         note = "has no CutMix, so always uses MixUp" if recipe == "deit" else ""
         chosen.append(Contestant("dali", "dali", decoder, "" if on_gpu else "region", note))

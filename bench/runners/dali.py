@@ -1,5 +1,6 @@
 """DALI: native readers, region decoding, the fused crop_mirror_normalize, and whole batches from external_source."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,20 @@ from nvidia.dali import fn, types
 from nvidia.dali.auto_aug import rand_augment
 
 from bench import inputs
+from bench.check_scenes import Boxes
 from bench.timing import Batches
-from bench.workloads import CIFAR_PADDING, DEIT_CLASSES, DEIT_ERASING, DEIT_MIXUP, MEAN, SIDE, STD, VAL_SIDE, Job
+from bench.workloads import (
+    CIFAR_PADDING,
+    DEIT_CLASSES,
+    DEIT_ERASING,
+    DEIT_MIXUP,
+    MEAN,
+    SCENE_SIDES,
+    SIDE,
+    STD,
+    VAL_SIDE,
+    Job,
+)
 
 _ARRAYS = ("cifar", "mnist", "patches", "python")
 _CROP: dict[str, Any] = {"random_area": [0.08, 1.0], "random_aspect_ratio": [3 / 4, 4 / 3], "num_attempts": 10}
@@ -71,6 +84,8 @@ def _from_files(job: Job, decoding: dict[str, Any]) -> tuple[Any, Any]:
             path=f"{job.path}/images.rec", index_path=f"{job.path}/images.idx", random_shuffle=True
         )
         return _normalized(fn.decoders.image(files, **decoding), mirror=fn.random.coin_flip()), labels
+    if job.recipe == "ssd":
+        return _ssd(job, decoding)
     paths, classes = inputs.listing(job.path)
     files, labels = fn.readers.file(files=paths, labels=classes, shuffle_after_epoch=True)
     if job.recipe == "decode":
@@ -91,6 +106,32 @@ def _from_files(job: Job, decoding: dict[str, Any]) -> tuple[Any, Any]:
     )
 
 
+def _ssd(job: Job, decoding: dict[str, Any]) -> tuple[Any, Any]:
+    """Only the crop is decoded."""
+    files, boxes, labels = fn.readers.coco(
+        file_root=f"{job.path}/images",
+        annotations_file=f"{job.path}/instances.json",
+        ratio=True,
+        ltrb=True,
+        shuffle_after_epoch=True,
+    )
+    start, shape, boxes, labels = fn.random_bbox_crop(
+        boxes,
+        labels,
+        aspect_ratio=[0.5, 2.0],
+        thresholds=[0, 0.1, 0.3, 0.5, 0.7, 0.9],
+        scaling=[0.3, 1.0],
+        bbox_layout="xyXY",
+        num_attempts=40,
+    )
+    images = fn.decoders.image_slice(files, start, shape, **decoding)
+    images = fn.resize(images, size=(SCENE_SIDES["ssd"],) * 2, antialias=False)
+    ranges = {"brightness": (0.875, 1.125), "contrast": (0.5, 1.5), "saturation": (0.5, 1.5), "hue": (-18.0, 18.0)}
+    images = fn.color_twist(images, **{name: fn.random.uniform(range=each) for name, each in ranges.items()})
+    mirror = fn.random.coin_flip()
+    return _normalized(images, mirror=mirror), fn.bb_flip(boxes, ltrb=True, horizontal=mirror)
+
+
 def _deit(images: Any, labels: Any) -> tuple[Any, Any]:
     images = rand_augment.rand_augment(images, 2, 9, shape=(SIDE, SIDE), fill_value=0)
     erased = fn.random.uniform(range=(0.15, 0.57), shape=2) * fn.random.coin_flip(probability=DEIT_ERASING)
@@ -100,6 +141,10 @@ def _deit(images: Any, labels: Any) -> tuple[Any, Any]:
     share, partners = fn.random.beta(alpha=DEIT_MIXUP, beta=DEIT_MIXUP), fn.batch_permutation()
     images = images * share + fn.permute_batch(images, indices=partners) * (1 - share)
     return images, labels * share + fn.permute_batch(labels, indices=partners) * (1 - share)
+
+
+def _rows(tensors: Any) -> list[np.ndarray]:
+    return [np.array(row) for row in tensors.as_cpu()]
 
 
 def batches(job: Job, threads: int, hw_decoder_load: float | None = None) -> Batches:
@@ -120,4 +165,5 @@ def batches(job: Job, threads: int, hw_decoder_load: float | None = None) -> Bat
     )()
     while True:
         images, labels = pipeline.run()
-        yield images if job.recipe == "decode" else images.as_tensor(), labels.as_tensor()
+        labels = Boxes(partial(_rows, labels)) if job.recipe == "ssd" else labels.as_tensor()
+        yield images if job.recipe == "decode" else images.as_tensor(), labels

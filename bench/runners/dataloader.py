@@ -4,8 +4,7 @@ Arrays that need no random draws are indexed a batch at a time. Whole batches ar
 in the loop; on a GPU, after the upload.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -23,12 +22,16 @@ def versions(job: Job) -> dict[str, str]:
     return {"torch": torch.__version__, "torchvision": torchvision.__version__}
 
 
+def worker_counts(job: Job) -> list[dict[str, Any]]:
+    return [{"processes": count} for count in (job.threads, job.threads * 3 // 2 if job.threads > 1 else 0)]
+
+
 def settings(job: Job) -> list[dict[str, Any]]:
     cores = job.threads
     if job.recipe in ("mnist", "patches", "python"):
         pairs = dict.fromkeys([(0, 1), (0, cores), (min(cores, 4), 1), (cores, 1)])
         return [{"processes": processes, "threads": threads} for processes, threads in pairs]
-    found: list[dict[str, Any]] = [{"processes": count} for count in (cores, cores * 3 // 2 if cores > 1 else 0)]
+    found = worker_counts(job)
     if job.recipe == "decode":
         return [*found, {"processes": 0}]
     return found if job.device == "cuda" else [*found, {"processes": cores, "floats_in_workers": True}]
@@ -115,32 +118,41 @@ def _listed(samples: list[tuple[Any, int]]) -> tuple[Any, Any]:
     return [image for image, _ in samples], torch.tensor([label for _, label in samples])
 
 
-def batches(job: Job, processes: int, threads: int | None = None, floats_in_workers: bool = False) -> Batches:
+def endless(
+    job: Job, rows: Any, processes: int, collate: Any = None, threads: int | None = None, **options: Any
+) -> Iterator[Any]:
+    """Epoch after epoch of shuffled batches, unless `options` say how to draw them."""
     if job.workload != "step":  # the loop's idle OpenMP threads spin, which takes cores from the workers
         torch.set_num_threads(threads or max(job.threads // 4, 1))
     torch.manual_seed(0)
-    finish, on_gpu = _finisher(job.recipe), job.device == "cuda"
-    make = functools.partial(
-        data.DataLoader, num_workers=processes, persistent_workers=processes > 0, pin_memory=on_gpu
+    loader = data.DataLoader(
+        rows,
+        num_workers=processes,
+        collate_fn=collate,
+        persistent_workers=processes > 0,
+        pin_memory=job.device == "cuda",
+        **(options or {"batch_size": job.batch_size, "shuffle": True, "drop_last": True}),
     )
+    while True:
+        yield from loader
+
+
+def uploaded(job: Job, value: Any) -> Any:
+    if job.device != "cuda":
+        return value
+    return [uploaded(job, each) for each in value] if isinstance(value, list | tuple) else value.cuda(non_blocking=True)
+
+
+def batches(job: Job, processes: int, threads: int | None = None, floats_in_workers: bool = False) -> Batches:
+    finish = _finisher(job.recipe)
     if job.recipe in ("mnist", "patches"):
         arrays = _Batches(job)
-        loader = make(arrays, None, sampler=inputs.shuffled_batches(len(arrays), job.batch_size))
+        sampler = inputs.shuffled_batches(len(arrays), job.batch_size)
+        loader = endless(job, arrays, processes, None, threads, batch_size=None, sampler=sampler)
     else:
         collate: Any = _listed if job.recipe == "decode" else data.default_collate
-        loader = make(
-            inputs.Vectors(job.path) if job.recipe == "python" else _Samples(job),
-            job.batch_size,
-            shuffle=True,
-            drop_last=True,
-            collate_fn=(lambda samples: finish(*collate(samples))) if floats_in_workers else collate,
-        )
-    while True:
-        for images, labels in loader:
-            if on_gpu:
-                upload = functools.partial(torch.Tensor.cuda, non_blocking=True)
-                images, labels = (
-                    list(map(upload, images)) if isinstance(images, list) else upload(images),
-                    upload(labels),
-                )
-            yield (images, labels) if floats_in_workers else finish(images, labels)
+        rows = inputs.Vectors(job.path) if job.recipe == "python" else _Samples(job)
+        in_workers = (lambda samples: finish(*collate(samples))) if floats_in_workers else collate
+        loader = endless(job, rows, processes, in_workers, threads)
+    for batch in loader:
+        yield uploaded(job, batch) if floats_in_workers else finish(*uploaded(job, batch))

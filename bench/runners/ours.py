@@ -1,13 +1,17 @@
 """gpuloader with its default settings, through each of its interfaces."""
 
 import itertools
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 import gpuloader as ds
 from bench import inputs
+from bench.check_scenes import Boxes, from_centres
 from bench.timing import Batches
-from bench.workloads import CIFAR_PADDING, DEIT_CLASSES, DEIT_ERASING, DEIT_MIXUP, SIDE, CannotRun, Job
-from gpuloader import transforms, vision
+from bench.workloads import CIFAR_PADDING, DEIT_CLASSES, DEIT_ERASING, DEIT_MIXUP, SCENE_SIDES, SIDE, CannotRun, Job
+from gpuloader import recipes, transforms, vision
 from gpuloader.cli.recipes import MEAN, STD, train_ops, val_ops
 
 _RECORDS = {
@@ -55,7 +59,7 @@ def ops(recipe: str) -> list[Any]:
     if recipe == "deit":
         crop = vision.RandomResizedCrop(SIDE, interpolation=vision.Inter.CUBIC, antialias=True)
         return [decode, crop, flip, vision.RandAugment(2, 9), *finish, vision.RandomErasing(DEIT_ERASING)]
-    recipes: dict[str, list[Any]] = {
+    chains: dict[str, list[Any]] = {
         "train": train_ops(),
         "val": val_ops(),
         "antialiased": [decode, vision.RandomResizedCrop(SIDE, antialias=True), flip, *finish],
@@ -66,7 +70,7 @@ def ops(recipe: str) -> list[Any]:
         "patches": [vision.Rescale(1 / 255, 0), vision.SlicePatches(2, 2)],
         "python": [],
     }
-    return [decode, *recipes["cifar"]] if recipe == "png32" else recipes[recipe]
+    return [decode, *chains["cifar"]] if recipe == "png32" else chains[recipe]
 
 
 def rows(job: Job) -> ds.Dataset:
@@ -112,8 +116,31 @@ def _gluon_loader(job: Job) -> Any:
     return data.DataLoader(transformed, job.batch_size, shuffle=True, last_batch="discard")
 
 
+def scenes(job: Job) -> ds.Dataset:
+    side = SCENE_SIDES[job.recipe]
+    if job.recipe == "masks":
+        decode, _, *rest = train_ops()
+        pairs = ds.SegmentationDataset(f"{job.path}/images", f"{job.path}/masks", shuffle=True)
+        data = pairs.map([decode, vision.RandomResizedCrop(side), *rest])
+    elif job.recipe == "yolo":
+        data = recipes.yolo(ds.YoloDataset(f"{job.path}/data.yaml", shuffle=True), side)
+    else:
+        data = recipes.ssd(ds.CocoDataset(f"{job.path}/images", f"{job.path}/instances.json", shuffle=True), side)
+    return data.batch(job.batch_size, drop_remainder=True)
+
+
+def _corners(recipe: str, boxes: ds.Ragged) -> list[np.ndarray]:
+    if recipe == "yolo":
+        return [from_centres(each) for each in boxes.asnumpy()]
+    return [np.hstack([each[:, :2], each[:, :2] + each[:, 2:]]) / SCENE_SIDES[recipe] for each in boxes.asnumpy()]
+
+
 def batches(job: Job) -> Batches:
     ds.config.set_device(job.device)
+    if job.recipe in SCENE_SIDES:
+        with ds.Loader(scenes(job)) as loader:
+            for images, marks, *_ in itertools.chain.from_iterable(itertools.repeat(loader)):
+                yield images, marks if job.recipe == "masks" else Boxes(partial(_corners, job.recipe, marks))
     if job.variant == "gluon":
         loader = _gluon_loader(job)
         while True:
