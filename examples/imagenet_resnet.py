@@ -115,6 +115,7 @@ def main() -> None:
         if first_rank:
             print(f"epoch {epoch}: top-1 {top1:.2%}; the bottleneck is the {train.stats()['bottleneck']}", flush=True)
     if world > 1:
+        del trained  # if it outlives the group, torch 2.11 can deadlock with gloo's threads
         dist.destroy_process_group()
 
 
