@@ -60,7 +60,8 @@ class Data:
     def describe(self) -> str:
         files, _ = inputs.listing(self.timed("once"))
         kind = f"{len(set(self._files)):,} given" if self._files else f"{len(files):,} generated"
-        return f"{kind} JPEGs of {np.mean([os.path.getsize(path) for path in files]) / 1000:.0f} kB on average"
+        size = f"{np.mean([os.path.getsize(path) for path in files]) / 1000:.0f} kB on average"
+        return f"{kind} JPEGs of {size}; {'given' if self._coco else 'generated'} scenes"
 
     def timed(self, kind: str) -> str:
         rng, count = np.random.default_rng(0), self.images
