@@ -72,10 +72,11 @@ class Workspace(abc.ABC):
         """Bytes of scratch memory that `decode` needs for each row."""
 
     @abc.abstractmethod
-    def decode(self, encoded: Column, windows: np.ndarray) -> Column:
-        """Temporary RGB uint8 (height, width, 3) pixels of each row's window, as stored: EXIF is not applied.
+    def decode(self, encoded: Column, windows: np.ndarray, out: Column | None = None) -> Column:
+        """RGB uint8 (height, width, 3) pixels of each row's window, as stored: EXIF is not applied.
 
         `encoded.headers` is set. `windows` is int64 (rows, 4): top, left, height, width, inside the image.
+        They are written to `out`, rows of a column from `empty`, or else to a temporary column.
         Raises `BadRows(damaged=True)`.
         """
 

@@ -86,13 +86,16 @@ class Executor:
         """Decode just the pixels that the pass reads, as many rows at a time as fit, and run it on them."""
         workspace, windows = self.workspace, geometry.narrow_to_windows(fused)
         reasons: dict[int, str] = {}
+        only_decodes = out.dtype == np.uint8 and geometry.only_copies(fused, windows)
         for rows in _runs_within(workspace.decode_cost(encoded, windows), workspace.scratch_limit_bytes):
             whole = rows.stop - rows.start == len(out)
+            files, target = (encoded, out) if whole else (encoded.take(rows), out.take(rows))
             try:
                 with workspace.scratch():
                     with self.decoding():
-                        pixels = workspace.decode(encoded if whole else encoded.take(rows), windows[rows])
-                    workspace.run_pass(fused if whole else fused.take(rows), pixels, out if whole else out.take(rows))
+                        pixels = workspace.decode(files, windows[rows], target if only_decodes else None)
+                    if not only_decodes:
+                        workspace.run_pass(fused if whole else fused.take(rows), pixels, target)
                     del pixels
             except BadRows as bad:
                 reasons |= bad.among(range(rows.start, rows.stop)).reasons

@@ -167,6 +167,27 @@ def narrow_to_windows(fused: Pass) -> np.ndarray:
     return windows
 
 
+def only_copies(fused: Pass, windows: np.ndarray) -> bool:
+    """Whether a pass that was narrowed to these windows gives their pixels just as they lie."""
+    plain = fused.filter == Filter.NONE and fused.table is None and not fused.planar and fused.grid == (1, 1)
+    return plain and _shows_just(fused.geometry, windows)
+
+
+@jit()
+def _shows_just(geometry: np.ndarray, windows: np.ndarray) -> bool:
+    for index in range(len(geometry)):
+        row = geometry[index]
+        for axis in range(2):
+            stride = 3 if axis else 3 * windows[index, 3]
+            if row[OUT_H + axis] != windows[index, 2 + axis] or row[STRIDE_Y + axis] != stride:
+                return False
+            if row[STEP_Y + axis] != 1 or row[ORIGIN_Y + axis] != row[LOW_Y + axis]:
+                return False
+            if row[HIGH_Y + axis] - row[LOW_Y + axis] != row[OUT_H + axis]:
+                return False
+    return True
+
+
 @jit()
 def _windows_read(geometry: np.ndarray, reach: int, antialiased: bool, pitch: int, pixel: int) -> np.ndarray:
     """`reach` is in output pixels if the filter is antialiased."""

@@ -45,7 +45,7 @@ def drawn_boxes(op, height, width):
     """(top, left, height, width) vectors, read from the windows that the op asks to have decoded."""
     calls, file = [], images.jpeg(np.zeros((height, width, 3), np.uint8))
     run([op], images.column([file]).take(np.zeros(ROWS, np.int64)), watch=record("decode", calls))
-    return np.concatenate([windows for _, windows in calls]).T
+    return np.concatenate([windows for _, windows, _ in calls]).T
 
 
 def test_random_resized_crop_is_uniform_in_area_log_ratio_and_place():

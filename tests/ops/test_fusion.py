@@ -159,11 +159,20 @@ def test_explain_names_the_ops_of_each_pass():
     ]
 
 
+@pytest.mark.parametrize("ops", [[], [vision.Crop((5, 7), (9, 11))], [vision.Invert()]], ids=["whole", "crop", "edit"])
+def test_pixels_that_need_no_pass_are_decoded_into_their_place(backend, ops):
+    pixels, calls = images.picture(40, 56), []
+    found = run([vision.Decode(), *ops], [images.png(pixels), images.jpeg(pixels)], watch=record("run_pass", calls))
+    expected = [pixels, cv2.imdecode(np.frombuffer(images.jpeg(pixels), np.uint8), cv2.IMREAD_COLOR)[..., ::-1]]
+    assert not calls
+    assert_same(found, [np.asarray(ops[0](each)) if ops else each for each in expected])
+
+
 def test_only_the_window_is_decoded(backend):
     file, calls = images.jpeg(images.picture(120, 240)), []
     run([vision.Decode(), vision.Crop((5, 7), (9, 11))], [file], watch=record("decode", calls))
     run([vision.Decode(), vision.Resize(60), vision.CenterCrop(40)], [file], watch=record("decode", calls))
-    assert [windows.tolist() for _, windows in calls] == [[[5, 7, 9, 11]], [[18, 78, 84, 84]]]
+    assert [windows.tolist() for _, windows, _ in calls] == [[[5, 7, 9, 11]], [[18, 78, 84, 84]]]
 
 
 def small_scratch(calls):
@@ -177,7 +186,7 @@ def small_scratch(calls):
 def test_a_chunk_over_the_scratch_limit_is_decoded_in_parts(backend):
     calls = []
     assert_same(run(TRAIN, FILES, watch=small_scratch(calls)), run(TRAIN, FILES))
-    assert [len(windows) for _, windows in calls] == [3, 3, 3, 1]
+    assert [len(windows) for _, windows, _ in calls] == [3, 3, 3, 1]
 
 
 def test_damage_in_any_part_is_reported_by_its_row_of_the_chunk(backend):

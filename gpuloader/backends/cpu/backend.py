@@ -117,10 +117,11 @@ class CpuWorkspace(Workspace):
         capped = np.minimum(size_bytes, self.scratch_limit_bytes // (4 * self._threads))
         return np.maximum(capped, size_bytes // (self._most_scratch_bytes // self.scratch_limit_bytes))
 
-    def decode(self, encoded: Column, windows: np.ndarray) -> Column:
-        shapes = np.full((len(windows), 3), 3, np.int64)
-        shapes[:, :2] = windows[:, 2:]
-        out = self.empty(shapes, _UINT8, temporary=True)
+    def decode(self, encoded: Column, windows: np.ndarray, out: Column | None = None) -> Column:
+        if out is None:
+            shapes = np.full((len(windows), 3), 3, np.int64)
+            shapes[:, :2] = windows[:, 2:]
+            out = self.empty(shapes, _UINT8, temporary=True)
         dali = self._backend.dali
         if dali:
             by_dali = dali.decode_windows(encoded, windows, out)

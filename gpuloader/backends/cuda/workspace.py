@@ -94,13 +94,17 @@ class CudaWorkspace(Workspace):
         own_bytes = DaliDecoder.scratch_bytes(encoded) if self._shared.dali else jpeg.scratch_bytes(encoded, windows)
         return _decoding_bytes(windows, encoded.headers["baseline"], own_bytes)
 
-    def decode(self, encoded: Column, windows: np.ndarray) -> Column:
+    def decode(self, encoded: Column, windows: np.ndarray, out: Column | None = None) -> Column:
         assert encoded.headers is not None
         shapes, baseline = _pixel_shapes(windows), encoded.headers["baseline"].tolist()
         if self._shared.decoder == "host" or not any(baseline):
-            rows = np.arange(len(encoded))
-            return self._on_device(self._decode_on_host(self._readable_on_host(encoded), windows, rows))
-        out, reasons = self.empty(shapes, _UINT8, temporary=True), dict[int, str]()
+            pixels = self._decode_on_host(self._readable_on_host(encoded), windows, np.arange(len(encoded)))
+            if out is None:
+                return self._on_device(pixels)
+            self.copy(pixels, out)
+            return out
+        out = self.empty(shapes, _UINT8, temporary=True) if out is None else self._writable(out)
+        reasons: dict[int, str] = {}
 
         def by_host(rows: np.ndarray) -> Callable[[], None]:
             files = self._readable_on_host(encoded.take(rows))  # now, since a download would wait for the kernels
