@@ -13,8 +13,11 @@ from gpuloader.engine.primitives import Frame, per_row
 
 
 @dataclass(frozen=True)
-class Tile:
-    """One image on each row's canvas. Tiles do not overlap, and those that share a line come from left to right."""
+class Tiles:
+    """The images on each row's canvas, as (rows, tiles) arrays.
+
+    Tiles do not overlap, and those that share a line come from left to right.
+    """
 
     rows: np.ndarray  # whose image it is
     tops: np.ndarray  # it may hang over the canvas's edges
@@ -22,53 +25,55 @@ class Tile:
     present: np.ndarray
 
 
-def collage(images: Draft, tiles: Sequence[Tile], size: tuple[int, int], fill: tuple[int, ...], op: str) -> Draft:
+def collage(images: Draft, tiles: Tiles, size: tuple[int, int], fill: tuple[int, ...], op: str) -> Draft:
     """HW or HWC images with one count of channels."""
     annotations.check_none_left_behind(images, op)
     sizes, source = annotations.sizes_of(images), images.column()
-    places = [per_row(len(source), t.rows, t.tops, t.lefts, *(sizes[t.rows, ::-1].T * t.present)) for t in tiles]
+    places = np.dstack([tiles.rows, tiles.tops, tiles.lefts, sizes[tiles.rows, ::-1] * tiles.present[..., None]])
     shapes = same_shapes(len(source), (*size, *source.shapes[0, 2:]))
     pixel = values.fill_pixel((images.spec.fill,) if images.is_mask else fill, int(images.channels[0]), images.dtype)
-    work = plan.Collage(np.stack(places, 1), pixel, inputs=(source,), shapes=shapes, dtype=images.dtype, ops=(op,))
+    work = plan.Collage(places, pixel, inputs=(source,), shapes=shapes, dtype=images.dtype, ops=(op,))
     canvas = images.holding(work.column())
     canvas.annotations = {
         name: collage(each, tiles, size, fill, op)
         if each.is_mask and not each.spec.per
-        else _objects_of_all([_placed(each, tile, sizes, size, op) for tile in tiles])
+        else _joined(_placed(each, tiles, sizes, size, op), tiles.rows.shape[1])
         for name, each in images.annotations.items()
     }
     return canvas
 
 
-def _placed(draft: Draft, tile: Tile, sizes: np.ndarray, size: tuple[int, int], op: str) -> Draft:
-    """One tile's objects, on the canvas."""
-    draft, frame = draft.take(tile.rows), Frame(per_row(len(sizes), -tile.tops, -tile.lefts, *size))
+def _placed(draft: Draft, tiles: Tiles, sizes: np.ndarray, size: tuple[int, int], op: str) -> Draft:
+    """A row for each tile, with its objects on the canvas."""
+    rows = tiles.rows.ravel()
+    draft, frame = draft.take(rows), Frame(per_row(len(rows), -tiles.tops.ravel(), -tiles.lefts.ravel(), *size))
     if not draft.spec.per:  # the points of one object
         column = draft.column()
         shapes = np.insert(column.shapes, 0, 1, axis=1)
         draft = draft.holding(Column(column.data, column.offsets, shapes), replace(draft.spec, per="object"))
-    annotations.keep_objects(draft, np.repeat(tile.present, draft.shapes[:, 0]))
+    annotations.keep_objects(draft, np.repeat(tiles.present.ravel(), draft.shapes[:, 0]))
     for mask in (draft, *draft.annotations.values()):
         if mask.is_mask:
             mask.add(frame, op)
-    before = sizes[tile.rows]
-    return annotations.moved(draft, frame.forward(*before.T[::-1]), before, same_shapes(len(sizes), size[::-1]))
+    before = sizes[rows]
+    return annotations.moved(draft, frame.forward(*before.T[::-1]), before, same_shapes(len(rows), size[::-1]))
 
 
-def _objects_of_all(drafts: Sequence[Draft]) -> Draft:
-    first, columns = drafts[0], [draft.column() for draft in drafts]
-    if first.is_mask:
-        shapes = columns[0].shapes.copy()
-        shapes[:, 0] = sum(column.shapes[:, 0] for column in columns)
-        offsets = np.cumsum([packed_offsets(shapes)[0], *(column.sizes for column in columns[:-1])], axis=0)
-        joined = plan.Copying(tuple(offsets), inputs=tuple(columns), shapes=shapes, dtype=first.dtype).column()
+def _joined(draft: Draft, count: int) -> Draft:
+    """The objects of each `count` rows in one."""
+    column = draft.column()
+    if draft.is_mask:
+        shapes = column.shapes[::count].copy()
+        shapes[:, 0] = column.shapes[:, 0].reshape(-1, count).sum(axis=1)
+        offsets = (packed_offsets(column.shapes)[0],)
+        joined = plan.Copying(offsets, inputs=(column,), shapes=shapes, dtype=draft.dtype).column()
     else:
-        rows = zip(*(column.rows() for column in columns), strict=True)
-        joined = Column.from_rows([_concatenated(arrays, first.role) for arrays in rows])
-    whole = first.holding(joined)
-    whole.annotations = {
-        name: _objects_of_all([each.annotations[name] for each in drafts]) for name in first.annotations
-    }
+        rows = column.rows()
+        joined = Column.from_rows(
+            [_concatenated(rows[at : at + count], draft.role) for at in range(0, len(rows), count)]
+        )
+    whole = draft.holding(joined)
+    whole.annotations = {name: _joined(each, count) for name, each in draft.annotations.items()}
     return whole
 
 

@@ -10,7 +10,7 @@ from gpuloader.core.passes import Filter
 from gpuloader.core.random import Draws
 from gpuloader.engine import annotations
 from gpuloader.engine.chain import Context
-from gpuloader.engine.collage import Tile, collage
+from gpuloader.engine.collage import Tiles, collage
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Resample
 from gpuloader.ops import arguments
@@ -50,15 +50,16 @@ class Mosaic(Op):
         )
         sizes = fitted_sizes(images.heights, images.widths, height // 2, width // 2)
         annotations.add(images, Resample(sizes, Filter.LINEAR), self.name)
-        mixed, own = draws.uniform() < self.prob, np.arange(len(images))
-        down, across = (draws.uniform(side / 4, 3 * side / 4).astype(np.int64) for side in self.size)
-        members, tiles = self._members(draws, context), []
-        for corner, rows in enumerate(members):
-            rows = np.where(mixed, rows, own)
-            (heights, widths), above, leftward = sizes[rows].T, corner < 2, corner % 2 == 0
-            tops = np.where(mixed, down - above * heights, (height - heights) // 2)
-            lefts = np.where(mixed, across - leftward * widths, (width - widths) // 2)
-            tiles.append(Tile(rows, tops, lefts, mixed | (corner == 0)))
+        mixed = (draws.uniform() < self.prob)[:, None]
+        down, across = (draws.uniform(side / 4, 3 * side / 4).astype(np.int64)[:, None] for side in self.size)
+        rows, corners = (
+            np.where(mixed, self._members(draws, context).T, np.arange(len(images))[:, None]),
+            np.arange(TILES),
+        )
+        heights, widths = sizes[rows, 0], sizes[rows, 1]
+        tops = np.where(mixed, down - (corners < 2) * heights, (height - heights) // 2)
+        lefts = np.where(mixed, across - (corners % 2 == 0) * widths, (width - widths) // 2)
+        tiles = Tiles(rows, tops, lefts, mixed | (corners == 0))
         return [collage(images, tiles, self.size, self.fill_value, self.name)]
 
     def _members(self, draws: Draws, context: Context) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpuloader.backends.cpu.passes import blocks
 from gpuloader.backends.cpu.passes.blocks import BLOCK, HALF
 from gpuloader.backends.cpu.passes.job import X, Y, job_at, shown
 from gpuloader.backends.cpu.passes.weights import OPENCV_BITS, PILLOW_BITS, linear_taps, most_taps, taps
-from gpuloader.core.passes import RESIZED_H, RESIZED_W, WINDOW_H, WINDOW_W, Filter
+from gpuloader.core.passes import RESIZED_H, RESIZED_W, STEP_X, WINDOW_H, WINDOW_W, Border, Filter
 from gpuloader.native.routines import address_of, at, call, copy_bytes, inner
 
 _RING_BYTES = 1 << 22  # past this, rows are resampled again, four times at worst
@@ -116,6 +116,17 @@ def _put_pair(place: int, lanes: int, first: int, second: int) -> None:
         at(place, np.int64)[0] = at(place, np.int64)[1] = pair | pair << 32
 
 
+@inner
+def _copy_rows(address: int, to: int, top: int, bottom: int) -> None:
+    """For an image that has its size already, as most of COCO's have for YOLO."""
+    job = job_at(address)
+    geometry = at(job.geometry, np.int64)
+    start, step = job.window + shown(geometry, X, job.left, 0) * job.stride_x, job.stride_x * geometry[STEP_X]
+    for index in range(top, bottom):
+        target, line = to + (index - top) * job.pitch, start + shown(geometry, Y, index, 0) * job.stride_y
+        call(job.copy_pixels, (target, line, job.right - job.left, step, job.stride_c, job.lanes, job.item))
+
+
 def sample_linear(scratch: int, address: int, to: int, top: int, bottom: int) -> None:
     """OpenCV's fixed-point LINEAR on uint8, which is also its AREA for images that grow."""
     job = job_at(address)
@@ -123,6 +134,8 @@ def sample_linear(scratch: int, address: int, to: int, top: int, bottom: int) ->
     layout = lay_out(scratch, address, geometry, columns)
     firsts, weights, tags = layout.firsts, layout.weights, at(layout.tags, np.int64)
     width, resized_width, height = geometry[WINDOW_W], geometry[RESIZED_W], geometry[WINDOW_H]
+    if width == resized_width and height == geometry[RESIZED_H] and job.border == Border.CONSTANT:
+        return _copy_rows(address, to, top, bottom)
     if job.fresh:
         for column in range(columns):
             x = shown(geometry, X, job.left + column, job.border)
