@@ -2,7 +2,7 @@
 
 import sys
 
-from gpuloader import config, mindspore_names, transforms, vision
+from gpuloader import config, mindspore_names, recipes, transforms, vision
 from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.ragged import Ragged
 from gpuloader.datasets.annotated import CocoDataset, SegmentationDataset, VOCDataset, YoloDataset
@@ -94,6 +94,7 @@ __all__ = [
     "YoloDataset",
     "config",
     "mix",
+    "recipes",
     "transforms",
     "vision",
     "zip",

@@ -13,6 +13,7 @@ MODULES = [
     gpuloader,
     gpuloader.vision,
     gpuloader.transforms,
+    gpuloader.recipes,
     gpuloader.config,
     data,
     data.vision,

@@ -101,3 +101,15 @@ def test_cifar_sampler(backend, tmp_path):
     records = [bytes([int(row["label"])]) + row["image"].asnumpy().transpose(2, 0, 1).tobytes() for row in rows]
     drawn = list(map(stored.index, records))
     assert len(drawn) == len(set(drawn)) == 10 and drawn != sorted(drawn)
+
+
+def test_the_detector_trains_on_boxes_that_hold_their_shapes(tmp_path, capsys):
+    pytest.importorskip("torchvision")
+    program = example("coco_detector")
+    data = program.load(*program.write_sample(tmp_path, 8), size=64, batch_size=4)
+    for images, boxes, labels, _ in data.create_tuple_iterator(num_epochs=1, output_numpy=True):
+        for image, (box,), (label,) in zip(images, boxes, labels, strict=True):
+            x, y = ((box[:2] + box[2:]) / 2).astype(int)
+            assert image[:, y, x].argmax() == 2 * label
+    program.train(data, size=64, epochs=1)
+    assert float(capsys.readouterr().out.split()[-1]) > 0
