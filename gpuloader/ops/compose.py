@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuloader.core import checks
+import numpy as np
+
+from gpuloader.core import checks, pil
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
@@ -43,12 +45,14 @@ class Compose(Op):
 
     def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
         result: Any = sample
-        items, as_pil = self.flatten(), False
+        items, as_pil, given_pil = self.flatten(), False, True
         for are_ops, run in runs_of(items):
             if are_ops:
-                result, as_pil = call_ops([op for _, op in run], spread(result), masks)
+                values = [each if given_pil or not pil.is_image(each) else np.asarray(each) for each in spread(result)]
+                result, as_pil = call_ops([op for _, op in run], values, masks)
                 continue
             result, as_pil = as_images(result) if as_pil else result, False
+            given_pil = all(map(pil.is_image, spread(result)))  # as in a map, a function does not begin a PIL image
             for _, function in run:
                 result = function(*spread(result))
         asked_for = as_pil and any(item.taking(False)[1] for item in items if isinstance(item, Op))

@@ -54,25 +54,33 @@ def test_a_pil_image_ends_with_its_map(backend):
     )
 
 
+def test_only_an_op_begins_a_pil_image():
+    steps = [Image.fromarray, SHRINK]
+    assert {row.item() for row in rows(photos().map([*steps, kind]))} == {"array"}
+    for found in (rows(photos().map(steps)), map(transforms.Compose(steps), PIXELS)):
+        assert_same(list(found), [SHRINK(pixels) for pixels in PIXELS])
+    assert_same(rows(photos().map([Image.fromarray, vision.ToPIL(), SHRINK])), list(map(by_pillow, PIXELS)), 1)
+
+
 def test_each_row_is_what_its_function_returned(backend):
-    def sometimes(pixels):
-        return Image.fromarray(pixels) if pixels[0, 0, 0] % 2 else pixels
+    def sometimes(image):
+        return image if image.getpixel((0, 0))[0] % 2 else np.asarray(image)
 
     odd = PIXELS[:, 0, 0, 0] % 2
     assert 0 < odd.sum() < len(odd)
     wanted = [by_pillow(pixels) if is_odd else SHRINK(pixels) for pixels, is_odd in zip(PIXELS, odd, strict=True)]
-    assert_same([*rows(photos().map([sometimes, SHRINK]).batch(6))[0]], wanted, 1)
-    [kinds] = rows(photos().map([sometimes, SHRINK, kind]).batch(6))
+    assert_same([*rows(photos().map([vision.ToPIL(), sometimes, SHRINK]).batch(6))[0]], wanted, 1)
+    [kinds] = rows(photos().map([vision.ToPIL(), sometimes, SHRINK, kind]).batch(6))
     assert kinds.tolist() == ["RGB" if is_odd else "array" for is_odd in odd]
 
 
 def test_a_row_that_fails_leaves_the_others_pil_images():
-    def load(number):
-        if number == 1:
+    def load(image):
+        if (number := (np.asarray(image) == PIXELS).all(axis=(1, 2, 3)).argmax()) == 1:
             raise ds.DamagedSampleError("unreadable")
         return Image.fromarray(PIXELS[number]) if number % 2 else PIXELS[number]
 
-    data = ds.NumpySlicesDataset(np.arange(6), ["x"]).map([load, SHRINK, kind])
+    data = photos().map([vision.ToPIL(), load, SHRINK, kind])
     assert [row.item() for (row,) in ds.Loader(data, on_error="skip")] == ["array", "array", "RGB", "array", "RGB"]
 
 

@@ -376,7 +376,8 @@ class Functions(_UserStage):
         if self.is_last or not results.columns:
             return self.described(given, results.columns, results.errors)
         columns, marks = zip(*map(_without_notes, results.columns), strict=True)
-        return self.marking(self.described(given, list(columns), results.errors), marks[0])
+        stayed = np.delete(as_pil, list(results.errors))  # as in MindSpore, only an op begins a PIL image
+        return self.marking(self.described(given, list(columns), results.errors), marks[0] & stayed)
 
     def _blame_one(self, error: BaseException) -> None:
         """Where an error names all of the functions, name the one that raised it, or whose result was refused."""
