@@ -1,5 +1,6 @@
 """Copying the rows of host columns."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +29,10 @@ def _copy_spans(
 
 def copy_rows(column: Column, out: Column) -> None:
     """Copy each row to the same row of `out`, which has the same dtype and sizes."""
+    if len(column) == 1:  # setting up the loop would take longer than copying a small row
+        (start,), (to,), size = column.offsets.tolist(), out.offsets.tolist(), math.prod(column.shapes[0].tolist())
+        out.host[to : to + size] = column.host[start : start + size]
+        return
     sizes = column.sizes
     if column.dtype.hasobject:
         out.host[runs(out.offsets, sizes)] = column.host[runs(column.offsets, sizes)]

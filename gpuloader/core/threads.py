@@ -125,6 +125,8 @@ def each(work: Callable[[int], Any], rows: int) -> None:
 
 
 def _run_together(work: Callable[[], Any], threads: int) -> None:
+    if threads <= 1:
+        return work()
     helpers = allowed(threads) - 1
     _pool.grow(helpers)
     others = [_pool.submit(work) for _ in range(helpers)]

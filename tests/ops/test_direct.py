@@ -35,6 +35,14 @@ def test_a_result_is_the_callers_own():
     assert_same([kept], [large[::-1]])
 
 
+def test_a_second_call_works_on_its_own_values_shape_and_op():
+    ops = [vision.Rescale(2, 1), vision.Rescale(3, 0)]
+    for image in (IMAGE, IMAGE[::-1], 255 - IMAGE, IMAGE[:5], IMAGE.astype(">u2"), IMAGE.astype(">u2") + 256, IMAGE):
+        assert_same([op(image) for op in ops], [image * np.float32(2) + 1, image * np.float32(3)])
+    one_hot = transforms.OneHot(3)
+    assert [one_hot(np.array(label)).tolist() for label in (0, 2)] == [[1, 0, 0], [0, 0, 1]]
+
+
 def test_draws_differ_between_calls_and_repeat_from_the_seed():
     def crops():
         random.restart_direct_keys()

@@ -159,7 +159,7 @@ class CpuWorkspace(Workspace):
         # Popping gives a second column on the same data a copy of its own.
         made = self._outputs.pop(id(column.data), None)
         if made is not None and not column.dtype.hasobject:
-            if column.offsets is made.offsets and column.shapes is made.shapes:
+            if column.shapes is made.shapes and column.offsets.tobytes() == made.offsets.tobytes():
                 return column
             if len(column) and column.offsets[0] == 0 and column.total_size == made.data.size and column.is_packed:
                 return column

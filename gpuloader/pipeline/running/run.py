@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -75,11 +74,10 @@ class Run:
         if self.stopped:
             raise Stopped
         with self.runtime.backend.workspace() as workspace:
-            before = Counter(workspace.decoded)
             try:
                 yield Job(self, workspace)
             finally:
-                self.runtime.stats.count((workspace.decoded - before).items())
+                self.runtime.stats.count(workspace.decoded.items())
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -39,7 +39,8 @@ class Stats:
 
     def count(self, counts: Iterable[tuple[str, int]]) -> None:
         with self._lock:
-            self._counts.update(dict(counts))
+            for name, count in counts:
+                self._counts[name] += count
 
     def report(self) -> dict[str, Any]:
         with self._lock:

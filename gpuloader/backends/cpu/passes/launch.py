@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuloader.backends.cpu.passes import convert, place, resample, strips
 from gpuloader.backends.cpu.passes.convert import F32, F64, U8
-from gpuloader.backends.cpu.passes.job import FIELDS, JOB
+from gpuloader.backends.cpu.passes.job import FIELDS
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.passes import RESIZED_H, WINDOW_H, Filter, Pass
@@ -21,7 +21,10 @@ _WORK_PER_CLAIM = 1 << 17
 _WORK_UNDER_GIL = 1 << 20  # getting the GIL back can take far longer than this
 _CLAIMS_PER_THREAD = 4
 _STREAMED_BYTES = 16 << 20
-_BLANK_JOB = dict.fromkeys(FIELDS, 0) | {"bad_row": -1, "strip_bytes": strips.STRIP_BYTES}
+
+
+class _Job(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in FIELDS]
 
 
 def run_pass(plan: Pass, source: Column, out: Column) -> None:
@@ -67,51 +70,46 @@ def _run(plan: Pass, source: Column, out: Column, **routines: Any) -> None:
     if not rows or not plan.channels:
         return
     chain, operands = convert.choose(plan, source.dtype, out.dtype)
-    routines |= {f"converter_{step}": converter for step, converter in enumerate(chain)}
-    routines["copy_pixels"] = routine(place.copy_pixels)
     fill = np.zeros(plan.channels, source.dtype)
     if plan.fill is not None:
         fill[:] = plan.fill
-    arrays = {  # the job holds only their addresses
-        "geometries": np.ascontiguousarray(plan.geometry, np.int64),
-        "source": np.ascontiguousarray(source.host),
-        "source_offsets": np.ascontiguousarray(source.offsets, np.int64),
-        "out": out.host,
-        "out_offsets": np.ascontiguousarray(out.offsets, np.int64),
-        "fill": fill,
-        "operands": operands,
-    }
-    fields = _BLANK_JOB | {name: array.ctypes.data for name, array in arrays.items()}
-    fields |= {name: compiled.address for name, compiled in routines.items()}
-    fields.update(
-        rows=rows,
-        source_end=fields["source"] + source.host.nbytes,
-        out_end=fields["out"] + out.host.nbytes,
-        channels=plan.channels,
-        item=source.dtype.itemsize,
-        out_item=out.dtype.itemsize,
-        filter=plan.filter,
-        border=plan.border,
-        planar=plan.planar and plan.channels > 1,
-        streams=out.host.nbytes >= _STREAMED_BYTES,
-        grid_y=plan.grid[0],
-        grid_x=plan.grid[1],
-        operands_pitch=operands.strides[0] if len(operands) > 1 else 0,
-        converters=len(chain),
-    )
-    words = np.fromiter(fields.values(), np.int64, len(FIELDS))
-    _share(words.view(JOB)[0], words.ctypes.data)
+    # The job holds only the addresses of these.
+    geometries, pixels = np.ascontiguousarray(plan.geometry, np.int64), np.ascontiguousarray(source.host)
+    offsets, out_offsets = np.ascontiguousarray(source.offsets, np.int64), np.ascontiguousarray(out.offsets, np.int64)
+    job = _Job.from_buffer_copy(_blank_job(*chain, **routines))
+    job.rows, job.geometries, job.fill, job.operands = rows, _address(geometries), _address(fill), _address(operands)
+    job.source, job.source_offsets, job.item = _address(pixels), _address(offsets), pixels.itemsize
+    job.out, job.out_offsets, job.out_item = _address(target := out.host), _address(out_offsets), target.itemsize
+    job.source_end, job.out_end = job.source + pixels.nbytes, job.out + target.nbytes
+    job.channels, job.filter, job.border, (job.grid_y, job.grid_x) = plan.channels, plan.filter, plan.border, plan.grid
+    job.planar, job.streams = plan.planar and plan.channels > 1, target.nbytes >= _STREAMED_BYTES
+    job.operands_pitch = operands.strides[0] if len(operands) > 1 else 0
+    _share(job, ctypes.addressof(job))
 
 
-def _share(job: np.void, address: int) -> None:
+@functools.cache
+def _blank_job(*converters: Any, **routines: Any) -> _Job:
+    routines |= {f"converter_{step}": converter for step, converter in enumerate(converters)}
+    addresses = {name: each.address for name, each in (routines | {"copy_pixels": routine(place.copy_pixels)}).items()}
+    return _Job(bad_row=-1, strip_bytes=strips.STRIP_BYTES, converters=len(converters), **addresses)
+
+
+def _address(array: np.ndarray) -> int:
+    """`array.ctypes` takes three times as long, which is a fifth of a small image's pass."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
+def _share(job: _Job, address: int) -> None:
     _entry(strips.measure, True)(address)
-    if job["bad_row"] >= 0:
-        raise ValueError(f"The geometry of row {job['bad_row']} of a pass does not fit its buffers.")
-    rows, work = int(job["rows"]), int(job["work"])
+    if job.bad_row >= 0:
+        raise ValueError(f"The geometry of row {job.bad_row} of a pass does not fit its buffers.")
+    rows, work = job.rows, job.work
     count = max(min(work // _WORK_PER_THREAD, threads.available()), 1)
-    job["bands"] = -(-_CLAIMS_PER_THREAD * count // rows) if count > 1 else 1
-    job["bands_per_claim"] = max(_WORK_PER_CLAIM * rows // work, 1)
-    thread_bytes = strips.JOB_BYTES + int(strips.STRIPS * job["strip_bytes"] + job["sampler_bytes"])
+    job.bands = -(-_CLAIMS_PER_THREAD * count // rows) if count > 1 else 1
+    job.bands_per_claim = max(_WORK_PER_CLAIM * rows // work, 1)
+    thread_bytes = strips.JOB_BYTES + strips.STRIPS * job.strip_bytes + job.sampler_bytes
     memory = np.empty(count * thread_bytes + 64, np.uint8)
-    start, run_bands = (memory.ctypes.data + 63) & -64, _entry(strips.run_bands, work < _WORK_UNDER_GIL)
-    threads.share(lambda cursor: run_bands(address, cursor.ctypes.data, start, thread_bytes), threads=count)
+    start, run_bands = (_address(memory) + 63) & -64, _entry(strips.run_bands, work < _WORK_UNDER_GIL)
+    threads.share(lambda cursor: run_bands(address, _address(cursor), start, thread_bytes), threads=count)
