@@ -67,7 +67,7 @@ def train(data: ds.Dataset, size: int, epochs: int) -> torch.nn.Module:
         for images, *objects in loader:
             # torchvision keeps the class 0 for the background, and knows no crowds.
             targets = [
-                {"boxes": boxes[crowds[:, 0] == 0], "labels": labels[crowds[:, 0] == 0].long() + 1}
+                {"boxes": boxes[crowds[:, 0] == 0], "labels": labels[crowds[:, 0] == 0] + 1}
                 for boxes, labels, crowds in zip(*objects, strict=True)
             ]
             loss = sum(model(images, targets).values())

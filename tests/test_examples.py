@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import gpuloader as ds
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -111,5 +113,7 @@ def test_the_detector_trains_on_boxes_that_hold_their_shapes(tmp_path, capsys):
         for image, (box,), (label,) in zip(images, boxes, labels, strict=True):
             x, y = ((box[:2] + box[2:]) / 2).astype(int)
             assert image[:, y, x].argmax() == 2 * label
+    _, *objects = next(iter(ds.Loader(data, framework="torch")))
+    assert [str(each.dtype) for each in objects] == ["torch.float32", "torch.int64", "torch.int64"]
     program.train(data, size=64, epochs=1)
     assert float(capsys.readouterr().out.split()[-1]) > 0

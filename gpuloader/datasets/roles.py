@@ -9,7 +9,8 @@ from gpuloader.core.errors import UsageError
 from gpuloader.core.spec import UNKNOWN, Role, Spec
 from gpuloader.engine.boxes import FORMATS
 from gpuloader.ops.base import Op
-from gpuloader.ops.choice import Views
+from gpuloader.ops.choice import Duplicate, Views
+from gpuloader.ops.corners import FiveCrop
 from gpuloader.pipeline.chain import steps
 
 
@@ -99,15 +100,21 @@ class Outlines(_Annotation):
 
 @dataclass(frozen=True)
 class Mask(_Annotation):
-    """Class ids, as (H, W) or as a file; or (n, H, W), a mask for each object. Padding gives `fill`."""
+    """Class ids, as (H, W) or as a file; or (n, H, W), a mask for each object. Padding gives `fill`.
+
+    See `Boxes` for `upright`.
+    """
 
     fill: int = 0
+    _: KW_ONLY
+    upright: bool = False
 
     def __post_init__(self) -> None:
         checks.integer("Mask", "fill", self.fill)
+        checks.flag("Mask", "upright", self.upright)
 
     def spec(self) -> Spec:
-        return Spec(Role.MASK, "HW", fill=int(self.fill))
+        return Spec(Role.MASK, "HW", fill=int(self.fill), upright=self.upright)
 
 
 def declared(last: steps.Step, roles: Mapping[str, Any]) -> steps.Declare:
@@ -177,7 +184,7 @@ def following(
         names = [
             dict(zip(reads, group, strict=True)) | {name: f"{group[0]}_{name}" for name in carried} for group in groups
         ]
-        in_turn = len(reads) == 1 or any(isinstance(each, Views) for each in operations)
+        in_turn = len(reads) == 1 or any(isinstance(each, Views | Duplicate | FiveCrop) for each in operations)
         after = {name: owner for name, owner in owners.items() if {name, owner}.isdisjoint((*reads, *carried))}
         after |= {name: owner for each in names for name, owner in steps.renamed(owners, each).items() if in_turn}
         carried_writes = [each[name] for each in names for name in carried]

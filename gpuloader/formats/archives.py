@@ -1,22 +1,19 @@
 """Where the files of a zip or tar archive lie in it, and unpacking those of a zip."""
 
-import ctypes
-import functools
-import importlib.util
 import os
 import posixpath
 import stat
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.core.errors import DataError
 from gpuloader.formats.tar import BLOCK_BYTES
-from gpuloader.native import jit
+from gpuloader.native import jit, libraries
 from gpuloader.native.routines import call, copy_bytes
 
 # How a member is stored. Only a tar's have no checksum.
@@ -90,15 +87,6 @@ def _tar_entries(file: IO[bytes]) -> Iterator[Entry]:
         yield Entry(name, found.get(_tidy(links.get(target, target), False), found[name]))  # it may be a link itself
 
 
-@functools.cache
-def _libdeflate() -> Any:
-    """The copy that imagecodecs brings."""
-    module = importlib.util.find_spec("imagecodecs._deflate")
-    library = ctypes.PyDLL(module.origin if module else None)
-    library.libdeflate_alloc_decompressor.restype = ctypes.c_void_p
-    return library
-
-
 @jit(nogil=True)
 def _unpack_members(
     cursor: np.ndarray,
@@ -126,18 +114,15 @@ def _unpack_members(
 
 def unpack(out: np.ndarray, to: np.ndarray, data: np.ndarray, starts: np.ndarray, members: np.ndarray) -> np.ndarray:
     """Put a zip's members in their places, which may be where they are, and tell which match their checksums."""
-    library, good = _libdeflate(), np.zeros(len(members), np.bool_)
-    functions = library.libdeflate_deflate_decompress, library.libdeflate_crc32
-    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
-    arguments = good, out.ctypes.data + to, data.ctypes.data + starts, members, *addresses
+    if not (library := libraries.linked_by("deflate", "libdeflate_crc32")):
+        raise RuntimeError("Reading a zip needs the libdeflate of imagecodecs' wheel. Install that, or unpack the zip.")
+    good = np.zeros(len(members), np.bool_)
+    functions = map(libraries.address, (library.libdeflate_deflate_decompress, library.libdeflate_crc32))
+    arguments = good, out.ctypes.data + to, data.ctypes.data + starts, members, *functions
 
     def work(cursor: np.ndarray) -> None:
-        if not (inflater := library.libdeflate_alloc_decompressor()):
-            raise MemoryError
-        try:
+        with libraries.inflater(library) as inflater:
             _unpack_members(cursor, *arguments, inflater)
-        finally:
-            library.libdeflate_free_decompressor(ctypes.c_void_p(inflater))
 
     threads.share(work, threads=0 if out is data else len(out) // _BYTES_PER_THREAD)
     return good

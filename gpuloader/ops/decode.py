@@ -18,6 +18,8 @@ from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 from gpuloader.ops.conversion import ToPIL
 
+_UNDOING = np.array([0, 1, 2, 3, 4, 5, 8, 7, 6])  # by EXIF orientation
+
 
 @dataclass(frozen=True)
 class Decode(Op):
@@ -118,10 +120,16 @@ class Decode(Op):
         draft.annotations = draft.annotations | masks
         return draft
 
+    def _turns(self, mask: Draft, headers: np.ndarray) -> np.ndarray:
+        """The orientation that lays each mask on its decoded image."""
+        if mask.spec.upright == self.apply_exif_orientation:
+            return np.ones(len(headers), np.int64)
+        return _UNDOING[headers["orientation"]] if mask.spec.upright else headers["orientation"]
+
     def _mask(self, column: Draft, image_headers: np.ndarray | None, executor: Executor, owner: str) -> Draft:
         """A mask, from files or already pixels, turned as its image is."""
         if column.axes:
-            if image_headers is None or (self._orientations(image_headers) == 1).all():
+            if image_headers is None or (self._turns(column, image_headers) == 1).all():
                 return column
             pixels, headers, spec = executor.on_host(column.column()).rows(), image_headers, column.spec
         else:
@@ -129,11 +137,11 @@ class Decode(Op):
             assert encoded.headers is not None
             pixels, spec = _on_host(encoded, "mask", None, executor, owner), replace(column.spec, axes="HWC")
             headers = encoded.headers if image_headers is None else image_headers
-        orientations, stacked = self._orientations(headers), column.spec.per == "object"
+        orientations, stacked = self._turns(column, headers), column.spec.per == "object"
         pixels = [np.moveaxis(masks, 0, -1) for masks in pixels] if stacked else pixels
         heights, widths = np.array([mask.shape[:2] for mask in pixels]).T
         fits_only_upright = (heights == headers["width"]) & (widths == headers["height"]) & (heights != widths)
-        turned_already = fits_only_upright & (TURNS[orientations, 0] == 1)
+        turned_already = fits_only_upright & (TURNS[orientations, 0] == 1) & (not column.spec.upright)
         turned = files.upright(pixels, np.where(turned_already, 1, orientations))
         return column.holding(
             Column.from_rows([np.moveaxis(each, -1, 0) for each in turned.rows()]) if stacked else turned, spec

@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from gpuloader.backends.cpu import decode
-from gpuloader.backends.cpu.codecs import libraries
 from gpuloader.backends.cpu.codecs.chunk import decode_regular
 from gpuloader.backends.cpu.decode import decode_whole, decode_windows
 from gpuloader.core.column import Column
@@ -22,6 +21,7 @@ from gpuloader.core.settings import settings
 from gpuloader.formats.image import decode_file, read_headers
 from gpuloader.formats.jpeg import DHT, DQT, SOS
 from gpuloader.formats.picture import MODES
+from gpuloader.native import libraries
 from tests import images
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

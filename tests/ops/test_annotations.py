@@ -198,9 +198,11 @@ def test_boxes_and_masks_follow_the_exif_turn(orientation, upright, apply):
     exif[274] = orientation
     Image.fromarray(image).save(file, "PNG", exif=exif)
     if upright:
-        boxes = extent(np.asarray(ImageOps.exif_transpose(Image.open(file))).any(axis=2))[None]
+        instances = np.asarray(ImageOps.exif_transpose(Image.open(file))).any(axis=2)[None].astype(np.uint8)
+        boxes = extent(instances[0])[None]
     data = ds.GeneratorDataset([(file.getvalue(), boxes, instances, mask)], ["image", "boxes", "instances", "mask"])
-    data = data.declare(boxes=ds.Boxes("xyxy", ["instances"], upright=upright), instances=ds.Mask(), mask=ds.Mask())
+    roles = {"boxes": ds.Boxes("xyxy", ["instances"], upright=upright), "instances": ds.Mask(upright=upright)}
+    data = data.declare(roles, mask=ds.Mask())
     [row] = rows_of(data.map(vision.Decode(apply_exif_orientation=apply)))
     np.testing.assert_allclose(row["boxes"], [extent(row["image"].any(axis=2))], atol=1e-4)
     np.testing.assert_array_equal(COLOURS[row["mask"]], row["image"])

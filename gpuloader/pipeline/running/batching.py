@@ -137,7 +137,9 @@ class Stack(Stage):
     ) -> tuple[dict[str, Column], dict[int, BaseException]]:
         step = self.step
         assert step.function is not None and groups.numbers is not None
-        inputs = [_lists(values.rows_of(job.workspace.to_host(groups.columns[name])), groups) for name in step.reads]
+        inputs = [
+            _lists(values.arguments_in(job.workspace.to_host(groups.columns[name])), groups) for name in step.reads
+        ]
         infos = [BatchInfo(number, job.run.epoch) for number in groups.numbers.tolist()]
         has_others = len(step.columns) > len(step.writes)
         call = RowCall(_PerBatchMap(step.function, step.writes, has_others), tuple, name_of(step.function))

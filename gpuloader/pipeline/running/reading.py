@@ -26,14 +26,15 @@ Reader = Callable[[Chunk, Job], Chunk]  # gives a chunk the columns of its `sour
 
 
 def as_wanted(source: Source, columns: Mapping[str, Column], names: Sequence[str], run: Run) -> dict[str, Column]:
-    """The named columns, with class labels as torch's losses want them."""
+    """The named columns, with class labels as torch's losses want them. It cannot compute with uint32 fields either."""
     wanted = {name: columns[name] for name in names}
-    labels = [name for name, spec in source.specs.items() if spec.role is Role.LABEL]
-    for name in labels if run.framework == "torch" else ():
-        if name in wanted and wanted[name].rank == 0 and wanted[name].is_numeric:
-            wanted[name] = Column.from_array(wanted[name].host[wanted[name].offsets].astype(np.int64))
-        elif name in wanted:
-            wanted[name] = Column.from_rows([row.astype(np.int64) for row in wanted[name].rows()])
+    for name, spec in source.specs.items() if run.framework == "torch" else ():
+        if (column := wanted.get(name)) and (spec.role is Role.LABEL or (spec.per and column.dtype == np.uint32)):
+            if column.is_numeric:
+                numbers = gather.packed_copy(column).host if column.rank else column.host[column.offsets]
+                wanted[name] = Column.packed(numbers.astype(np.int64), column.shapes)
+            else:
+                wanted[name] = Column.from_rows([row.astype(np.int64) for row in column.rows()])
     return wanted
 
 

@@ -7,7 +7,6 @@ held lock; unlike `multiprocessing`'s spawn it does not run the user's script ag
 import hashlib
 import os
 import pickle
-import random
 import signal
 import socket
 import subprocess
@@ -25,6 +24,7 @@ import numpy as np
 
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
+from gpuloader.ops.functions import seed_global_generators
 from gpuloader.pipeline.workers.user_code import Arguments, Results, RowCall
 
 # Ctrl-C is the parent's to handle, and the parent's module path is needed before the first import.
@@ -134,11 +134,7 @@ def _seeding(call: RowCall, keys: np.ndarray) -> RowCall:
     remaining = iter(keys.tolist())
 
     def seeded(*arguments: Any) -> Any:
-        key = next(remaining)
-        random.seed(key)
-        np.random.seed(key % 2**32)
-        if torch := sys.modules.get("torch"):
-            torch.default_generator.manual_seed(key)
+        seed_global_generators(next(remaining))
         return call.function(*arguments)
 
     return replace(call, function=seeded)

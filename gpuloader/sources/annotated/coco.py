@@ -8,6 +8,7 @@ import warnings
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ class CocoSource(AnnotatedSource):
         order = notes["flip_order"] and tuple(notes["flip_order"])
         annotations = {
             "bbox": Spec(Role.BOXES, per="object", format="xywh", upright=upright),
-            "segmentation": OBJECT_MASKS,
+            "segmentation": replace(OBJECT_MASKS, upright=upright),
             "outlines": Spec(Role.OUTLINES, per="object", upright=upright),
             "keypoints": Spec(Role.POINTS, per="object", flip_order=order, upright=upright),
             **dict.fromkeys(("category_id", "label"), CLASS),

@@ -35,8 +35,6 @@ FIELD, CLASS = Spec(per="object"), Spec(Role.LABEL, per="object")
 OBJECT_MASKS = Spec(Role.MASK, "HW", per="object")
 
 _FIRST_TRANSPOSING = 5  # of EXIF's orientations
-# By orientation: whether to mirror an upright picture, and then how often to turn it left, to have it as it is stored.
-_TO_STORED = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 1), 7: (True, 3), 8: (False, 3)}
 
 
 def chosen_columns(owner: str, columns_list: Any, usual: Sequence[str], offered: Sequence[str]) -> tuple[str, ...]:
@@ -178,11 +176,6 @@ class AnnotatedSource(IndexedSource):
         masks = Column.packed(np.zeros(sizes.sum(), np.uint8), np.column_stack([counts, sides]))
         each_side = sides.repeat(counts, axis=0)
         regions.fill_masks(masks.host, each_side, self._normalized, *self._polygons(objects), self._index["runs"])
-        for row in np.flatnonzero(headers["orientation"] != 1).tolist() if self._upright else ():
-            mirrored, turns = _TO_STORED[headers["orientation"][row]]
-            stored = np.rot90(masks.row(row)[..., :: -1 if mirrored else 1], turns, (1, 2)).copy()
-            masks.shapes[row] = stored.shape
-            masks.row(row)[...] = stored
         return masks
 
 

@@ -76,7 +76,7 @@ class YoloSource(AnnotatedSource):
             "labels": CLASS,
             "keypoints": replace(shares, role=Role.POINTS, flip_order=settings.flip_order),
             "outlines": replace(shares, role=Role.OUTLINES),
-            "masks": OBJECT_MASKS,
+            "masks": replace(OBJECT_MASKS, upright=True),
         }
         super().__init__(_OWNER, settings.root, index, columns, annotations, upright=True)
         self.class_indexing = labels.told_apart(dict(enumerate(settings.classes)))

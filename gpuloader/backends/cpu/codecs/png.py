@@ -3,18 +3,15 @@
 Every checksum that guards pixels is checked, wherever the window lies.
 """
 
-import ctypes
-
 import numba
 import numpy as np
 
-from gpuloader.backends.cpu.codecs import libraries
 from gpuloader.backends.cpu.codecs.tasks import Extremes
 from gpuloader.core import threads
 from gpuloader.formats.fields import number
 from gpuloader.formats.png import FIRST_CHUNK, IDAT, IHDR, PLTE, chunk_at
 from gpuloader.formats.png_filters import MARGIN_BYTES, unfilter_row
-from gpuloader.native import jit, simd
+from gpuloader.native import jit, libraries, simd
 from gpuloader.native.routines import at, call, copy_bytes
 from gpuloader.native.simd import load_u8, load_u32, store_u8, store_u16, store_u32
 
@@ -136,12 +133,7 @@ def decode_png(cursor: np.ndarray, tasks: np.ndarray, headers: np.ndarray, most:
     rows_bytes = 2 * (most.row_bytes + 2 * MARGIN_BYTES) + 8 * (most.window_width + 1)
     sizes = most.file_bytes, most.image_bytes + MARGIN_BYTES, rows_bytes, _COLOURS_BYTES
     memory = [simd.aligned_empty(size) for size in sizes]
-    library.libdeflate_alloc_decompressor.restype = ctypes.c_void_p
-    if not (inflater := library.libdeflate_alloc_decompressor()):
-        raise MemoryError
-    try:
-        functions = map(libraries.address, (library.libdeflate_crc32, library.libdeflate_zlib_decompress))
+    functions = map(libraries.address, (library.libdeflate_crc32, library.libdeflate_zlib_decompress))
+    with libraries.inflater(library) as inflater:
         job = np.array([(*functions, inflater, *(part.ctypes.data for part in memory))], _JOB)
         _decode_tasks(cursor, tasks, headers, job)
-    finally:
-        library.libdeflate_free_decompressor(ctypes.c_void_p(inflater))

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.cpu.codecs import libraries
 from gpuloader.backends.cpu.codecs.tasks import Extremes
 from gpuloader.core import threads
-from gpuloader.native import jit, simd
+from gpuloader.native import jit, libraries, simd
 from gpuloader.native.routines import call, copy_bytes
 
 _ABI_VERSION = 0x0209

@@ -97,7 +97,7 @@ def _blank_job(*converters: Any, **routines: Any) -> _Job:
 def _address(array: np.ndarray) -> int:
     """`array.ctypes` takes three times as long, which is a fifth of a small image's pass."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -16,3 +18,15 @@ def linked_by(codec: str, function: str) -> ctypes.PyDLL | None:
 
 def address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@contextmanager
+def inflater(libdeflate: ctypes.PyDLL) -> Iterator[int]:
+    """The address of a decompressor, for one thread."""
+    libdeflate.libdeflate_alloc_decompressor.restype = ctypes.c_void_p
+    if not (made := libdeflate.libdeflate_alloc_decompressor()):
+        raise MemoryError
+    try:
+        yield made
+    finally:
+        libdeflate.libdeflate_free_decompressor(ctypes.c_void_p(made))
