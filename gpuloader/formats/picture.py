@@ -76,7 +76,7 @@ def _colours(picture: Picture, mode: str) -> np.ndarray:
         colours = colours.astype(np.uint8 if picture.peak < 256 else np.uint16)
     if picture.premultiplied:
         opacity = picture.samples[..., colours.shape[2], None].astype(np.int64)
-        undimmed = np.minimum(colours * np.int64(picture.peak) // np.maximum(opacity, 1), picture.peak)
+        undimmed = np.minimum(colours.astype(np.int64) * picture.peak // np.maximum(opacity, 1), picture.peak)
         colours = undimmed.astype(colours.dtype)
     return picture.peak - colours if picture.space == "white is zero" else colours
 

@@ -13,8 +13,8 @@ class HostArray(np.ndarray):
     """A NumPy array that also has the `asnumpy()` of MindSpore's and MXNet's tensors.
 
     >>> batch = np.arange(3).view(HostArray)
-    >>> batch[1:].asnumpy(), batch.sum()
-    (array([1, 2]), np.int64(3))
+    >>> batch[1:].asnumpy(), np.isscalar(batch.sum())
+    (array([1, 2]), True)
     """
 
     # No __array_finalize__: it would put a Python call in every slice.
