@@ -211,3 +211,10 @@ def test_a_look_at_the_whole_dataset_leaves_the_shards_whole(look):
         look(sources[0])
         epochs.append(flat(flat(column(data.shard(2, rank).batch(5))) for rank, data in enumerate(sources)))
     assert all(sorted(epoch) == ROWS for epoch in epochs) and len(set(map(tuple, epochs))) == 3
+
+
+def test_a_filter_after_the_shard_is_refused_where_the_shuffle_comes_later():
+    data = numbers(40).shard(2, 0).filter(lambda x: x % 3)
+    assert len(column(data.batch(4))) == 4
+    with pytest.raises(ValueError, match="filter: it comes after the shard"):
+        column(data.shuffle(8).batch(4))

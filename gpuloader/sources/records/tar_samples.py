@@ -198,7 +198,7 @@ class Endings:
 
         keys = np.array(samples.keys.tobytes().split(b"\0"))[samples.sample_of]
         distinct, middle_of = np.unique(of_members(middles), return_inverse=True)
-        _, firsts, group_of = np.unique(samples.sample_of * np.int64(len(distinct)) + middle_of, True, True)
+        _, firsts, group_of = np.unique(samples.sample_of.astype(np.int64) * len(distinct) + middle_of, True, True)
         sizes = np.bincount(group_of)[group_of]
         plain = np.bincount(samples.sample_of, of_members([name in known for name in lowered]))[samples.sample_of]
         # Alone, such a name is a sample unless it is a stray file. Beside a sample, it takes a label to tell.
