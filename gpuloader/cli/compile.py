@@ -49,7 +49,14 @@ def _augmenting(folder: Path) -> Iterator[ds.Dataset]:
     yield _arrays().repeat(16).map(vision.RandAugment())  # enough rows to draw each of its ops
 
 
-_PARTS = {"decode": _decoding, "resize": _resizing, "augment": _augmenting}
+def _detecting(folder: Path) -> Iterator[ds.Dataset]:
+    rows = [(photos.jpeg(number, (_SIDE, _SIDE)), np.array([[8, 8, 64, 64]]), [1]) for number in range(_ROWS)]
+    scenes = ds.GeneratorDataset(rows, ["image", "boxes", "labels"]).declare(boxes=ds.Boxes("xyxy", ["labels"]))
+    yield ds.recipes.yolo(scenes, 64)
+    yield ds.recipes.ssd(scenes, 64)
+
+
+_PARTS = {"decode": _decoding, "resize": _resizing, "augment": _augmenting, "detect": _detecting}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,6 @@ import csv
 import itertools
 import numbers
 import re
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
+from gpuloader.core.locks import LocalLock
 from gpuloader.core.settings import settings
 from gpuloader.sources import lines
 from gpuloader.storage import paths
@@ -28,7 +28,7 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's way to
 # pandas writes whole numbers as 3.0 when a column has gaps. Three zeros may be thousands, as in 3.000.
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,20})(\.(0{0,2}|0{4,}))?")
 _INT32, _FLOAT32_MAX = np.iinfo(np.int32), float(np.finfo(np.float32).max)
-_field_limit_lock = threading.Lock()
+_field_limit_lock = LocalLock()
 
 
 class CsvSource(lines.LineSource):

@@ -11,7 +11,6 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from gpuloader.core import threads
@@ -20,6 +19,7 @@ from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
 from gpuloader.native import jit
+from gpuloader.native.compiling import linked
 from gpuloader.native.threads import run_together
 from gpuloader.storage import libc
 
@@ -62,7 +62,7 @@ def pack_names(names: Iterable[str]) -> np.ndarray:
     return np.frombuffer(bytearray(os.fsencode("\0".join([*names, ""]))), np.uint8)
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@linked()
 def _visit(
     cursor: np.ndarray,
     found: np.ndarray,

@@ -10,13 +10,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.core.column import Staging
 from gpuloader.core.errors import DamagedSampleError
 from gpuloader.native import jit
+from gpuloader.native.compiling import linked
 from gpuloader.native.threads import run_together
 from gpuloader.storage import index_cache, libc, paths
 from gpuloader.storage.files import Names, fault, pack_names
@@ -116,7 +116,7 @@ def _plan(files: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.
     return runs[: run + 1], run_of, offsets, total
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@linked()
 def _read_runs(
     cursor: np.ndarray,
     failed: np.ndarray,

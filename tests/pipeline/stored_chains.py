@@ -6,6 +6,7 @@ the chains read are the same bytes under any version of any library.
 
 import gzip
 import json
+import os
 import struct
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from gpuloader import transforms, vision
 from gpuloader.gluon import data as gluon
 from gpuloader.gluon.data.vision import transforms as gluon_ops
 from tests import records
+from tests.sources import test_every_source as every_source
 
 STORED = Path(__file__).parents[1] / "fixtures" / "states"
 ROWS = 24
@@ -207,6 +209,24 @@ NEWER = {
     "batch sampler": lambda _: ds.GeneratorDataset(range(ROWS), "x", batch_sampler=[[n, n + 2] for n in range(9)]),
 }
 
+
+def named(root, kind):
+    """Only the rows' names are compared, since an encoder's bytes may change."""
+    rows = every_source.written(root, kind)(shuffle=True).with_names()
+    return rows.map(os.path.basename, "name").project("name").batch(3)
+
+
+def scenes():
+    rows = {"image": FILES, "boxes": np.float32([[[1, 2, 9, 10]]] * ROWS), "id": np.arange(ROWS)}
+    return ds.NumpySlicesDataset(rows, shuffle=True).declare(boxes=ds.Boxes("xyxy"))
+
+
+NEWER |= {
+    recipe: lambda _, recipe=recipe: getattr(ds.recipes, recipe)(scenes(), 8).batch(4).project("id")
+    for recipe in ("yolo", "ssd")
+}
+NEWER_SOURCES = ["coco", "yolo", "voc", "pairs", "list", "stored.zip", "a.tar", "mindrecord"]
+
 Inter = vision.Inter
 OPS = [
     vision.AutoAugment(vision.AutoAugmentPolicy.SVHN, fill_value=3),
@@ -294,6 +314,7 @@ def loaders():
     found |= {f"sampler {name}": of(lambda _, f: numbers(sampler=f()).batch(3), f) for name, f in SAMPLERS.items()}
     found |= {f"step {name}": of(lambda _, f: f(numbers(shuffle=True)), f) for name, f in STEPS.items()}
     found |= {name: of(lambda _, f: f(numbers(shuffle=True)), f) for name, f in NEWER.items()}
+    found |= {f"newer source {kind}": of(named, kind) for kind in NEWER_SOURCES}
     found |= {f"op {at} {op.name}": of(lambda _, op: photos().map(op).batch(3), op) for at, op in enumerate(OPS)}
     for op in MIXING:
         found[f"op {op.name}"] = of(lambda _, op: photos(label=np.eye(ROWS)).batch(3).map(op, ["image", "label"]), op)

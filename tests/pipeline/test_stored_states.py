@@ -31,6 +31,10 @@ CHAINS = {
 }
 
 
+def is_newer(name):
+    return name in NEWER or name.startswith("newer")
+
+
 def rest(loader):
     return [[array.asnumpy().ravel().tolist() for array in batch] for batch in loader]
 
@@ -44,7 +48,8 @@ def test_a_stored_state_resumes_as_it_did(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "name"), [(version, name) for name in LOADERS for version in (1, 2) if version > 1 or name not in NEWER]
+    ("version", "name"),
+    [(version, name) for name in LOADERS for version in (1, 2) if version > 1 or not is_newer(name)],
 )
 def test_every_kind_of_source_step_and_op_resumes_as_it_did(version, name, tmp_path):
     stored = json.loads((STORED / f"version{version}_kinds.json").read_text())[name]
