@@ -5,6 +5,7 @@
 // Launch: blockIdx.x is the record, so a block takes one branch; blocks along y share its pixels. THREADS threads.
 // Reference: backends/cpu/edits/launch.py, matched exactly but for the last bit of a float image's mean.
 #include "edit_colours.cuh"
+#include "edit_pillow.cuh"
 #include "edit_places.cuh"
 
 namespace edits {
@@ -20,6 +21,7 @@ INLINE void run(const Edit* __restrict__ records, const Measure* __restrict__ me
     int kind = edit.kind;
     if (kind == FILL || kind == NOISE) return fill<T>(edit);
     if (kind == NEAREST) return nearest<T>(edit);
+    if (kind == PILLOW_NEAREST) return pillow_nearest<T>(edit);
     if (kind == PASTE) return paste<T>(edit);
     if constexpr (sizeof(T) < 8) {
         if (kind == MIX) return sizeof(T) == 2 && dtype == FLOAT16 ? mix<Half>(edit) : mix<T>(edit);
@@ -37,6 +39,12 @@ INLINE void run(const Edit* __restrict__ records, const Measure* __restrict__ me
     }
     if constexpr (sizeof(T) == 1) {
         if (kind == LEVELS) return levels(edit);
+        if (kind == PILLOW_BLEND) return pillow_blend(edit);
+        if (kind == PILLOW_CONTRAST) return pillow_contrast(edit, measures[blockIdx.x].mean_grey);
+        if (kind == PILLOW_HUE) return pillow_hue(edit);
+        if (kind == PILLOW_SHARPEN) return pillow_sharpen(edit);
+        if (kind == PILLOW_LINEAR) return pillow_interpolate<2>(edit);
+        if (kind == PILLOW_CUBIC) return pillow_interpolate<4>(edit);
         look_up(edit, measures[blockIdx.x].tables);
     }
 }

@@ -5,8 +5,10 @@
 namespace edits {
 
 enum Kind {
-    NOTHING, CONTRAST, EQUALIZE, STRETCH, BLEND, SCALE, HUE, HSV, LEVELS, FILL, NOISE,
-    NEAREST, LINEAR, CUBIC, SHARPEN, BLUR_DOWN, BLUR_ACROSS, PASTE, MIX,
+    NOTHING, CONTRAST, PILLOW_CONTRAST, EQUALIZE, PILLOW_EQUALIZE, STRETCH,
+    BLEND, PILLOW_BLEND, SCALE, HUE, PILLOW_HUE, HSV, LEVELS, FILL, NOISE,
+    NEAREST, PILLOW_NEAREST, LINEAR, PILLOW_LINEAR, PILLOW_CUBIC, CUBIC,
+    SHARPEN, PILLOW_SHARPEN, BLUR_DOWN, BLUR_ACROSS, PASTE, MIX,
 };
 
 constexpr int THREADS = 256;
@@ -43,6 +45,10 @@ INLINE void store(u8& to, float value) { to = (int)(fminf(fmaxf(value, 0.f), 255
 INLINE void store(u16& to, float value) { to = (int)(fminf(fmaxf(value, 0.f), 65535.f) + 0.5f); }
 INLINE void store(float& to, float value) { to = value; }
 INLINE void store(Half& to, float value) { to.bits = to_half(value); }
+
+INLINE float whole_grey(const Edit& edit, const u8* pixel) {
+    return floorf(edit.values[2] * pixel[0] + edit.values[3] * pixel[1] + edit.values[4] * pixel[2] + edit.values[5]);
+}
 
 // Calls `work` on this thread's share of `count` items. Neighbouring threads get neighbouring items.
 template <class Work>

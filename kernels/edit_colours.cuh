@@ -89,10 +89,10 @@ INLINE void scale(const Edit& edit) {
 }
 
 INLINE void levels(const Edit& edit) {
-    u32 low = edit.values[0], high = edit.values[1], bits = edit.values[2];
+    u32 low = edit.values[0], high = edit.values[1], bits = edit.values[2], lift = edit.values[3];
     change_bytes(edit, [&](u32 level, u32) {
         level &= bits;
-        return level >= low && level <= high ? 255 - level : level;
+        return level < low || level > high ? level : lift ? min(level + lift, 255u) : 255 - level;
     });
 }
 

@@ -1,9 +1,9 @@
-// edit_measure: what CONTRAST, EQUALIZE and STRETCH need to know of their whole image.
+// edit_measure: what the measured kinds need to know of their whole image.
 //   measures  Measure [gridDim.x]: the mean grey, or a table for each channel
 //   records   Edit [gridDim.x], all of those kinds
 //   dtype     UINT8, or FLOAT32 for CONTRAST
 // Launch: one block of MEASURE_THREADS for each record. Sums have a fixed order, so results repeat.
-// Reference: backends/cpu/edits/colours.py.
+// Reference: backends/cpu/edits/colours.py and pillow.py.
 #include "edit.cuh"
 
 namespace edits {
@@ -19,15 +19,28 @@ INLINE double sum_of_share(const Edit& edit) {
     return sum;
 }
 
+INLINE double greys_of_share(const Edit& edit) {
+    const u8* pixels = (const u8*)edit.source;
+    u32 sum = 0, size = edit.height * edit.width;
+    for (u32 index = threadIdx.x; index < size; index += MEASURE_THREADS) {
+        sum += edit.channels == 1 ? pixels[index] : (u32)whole_grey(edit, pixels + 3 * index);
+    }
+    return sum;
+}
+
 INLINE void find_mean(Measure& measure, const Edit& edit, int dtype) {
     __shared__ double sums[MEASURE_THREADS];
-    sums[threadIdx.x] = dtype == UINT8 ? sum_of_share<u8, u32>(edit) : sum_of_share<float, double>(edit);
+    if (edit.kind == PILLOW_CONTRAST) sums[threadIdx.x] = greys_of_share(edit);
+    else sums[threadIdx.x] = dtype == UINT8 ? sum_of_share<u8, u32>(edit) : sum_of_share<float, double>(edit);
     for (u32 half = MEASURE_THREADS / 2; half >= 3; half /= 2) {
         __syncthreads();
         if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
     }
     __syncthreads();
-    if (threadIdx.x == 0) measure.mean_grey = (RED * sums[0] + GREEN * sums[1] + BLUE * sums[2]) / (edit.height * edit.width);
+    if (threadIdx.x) return;
+    double total = edit.kind == CONTRAST ? RED * sums[0] + GREEN * sums[1] + BLUE * sums[2] : sums[0] + sums[1] + sums[2];
+    double mean = total / (edit.height * edit.width);
+    measure.mean_grey = edit.kind == PILLOW_CONTRAST && edit.values[5] ? (int)(mean + 0.5) : mean;
 }
 
 INLINE void make_tables(Measure& measure, const Edit& edit) {
@@ -68,6 +81,9 @@ INLINE void make_tables(Measure& measure, const Edit& edit) {
         int level = index % 256, low = lows[index / 256], high = highs[index / 256], mapped = level;
         if (high > low && stretch) {
             mapped = min(max(level - low, 0) * 255 / (high - low), 255);
+        } else if (high > low && edit.kind == PILLOW_EQUALIZE) {
+            u32 step = counts[index - level + high - 1] / 255;
+            if (step) mapped = min((step / 2 + (level ? counts[index - 1] : 0)) / step, 255u);
         } else if (high > low && level >= low) {
             u32 darkest = counts[index - level + low];
             mapped = __float2int_rn((float)(counts[index] - darkest) * (255.f / (float)(size / channels - darkest)));
@@ -81,6 +97,6 @@ INLINE void make_tables(Measure& measure, const Edit& edit) {
 extern "C" __global__ void __launch_bounds__(edits::MEASURE_THREADS) edit_measure(
     edits::Measure* __restrict__ measures, const edits::Edit* __restrict__ records, int dtype) {
     const edits::Edit& edit = records[blockIdx.x];
-    if (edit.kind == edits::CONTRAST) edits::find_mean(measures[blockIdx.x], edit, dtype);
+    if (edit.kind <= edits::PILLOW_CONTRAST) edits::find_mean(measures[blockIdx.x], edit, dtype);
     else edits::make_tables(measures[blockIdx.x], edit);
 }

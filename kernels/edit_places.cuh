@@ -96,8 +96,9 @@ INLINE void interpolate(const Edit& edit) {
     });
 }
 
-template <class T>
-INLINE void sharpen(const Edit& edit) {
+// Calls `write(target, value, the sum of the 3x3 values)`, but copies the outermost pixels.
+template <class T, class Write>
+INLINE void from_neighbours(const Edit& edit, Write write) {
     int channels = edit.channels, line = edit.width * channels;
     each(edit.height * line, [&](u32 index) {
         const T* middle = (const T*)edit.source + index;
@@ -108,7 +109,13 @@ INLINE void sharpen(const Edit& edit) {
             return;
         }
         auto column = [&](int shift) { return level(middle[shift - line]) + middle[shift] + middle[shift + line]; };
-        float value = *middle, around = column(-channels) + column(0) + column(channels);
+        write(to, *middle, column(-channels) + column(0) + column(channels));
+    });
+}
+
+template <class T>
+INLINE void sharpen(const Edit& edit) {
+    from_neighbours<T>(edit, [&](T& to, float value, float around) {
         store(to, edit.values[0] * value + edit.values[1] * (4.f * value + around));
     });
 }

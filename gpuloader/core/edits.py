@@ -9,7 +9,7 @@ In place:
 - SCALE: `v[0] * x + v[3]`, on any number of channels.
 - HUE, 3 channels: floats turn by `v[0]` of a circle. uint8 goes through OpenCV's full-range HSV, adding `v[1]` to H.
 - HSV, 3 channels: turn by `v[0]` of a circle, and multiply saturation by `v[1]`, up to 1, and value by `v[2]`.
-- LEVELS, uint8: keep the bits of `v[2]`, then invert the levels from `v[0]` to `v[1]`.
+- LEVELS, uint8: keep the bits of `v[2]`, then add `v[3]` to the levels from `v[0]` to `v[1]`; 0 inverts them.
 - EQUALIZE, uint8: OpenCV's `equalizeHist` on each channel.
 - STRETCH, uint8: spread each channel over 0 to 255, leaving out the share `v[0]` of its pixels at each end. `data` is
   256 bytes, 0 for the levels that are not counted.
@@ -23,6 +23,16 @@ From one buffer to the other:
 - BLUR_DOWN, BLUR_ACROSS: `data` holds float32 weights for the distances 0 to `radius`. Edges reflect as in OpenCV.
 - PASTE: the partner's pixels inside `box`, and the source's outside it. With an empty box, a copy.
 - MIX: `v[0] * x + v[1] * partner`.
+
+With Pillow's arithmetic, on uint8. They store by cutting the fraction off, and their grey is
+`floor(v[2] * R + v[3] * G + v[4] * B + v[5])`:
+
+- PILLOW_BLEND, 3 channels: `base + v[0] * (x - base) + v[1]`, where the base is the pixel's grey. In PILLOW_CONTRAST,
+  on 1 or 3 channels, it is the image's mean grey, rounded if `v[5]` is not 0. In PILLOW_SHARPEN it is the rounded mean
+  of the 3x3 pixels, with the middle counted 5 times.
+- PILLOW_HUE, 3 channels: through Pillow's HSV, adding `v[1]` to H. PILLOW_EQUALIZE: `ImageOps.equalize`.
+- PILLOW_LINEAR, PILLOW_CUBIC: a place outside the source gives the pixel in `data`; taps outside repeat its edge.
+- PILLOW_NEAREST, any dtype: an affine map in 16.16 fixed point. `box` starts with the first pixel's (x, y).
 """
 
 import enum
@@ -40,29 +50,40 @@ class Kind(enum.IntEnum):
 
     NOTHING = 0
     CONTRAST = 1
-    EQUALIZE = 2
-    STRETCH = 3
-    BLEND = 4
-    SCALE = 5
-    HUE = 6
-    HSV = 7
-    LEVELS = 8
-    FILL = 9
-    NOISE = 10
-    NEAREST = 11
-    LINEAR = 12
-    CUBIC = 13
-    SHARPEN = 14
-    BLUR_DOWN = 15
-    BLUR_ACROSS = 16
-    PASTE = 17
-    MIX = 18
+    PILLOW_CONTRAST = 2
+    EQUALIZE = 3
+    PILLOW_EQUALIZE = 4
+    STRETCH = 5
+    BLEND = 6
+    PILLOW_BLEND = 7
+    SCALE = 8
+    HUE = 9
+    PILLOW_HUE = 10
+    HSV = 11
+    LEVELS = 12
+    FILL = 13
+    NOISE = 14
+    NEAREST = 15
+    PILLOW_NEAREST = 16
+    LINEAR = 17
+    PILLOW_LINEAR = 18
+    PILLOW_CUBIC = 19
+    CUBIC = 20
+    SHARPEN = 21
+    PILLOW_SHARPEN = 22
+    BLUR_DOWN = 23
+    BLUR_ACROSS = 24
+    PASTE = 25
+    MIX = 26
 
 
 LAST_MEASURED, LAST_IN_PLACE = Kind.STRETCH, Kind.NOISE
 MOST_MEASURED_CHANNELS = 4
 NOISE_BITS = 10  # NOISE picks among this power of two of items
 GREY = (0.299, 0.587, 0.114)
+FIXED_ONE = 1 << 16
+# Rounding after adding this cuts the fraction off, and leaves a flat area its level though the weights sum to under 1.
+CUTTING_OFF = 2**-10 - 0.5
 
 EDIT = np.dtype(
     [

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpuloader.core.edits import EDIT, MOST_MEASURED_CHANNELS, NOISE_BITS, Edits, Kind
+from gpuloader.core.edits import EDIT, FIXED_ONE, MOST_MEASURED_CHANNELS, NOISE_BITS, Edits, Kind
 from gpuloader.core.passes import Filter
 from gpuloader.engine import values
 from gpuloader.engine.primitives import Move, Primitive, affine
@@ -20,6 +20,7 @@ from gpuloader.native import jit
 
 Amount = float | np.ndarray
 
+PILLOW_GREY = (19595 / FIXED_ONE, 38470 / FIXED_ONE, 7471 / FIXED_ONE, 0.5)
 BLENDABLE = ("uint8", "uint16", "float32")
 _RGB, _MEASURABLE = range(3, 4), range(1, MOST_MEASURED_CHANNELS + 1)  # counts of channels
 _SMOOTHING_TOTAL = 13  # of the 3x3 weights that sharpening moves away from: 5 in the middle, and 1 around it
@@ -119,15 +120,19 @@ class Hsv(Edit):
 
 @dataclass(eq=False)
 class Levels(Edit):
-    """Keep the highest `bits` of each level, then invert the levels in a range, which by default is empty."""
+    """Keep the highest `bits` of each level, then invert the levels in a range, which by default is empty.
+
+    Where `lift` is not 0, it is added to those levels instead.
+    """
 
     bits: int | np.ndarray = 8
     invert_from: Amount = 255
     invert_to: Amount = 0
+    lift: Amount = 0
     kind, dtypes = Kind.LEVELS, ("uint8",)
 
     def fill_in(self, records: np.ndarray, dtype: np.dtype) -> None:
-        _set(records, {0: self.invert_from, 1: self.invert_to, 2: 256 - (256 >> self.bits)})
+        _set(records, {0: self.invert_from, 1: self.invert_to, 2: 256 - (256 >> self.bits), 3: self.lift})
 
 
 @dataclass(eq=False)
@@ -255,6 +260,56 @@ class Mix(Edit):
         records["kind"][self.shares == 1] = Kind.PASTE
 
 
+@dataclass(eq=False)
+class PillowBlend(Edit):
+    """`Blend`, cut to a whole number after adding `bias`. So is a grey, which is R, G, B and 1 times `weights`."""
+
+    gain: Amount
+    bias: float = 0
+    weights: tuple[float, ...] = PILLOW_GREY
+    kind, channels, dtypes = Kind.PILLOW_BLEND, _RGB, ("uint8",)
+
+    def fill_in(self, records: np.ndarray, dtype: np.dtype) -> None:
+        _set(records, {0: self.gain, 1: np.array([(self.bias, *self.weights)])})
+
+
+@dataclass(eq=False)
+class PillowContrast(PillowBlend):
+    kind, channels = Kind.PILLOW_CONTRAST, range(1, 4, 2)
+
+
+@dataclass(eq=False)
+class PillowHue(Hue):
+    kind, dtypes = Kind.PILLOW_HUE, ("uint8",)
+
+
+@dataclass(eq=False)
+class PillowEqualize(Equalize):
+    kind = Kind.PILLOW_EQUALIZE
+
+
+@dataclass(eq=False)
+class PillowSharpen(PillowBlend):
+    kind, channels = Kind.PILLOW_SHARPEN, _MEASURABLE
+
+
+@dataclass(eq=False)
+class PillowWarp(Warp):
+    """As `Image.transform` samples."""
+
+    @property
+    def dtypes(self) -> Sequence[str] | None:
+        return None if self.filter == Filter.NEAREST else ("uint8",)
+
+    def fill_in(self, records: np.ndarray, dtype: np.dtype) -> bytes:
+        pixel = super().fill_in(records, dtype)
+        if self.filter == Filter.NEAREST:
+            _use_fixed_point(records, self.backward)
+        else:
+            records["kind"] = Kind.PILLOW_LINEAR if self.filter == Filter.LINEAR else Kind.PILLOW_CUBIC
+        return pixel
+
+
 def _set(records: np.ndarray, amounts: dict[int, Amount]) -> None:
     """Put each row's numbers in `values`, from the given places on."""
     for place, amount in amounts.items():
@@ -301,6 +356,20 @@ def _set_boxes(records: np.ndarray, boxes: np.ndarray) -> None:
     for edit in records:
         for index in range(4):
             edit.box[index] = boxes[edit.row, index]
+
+
+@jit()
+def _use_fixed_point(records: np.ndarray, backward: np.ndarray) -> None:
+    """Where Pillow does: for an affine map that turns or shears, and whose numbers fit."""
+    for edit in records:
+        matrix = backward[edit.row]
+        fits = matrix[2, 0] == matrix[2, 1] == 0 and matrix[2, 2] == 1 and (matrix[0, 1] != 0 or matrix[1, 0] != 0)
+        for axis in range(2):
+            fits &= max(abs(matrix[axis, 0]), abs(matrix[axis, 1])) < 256 and abs(matrix[axis, 2]) < 32767
+        for axis in range(2 * fits):
+            edit.kind, edit.box[axis] = Kind.PILLOW_NEAREST.value, math.floor((matrix[axis, 2] + 0.5) * FIXED_ONE + 0.5)
+            for step in range(2):
+                edit.values[3 * axis + step] = math.floor(matrix[axis, step] * FIXED_ONE + 0.5) / FIXED_ONE
 
 
 @jit()

@@ -69,24 +69,24 @@ def scale(pixels: Any, source: Any, record: int, scratch: int) -> None:
 
 
 @inner
-def _larger(first: Any, second: Any) -> Any:
+def larger(first: Any, second: Any) -> Any:
     return first if first > second else second
 
 
 @inner
-def _smaller(first: Any, second: Any) -> Any:
+def smaller(first: Any, second: Any) -> Any:
     return first if first < second else second
 
 
 @inner
-def _rounded(value: Any) -> Any:
+def rounded(value: Any) -> Any:
     return np.floor(value + f32(0.5))
 
 
 @inner
-def _channel(sixths: Any, top: Any, spread: Any) -> Any:
+def hue_channel(sixths: Any, top: Any, spread: Any) -> Any:
     sixths = sixths - f32(6) if sixths >= f32(6) else sixths
-    return top - spread * _smaller(_larger(_smaller(sixths, f32(4) - sixths), f32(0)), f32(1))
+    return top - spread * smaller(larger(smaller(sixths, f32(4) - sixths), f32(0)), f32(1))
 
 
 @inner
@@ -94,27 +94,27 @@ def _turn(pixels: Any, edit: Any, with_gains: bool) -> None:
     turn, steps, saturation_gain, value_gain = edit.values[0], edit.values[1], edit.values[1], edit.values[2]
     for pixel in range(edit.height * edit.width):
         red, green, blue = f32(pixels[3 * pixel]), f32(pixels[3 * pixel + 1]), f32(pixels[3 * pixel + 2])
-        top = _larger(_larger(red, green), blue)
-        spread = top - _smaller(_smaller(red, green), blue)
+        top = larger(larger(red, green), blue)
+        spread = top - smaller(smaller(red, green), blue)
         angle = blue - red + f32(2) * spread if top == green else red - green + f32(4) * spread
         angle = green - blue if top == red else angle
         divisor = f32(6) * (spread if spread > f32(0) else f32(1))
         if top_level(pixels) and not with_gains:
             # OpenCV divides through tables of 12-bit reciprocals, and has 256 hues going in but 255 coming out.
-            turns = (_rounded(angle * _rounded(f32(256 << 12) / divisor) * f32(2**-12)) + steps) * f32(1 / 256)
+            turns = (rounded(angle * rounded(f32(256 << 12) / divisor) * f32(2**-12)) + steps) * f32(1 / 256)
             sixths = (turns - np.floor(turns)) * f32(6 * 256 / 255)
-            saturation = _rounded(spread * _rounded(f32(255 << 12) / _larger(top, f32(1))) * f32(2**-12))
+            saturation = rounded(spread * rounded(f32(255 << 12) / larger(top, f32(1))) * f32(2**-12))
             spread = top * saturation * f32(1 / 255)
         else:
             turns = angle / divisor + turn
             sixths = (turns - np.floor(turns)) * f32(6)
         if with_gains:
-            saturation = _smaller(spread * saturation_gain / (top if top > f32(0) else f32(1)), f32(1))
-            top = _smaller(top * value_gain, f32(255)) if top_level(pixels) else top * value_gain
+            saturation = smaller(spread * saturation_gain / (top if top > f32(0) else f32(1)), f32(1))
+            top = smaller(top * value_gain, f32(255)) if top_level(pixels) else top * value_gain
             spread = top * saturation
-        store(pixels, 3 * pixel, _channel(sixths + f32(5), top, spread))
-        store(pixels, 3 * pixel + 1, _channel(sixths + f32(3), top, spread))
-        store(pixels, 3 * pixel + 2, _channel(sixths + f32(1), top, spread))
+        store(pixels, 3 * pixel, hue_channel(sixths + f32(5), top, spread))
+        store(pixels, 3 * pixel + 1, hue_channel(sixths + f32(3), top, spread))
+        store(pixels, 3 * pixel + 2, hue_channel(sixths + f32(1), top, spread))
 
 
 def hue(pixels: Any, source: Any, record: int, scratch: int) -> None:
@@ -128,13 +128,15 @@ def hsv(pixels: Any, source: Any, record: int, scratch: int) -> None:
 def levels(pixels: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
     low, high, bits = np.uint8(edit.values[0]), np.uint8(edit.values[1]), np.uint8(edit.values[2])
+    lift = np.uint8(edit.values[3])
     for index in range(edit.height * edit.width * edit.channels):
         level = np.uint8(pixels[index] & bits)
-        pixels[index] = np.uint8(~level) if (level >= low) & (level <= high) else level
+        changed = np.uint8(min(level, np.uint8(~lift)) + lift) if lift else np.uint8(~level)
+        pixels[index] = changed if (level >= low) & (level <= high) else level
 
 
 @inner
-def _count(pixels: Any, edit: Any, counts: Any) -> None:
+def count_levels(pixels: Any, edit: Any, counts: Any) -> None:
     channels, size = edit.channels, edit.height * edit.width
     for index in range(256 * channels):
         counts[index] = 0
@@ -150,7 +152,7 @@ def _count(pixels: Any, edit: Any, counts: Any) -> None:
 
 
 @inner
-def _look_up(pixels: Any, edit: Any, tables: Any) -> None:
+def look_up(pixels: Any, edit: Any, tables: Any) -> None:
     channels, size = edit.channels, edit.height * edit.width
     if channels == 3:
         for pixel in range(size):
@@ -166,7 +168,7 @@ def _look_up(pixels: Any, edit: Any, tables: Any) -> None:
 def equalize(pixels: Any, source: Any, record: int, scratch: int) -> None:
     edit, counts = edit_at(record), at(scratch, np.int64)
     tables = at(scratch + MOST_MEASURED_CHANNELS * 256 * 8, np.uint8)
-    _count(pixels, edit, counts)
+    count_levels(pixels, edit, counts)
     for start in range(0, 256 * edit.channels, 256):
         darkest = total = 0
         for level in range(256):
@@ -176,13 +178,13 @@ def equalize(pixels: Any, source: Any, record: int, scratch: int) -> None:
             tables[start + level] = (
                 np.int32(np.rint(f32(total - darkest) * (f32(255) / f32(others)))) if others else level
             )
-    _look_up(pixels, edit, tables)
+    look_up(pixels, edit, tables)
 
 
 def stretch(pixels: Any, source: Any, record: int, scratch: int) -> None:
     edit, counts = edit_at(record), at(scratch, np.int64)
     tables, counted = at(scratch + MOST_MEASURED_CHANNELS * 256 * 8, np.uint8), at(edit.data, np.uint8)
-    _count(pixels, edit, counts)
+    count_levels(pixels, edit, counts)
     for start in range(0, 256 * edit.channels, 256):
         total = 0
         for level in range(256):
@@ -194,4 +196,4 @@ def stretch(pixels: Any, source: Any, record: int, scratch: int) -> None:
             high += counts[start + level] < total - cut
         for level in range(256):
             tables[start + level] = min(max(level - low, 0) * 255 // (high - low), 255) if high > low else level
-    _look_up(pixels, edit, tables)
+    look_up(pixels, edit, tables)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.cpu.edits import colours, places
+from gpuloader.backends.cpu.edits import colours, pillow, places
 from gpuloader.core import threads
 from gpuloader.core.column import Column
 from gpuloader.core.edits import Edits, Kind, locate
@@ -35,8 +35,16 @@ _ROUTINES = {
     Kind.BLUR_ACROSS: places.blur_across,
     Kind.PASTE: places.paste,
     Kind.MIX: places.mix,
+    Kind.PILLOW_CONTRAST: pillow.contrast,
+    Kind.PILLOW_EQUALIZE: pillow.equalize,
+    Kind.PILLOW_BLEND: pillow.blend,
+    Kind.PILLOW_HUE: pillow.hue,
+    Kind.PILLOW_NEAREST: pillow.nearest,
+    Kind.PILLOW_LINEAR: pillow.linear,
+    Kind.PILLOW_CUBIC: pillow.cubic,
+    Kind.PILLOW_SHARPEN: pillow.sharpen,
 }
-_MOVE_BITS = (Kind.FILL, Kind.NOISE, Kind.NEAREST, Kind.PASTE)
+_MOVE_BITS = (Kind.FILL, Kind.NOISE, Kind.NEAREST, Kind.PILLOW_NEAREST, Kind.PASTE)
 
 
 @functools.cache

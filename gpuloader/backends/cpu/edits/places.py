@@ -79,7 +79,7 @@ def mix_halves(target: Any, source: Any, record: int, scratch: int) -> None:
 
 
 @inner
-def _trace_line(edit: Any, y: int, xs: Any, ys: Any) -> None:
+def trace_line(edit: Any, y: int, xs: Any, ys: Any) -> None:
     """Where a line of the target lies in the source. What lies far outside is brought nearer, to fit an integer."""
     matrix, line = edit.values, f32(y)
     x_step, y_step, w_step = matrix[0], matrix[3], matrix[6]
@@ -99,29 +99,35 @@ def _trace_line(edit: Any, y: int, xs: Any, ys: Any) -> None:
 
 def nearest(target: Any, source: Any, record: int, scratch: int) -> None:
     edit = edit_at(record)
-    height, width, channels, out_width = edit.height, edit.width, edit.channels, edit.out_width
+    height, width, out_width = edit.height, edit.width, edit.out_width
     xs, ys, places = at(scratch, np.float32), at(scratch + 4 * out_width, np.float32), at(scratch, np.int32)
-    outside = at(edit.data, source)
     for y in range(edit.out_height):
-        _trace_line(edit, y, xs, ys)
+        trace_line(edit, y, xs, ys)
         for x in range(out_width):
             left, top = np.int32(np.floor(xs[x] + f32(0.5))), np.int32(np.floor(ys[x] + f32(0.5)))
             inside = (left >= 0) & (left < width) & (top >= 0) & (top < height)
             places[x] = np.int32(top * width + left) if inside else np.int32(-1)
-        line = after(target, y * out_width * channels)
-        if channels == 3:
-            for x in range(out_width):
-                pixel = after(source, 3 * places[x]) if places[x] >= 0 else outside
-                line[3 * x], line[3 * x + 1], line[3 * x + 2] = pixel[0], pixel[1], pixel[2]
-        else:
-            for x in range(out_width):
-                pixel = after(source, channels * places[x]) if places[x] >= 0 else outside
-                for channel in range(channels):
-                    line[channels * x + channel] = pixel[channel]
+        gather_line(target, source, edit, y, places)
 
 
 @inner
-def _linear_weights(part: Any) -> Any:
+def gather_line(target: Any, source: Any, edit: Any, y: int, places: Any) -> None:
+    """A line of the source's pixels with these numbers; -1 is outside."""
+    channels, out_width, outside = edit.channels, edit.out_width, at(edit.data, source)
+    line = after(target, y * out_width * channels)
+    if channels == 3:
+        for x in range(out_width):
+            pixel = after(source, 3 * places[x]) if places[x] >= 0 else outside
+            line[3 * x], line[3 * x + 1], line[3 * x + 2] = pixel[0], pixel[1], pixel[2]
+    else:
+        for x in range(out_width):
+            pixel = after(source, channels * places[x]) if places[x] >= 0 else outside
+            for channel in range(channels):
+                line[channels * x + channel] = pixel[channel]
+
+
+@inner
+def linear_weights(part: Any) -> Any:
     return f32(1) - part, part
 
 
@@ -137,15 +143,22 @@ def _cubic_weights(part: Any) -> Any:
 
 
 @macro
-def _interpolate_rgb(
-    pixel: Lanes, corner: Lanes, pitch: Lanes, down: list[Floats], across: list[Floats], dtype: np.dtype
+def interpolate_rgb(
+    pixel: Lanes,
+    corner: Lanes,
+    pitch: Lanes,
+    down: list[Floats],
+    across: list[Floats],
+    shift: list[Floats],
+    dtype: np.dtype,
 ) -> None:
     """`_interpolate` in vectors, for a square inside an RGB image. It reads 4 items a tap from each line, not 3."""
     taps, item_bytes = range(len(down)), dtype.itemsize
     lines = [Floats.load(corner + pitch * (y * item_bytes), dtype, 4 * len(taps)) for y in taps]
     columns = functools.reduce(operator.add, map(operator.mul, lines, down))
     pixels = [columns.pick(range(3 * x, 3 * x + 4)) for x in taps]
-    pixel.store(functools.reduce(operator.add, map(operator.mul, pixels, across)).as_items(dtype).pick(range(3)))
+    total = functools.reduce(operator.add, map(operator.mul, pixels, across)) + shift[0]
+    pixel.store(total.as_items(dtype).pick(range(3)))
 
 
 @inner
@@ -170,14 +183,14 @@ def _warp(target: Any, source: Any, edit: Any, scratch: int, weights: Any) -> No
     xs, ys, outside = at(scratch, np.float32), at(scratch + 4 * out_width, np.float32), at(edit.data, source)
     taps = len(weights(f32(0)))
     for y in range(edit.out_height):
-        _trace_line(edit, y, xs, ys)
+        trace_line(edit, y, xs, ys)
         for x in range(out_width):
             pixel, line, column = after(target, (y * out_width + x) * channels), np.floor(ys[x]), np.floor(xs[x])
             top, left = np.int64(line) - (taps // 2 - 1), np.int64(column) - (taps // 2 - 1)
             down, across = weights(ys[x] - line), weights(xs[x] - column)
             if channels == 3 and 0 <= top <= height - taps and 0 <= left <= width - taps - 2:
                 corner = address_of(after(source, 3 * (top * width + left)))
-                _interpolate_rgb(address_of(pixel), corner, 3 * width, down, across, source)
+                interpolate_rgb(address_of(pixel), corner, 3 * width, down, across, (f32(-0.0),), source)
             elif -taps < top < height and -taps < left < width:
                 _interpolate(pixel, source, edit, top, left, down, across)
             else:
@@ -186,15 +199,17 @@ def _warp(target: Any, source: Any, edit: Any, scratch: int, weights: Any) -> No
 
 
 def linear(target: Any, source: Any, record: int, scratch: int) -> None:
-    _warp(target, source, edit_at(record), scratch, _linear_weights)
+    _warp(target, source, edit_at(record), scratch, linear_weights)
 
 
 def cubic(target: Any, source: Any, record: int, scratch: int) -> None:
     _warp(target, source, edit_at(record), scratch, _cubic_weights)
 
 
-def sharpen(target: Any, source: Any, record: int, scratch: int) -> None:
-    edit, sums = edit_at(record), at(scratch, np.float32)
+@inner
+def from_neighbours(target: Any, source: Any, edit: Any, scratch: int, result: Any) -> None:
+    """Store `result(first amount, second amount, value, the sum of the 3x3 values)`, but copy the outermost pixels."""
+    sums = at(scratch, np.float32)
     channels, size, own, other = edit.channels, edit.width * edit.channels, edit.values[0], edit.values[1]
     for y in range(edit.height):
         line, to = after(source, y * size), after(target, y * size)
@@ -204,7 +219,16 @@ def sharpen(target: Any, source: Any, record: int, scratch: int) -> None:
                 sums[index] = f32(line[index - size]) + f32(line[index]) + f32(line[index + size])
             for index in range(channels, size - channels):
                 value, around = f32(line[index]), sums[index - channels] + sums[index] + sums[index + channels]
-                store(to, index, own * value + other * (f32(4) * value + around))
+                store(to, index, result(own, other, value, around))
+
+
+@inner
+def _sharpened(own: Any, other: Any, value: Any, around: Any) -> Any:
+    return own * value + other * (f32(4) * value + around)
+
+
+def sharpen(target: Any, source: Any, record: int, scratch: int) -> None:
+    from_neighbours(target, source, edit_at(record), scratch, _sharpened)
 
 
 @inner
