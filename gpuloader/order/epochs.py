@@ -50,6 +50,7 @@ class Progress:
     done: int = 0
     running: bool = True
     ended: bool = False
+    ahead: int = 0  # delivered elements that the consumer holds and has not begun on
 
     @property
     def first(self) -> int:
@@ -59,14 +60,14 @@ class Progress:
     def position(self) -> Position:
         if self.ended:
             return Position(self.start.epoch + 1)
-        if not self.done:
+        if (done := self.done - self.ahead) <= 0:
             return self.start
-        step = self.start.step + self.done
+        step = self.start.step + done
         if not self.reached:
-            return replace(self.start, step=step, row=None, finished=self.first + self.done == self.size)
+            return replace(self.start, step=step, row=None, finished=self.first + done == self.size)
         # Finished for all ranks, since others may have a row more than this one.
-        row = self.reached(self.done)
-        return replace(self.start, step=step, row=row, finished=row == self.reached(self.done + 1))
+        row = self.reached(done)
+        return replace(self.start, step=step, row=row, finished=row == self.reached(done + 1))
 
 
 class EpochClock:

@@ -29,6 +29,7 @@ class _Notes:
     orders: list[list[Any]] = field(default_factory=list)  # the data and seed of its first sharded loops
     running: dict[str, int] = field(default_factory=dict)  # the step of each sharded loop that has just begun
     counted: set[str] = field(default_factory=set)
+    unsharded: set[str] = field(default_factory=set)  # the data of its first shuffled loops that have no shard
 
 
 _notes: dict[Any, _Notes] = {}
@@ -66,13 +67,15 @@ class Agreement:
         """`epoch`, less those before it that this rank ran alone."""
         deadline = time.monotonic() + _LATE_SECONDS
         while self._sharded and self._last.shuffles and (key := self._counted_key(epoch - 1)) in self._notes.counted:
-            if self._group.read_next(key):
+            if self._comes(key, deadline):
                 break
-            if time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-            else:
-                epoch -= 1
+            epoch -= 1
         return epoch
+
+    def _comes(self, key: str, deadline: float) -> bool:
+        while not (found := self._group.read_next(key)) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return bool(found)
 
     def _counted_key(self, epoch: int) -> str:
         return f"counted/{self._data}/{epoch}"
@@ -104,6 +107,11 @@ class Agreement:
         group, notes = self._group, self._notes
         if not self._sharded:
             group.write(key := f"unsharded/{self._loop}/{self.first_batch}", "1")
+            if self._data not in notes.unsharded and len(notes.unsharded) < _MOST_ORDERS:
+                # Or the rank that is first would go on alone, and meet only the other's broken connection.
+                notes.unsharded.add(self._data)
+                group.write(turn := f"unsharded/{len(notes.unsharded)}", "1")
+                self._comes(turn, time.monotonic() + _LATE_SECONDS)
             if group.read_next(key):
                 raise UsageError(
                     f"Ranks {group.shard.rank} and {group.next_rank} are reading the same shuffled batches, so each "

@@ -19,10 +19,10 @@ from gpuloader.core.settings import settings
 from gpuloader.ops.delivery import ForDelivery
 from gpuloader.order.epochs import EpochClock, Position, Progress
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.loading import queries, state
+from gpuloader.pipeline.loading import queries, state, trainers
 from gpuloader.pipeline.loading.agreement import Agreement
 from gpuloader.pipeline.loading.delivery import Form
-from gpuloader.pipeline.loading.loop import Epoch, Loop, Maker, Tuning, new_sizer
+from gpuloader.pipeline.loading.loop import Epoch, Loop, Maker, Tuning, WatchedEpoch, new_sizer
 from gpuloader.pipeline.loading.prefetch import Prefetcher
 from gpuloader.pipeline.planning.flow import Flow
 from gpuloader.pipeline.planning.planner import Request, plan
@@ -63,6 +63,8 @@ class Loader:
     ...     [batch.asnumpy().tolist() for (batch,) in loader]
     [[1, 2], [3]]
     """
+
+    prefetch_factor = None  # for `skip_first_batches`, whose default torch refuses
 
     def __init__(
         self,
@@ -109,13 +111,12 @@ class Loader:
         self._session: _Session | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        return Epoch(self._begin)
+        watch = trainers.gradient_watch() if self._form.framework == "torch" else None
+        return WatchedEpoch(self._begin, watch) if watch else Epoch(self._begin)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, on this rank."""
-        if self._step.reads_a_stream and not self._step.counted:
-            raise TypeError("A loader over a stream has no length until the dataset's get_dataset_size() counts it.")
-        return queries.length(self._step, self._seed, self.epoch, self._device)
+        return self._length(self._step)
 
     def __bool__(self) -> bool:
         return True
@@ -145,6 +146,27 @@ class Loader:
     def sampler(self) -> Self:
         """The loader itself, since Lightning and DDP scripts name the epoch through `loader.sampler.set_epoch`."""
         return self
+
+    @property
+    def dataset(self) -> trainers.Rows:
+        """For `len(loader.dataset)`, which as in torch is the number of rows of all ranks together."""
+        return trainers.Rows(lambda: self._length(self._rows), self._loop_from)
+
+    @property
+    def batch_size(self) -> int | None:
+        """The size given to the last `batch`; None if there is none, or if it is a function."""
+        sizes = [step.size for step in self._step.upstream() if isinstance(step, steps.Batch)]
+        return sizes[-1] if sizes and not callable(sizes[-1]) else None
+
+    @property
+    def batch_sampler(self) -> trainers.Steps:
+        """For accelerate's `skip_first_batches`, with which the Hugging Face Trainer resumes."""
+        return trainers.Steps(self)
+
+    @staticmethod
+    def collate_fn(batch: Any) -> Any:
+        """For the same; batches come whole."""
+        return batch
 
     @property
     def skipped(self) -> list[str]:
@@ -204,6 +226,23 @@ class Loader:
             self._session.close()
             self._session = None
 
+    @functools.cached_property
+    def _rows(self) -> steps.Step:
+        return trainers.rows_of_all_ranks(self._step)
+
+    def _length(self, step: steps.Step) -> int:
+        if self._step.reads_a_stream and not self._step.counted:
+            raise TypeError("A loader over a stream has no length until the dataset's get_dataset_size() counts it.")
+        return queries.length(step, self._seed, self.epoch, self._device)
+
+    def _loop_from(self, step: int) -> Iterator[Any]:
+        """The coming epoch, less its first steps."""
+        start = Position(self.epoch)
+        reached = self._plan(start).reached
+        self.clock.go_to(replace(start, step=step, row=reached(step) if reached else None) if step else start)
+        self.clock.set_epoch(start.epoch)
+        return iter(self)
+
     def _open(self) -> "_Session":
         if self._session is None or self._session.runtime.pid != os.getpid():
             backend = open_backend(self._device, decoder=self._decoder, memory_limit=self._tuning.memory_limit)
@@ -223,6 +262,8 @@ class Loader:
 
     def _begin(self) -> Loop:
         clock, agreement = self.clock, Agreement.of(self._step, self._seed)
+        if (trainer := trainers.reading_ahead()) and clock.start == Position(0):  # it has resumed, but not the loader
+            clock.set_epoch(trainer.fit_loop.epoch_progress.current.processed)
         start = clock.start
         if agreement and not (clock.named or start.step):
             start = Position(agreement.epoch_of_all(start.epoch))
@@ -238,7 +279,7 @@ class Loader:
         if agreement:
             agreement.begin(start.epoch, start.row)
         session, size = self._open(), flow.base.size if isinstance(flow.base, Indexed) else None
-        clock.progress = Progress(start, size, flow.reached)
+        clock.progress = Progress(start, size, flow.reached, ahead=bool(trainer))
         run = Run(session.runtime, start.epoch, self._form.framework, self._skipped)
         maker = Maker(flow, run, self._form, session.sizer, agreement)
         loop = Loop(self._step, maker, self._tuning, clock.progress, functools.partial(self._count, start.epoch))

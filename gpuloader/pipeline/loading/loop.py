@@ -6,6 +6,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpuloader.backends.base import Backend
 from gpuloader.core import threads
 from gpuloader.order.epochs import Progress
 from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.loading import trainers
 from gpuloader.pipeline.loading.agreement import Agreement
 from gpuloader.pipeline.loading.delivery import Delivery, Form
 from gpuloader.pipeline.loading.prefetch import Prefetcher
@@ -61,6 +63,32 @@ class Epoch:
                 raise
         self._loop = self._begin()
         return self._loop.next()
+
+
+class WatchedEpoch(Epoch):
+    """One that tells accelerate of its last batch, so that gradients that are still accumulating get applied."""
+
+    def __init__(self, begin: Callable[[], "Loop"], watch: Any) -> None:
+        super().__init__(begin)
+        self._watch, self._errors = watch, list[Exception]()
+        self._unwatch: Callable[[], Any] | None = None
+
+    def __next__(self) -> Any:
+        if self._errors:
+            raise self._errors.pop()
+        if self._unwatch is None:
+            self._watch.begin()
+            self._unwatch = weakref.finalize(self, trainers.end_watch, self._watch)
+        try:
+            batch = super().__next__()
+        except StopIteration:
+            self._unwatch()
+            raise
+        try:
+            self._watch.end_of_dataloader = self._loop is not None and self._loop.is_at_end()
+        except Exception as error:  # it belongs to the next batch
+            self._errors.append(error)
+        return batch
 
 
 @dataclass(frozen=True)
@@ -149,6 +177,15 @@ class Loop:
                 self._owed += [self._failed[at]] * self._keeps_step  # type: ignore[list-item]
             elif self._failed[at] is not None:
                 raise self._failed.pop(at)  # type: ignore[misc]
+
+    def is_at_end(self) -> bool:
+        """Whether the last element has been delivered. On a stream, that takes waiting for the next."""
+        if self._progress.size is not None:
+            return self._progress.first + self._progress.done == self._progress.size
+        if self._at == self._size:
+            with suppress(StopIteration):
+                self._receive()
+        return self._progress.ended
 
     def _watch(self) -> None:
         """The first few steps count the epoch, and are compared with the other ranks'."""
