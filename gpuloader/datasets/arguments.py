@@ -1,5 +1,6 @@
 """The arguments that sources and steps share, checked and turned into steps."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -117,27 +118,16 @@ def operations(given: Any) -> tuple[Callable[..., Any], ...]:
     listed = given if isinstance(given, list | tuple) else [given]
     for function in listed:
         checks.function("map", "each of operations", function)
-        _check_takes_arrays(function)
         if isinstance(function, type) and issubclass(function, Op):
             raise TypeError(f"map: {function.__name__} is a class. Give an op, as in {function.__name__}().")
-    flat = tuple(
-        part for function in listed for part in (function.flatten() if isinstance(function, Op) else [function])
-    )
-    if not flat:
+    parts = [part for function in listed for part in (function.flatten() if isinstance(function, Op) else [function])]
+    if "torchvision" in sys.modules:  # whoever holds one of its transforms, or of timm's, has imported it
+        from gpuloader.foreign.in_map import translated
+
+        parts = [each for part in parts for each in translated(part)]
+    if not parts:
         raise ValueError("map: operations is empty.")
-    return flat
-
-
-def _check_takes_arrays(function: Any) -> None:
-    """torchvision's v2 transforms hand back a NumPy array untouched, and say nothing."""
-    while steps_of_it := getattr(function, "transforms", None) if type(function).__name__ == "Compose" else None:
-        function = steps_of_it[0]
-    is_v2 = any(kind.__module__.startswith("torchvision.transforms.v2") for kind in type(function).__mro__)
-    if is_v2 and type(function).__name__ not in ("ToImage", "ToTensor", "ToPILImage", "Lambda"):
-        raise TypeError(
-            f"map: torchvision's v2.{type(function).__name__} does nothing to a NumPy array. "
-            "Give v2.Compose([v2.ToImage(), ...]), or use the op of gpuloader.vision."
-        )
+    return tuple(parts)
 
 
 def batching(owner: str, batch_size: Any, drop_remainder: bool) -> tuple[Any, bool]:

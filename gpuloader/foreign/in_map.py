@@ -1,0 +1,131 @@
+"""The libraries' transforms in `map`, where a uint8 HW or HWC row stands for a PIL image and a CHW row for a tensor."""
+
+import dataclasses
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloader.core import pil
+from gpuloader.core.errors import DataError
+from gpuloader.core.random import Draws
+from gpuloader.core.spec import MOST_COLOUR_CHANNELS
+from gpuloader.engine.chain import Context, lower
+from gpuloader.engine.draft import Draft
+from gpuloader.foreign.forms import RGB_IMAGE, Form, Kind
+from gpuloader.foreign.pipeline import Pipeline
+from gpuloader.foreign.translating import is_torchvision
+from gpuloader.ops.base import Op
+from gpuloader.ops.choice import Views
+from gpuloader.ops.compose import Compose
+
+Function = Callable[..., Any]
+_USUAL_ROWS = list(itertools.product(("uint8", "float32"), ("HWC", "CHW"), (3, 1)))
+
+
+def translated(function: Function) -> list[Function]:
+    """What `map` runs for one operation: an op for the known transforms at its start, and Python for the rest."""
+    if isinstance(function, Op):
+        return [_within(function)]
+    if not is_torchvision(function):
+        return [function]
+    pipeline = Pipeline(function)
+    forms = [_form(axes, channels, dtype, pipeline.wants_picture) for dtype, axes, channels in _USUAL_ROWS]
+    head = max((pipeline.translation(0, form) for form in forms if form), key=lambda each: each.count)
+    if head.count == len(pipeline.steps):
+        return [_OnEngine(function, head.ops)]
+    if not head.count or not pipeline.wants_picture:
+        return [_InPython(function, pipeline.steps, pipeline.wants_picture)]
+    known, rest = pipeline.steps[: head.count], pipeline.steps[head.count :]
+    whole = sys.modules["torchvision.transforms"].Compose
+    return [_OnEngine(whole(known), head.ops), _InPython(rest[0], rest, True, head.form.kind)]
+
+
+def _within(value: Any) -> Any:
+    """An op that holds others, or one of its arguments, with the transforms in it translated."""
+    if isinstance(value, tuple):
+        items = tuple(map(_within, value))
+        return value if all(map(operator.is_, items, value)) else items
+    if not isinstance(value, Op):
+        return Compose(translated(value)) if callable(value) and is_torchvision(value) else value
+    fields: Sequence[Any] = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    old = {each.name: getattr(value, each.name) for each in fields}
+    changes = {name: new for name, each in old.items() if (new := _within(each)) is not each}
+    if not changes:
+        return value
+    return Views(*changes["views"]) if isinstance(value, Views) else dataclasses.replace(value, **changes)  # type: ignore[type-var]
+
+
+def _form(axes: str, channels: int, dtype: str, as_picture: bool) -> Form | None:
+    """Of rows, for a transform that wants a picture or else takes arrays."""
+    if channels not in (1, 3):
+        return None
+    if axes == "CHW":
+        return Form(Kind.TENSOR, channels, dtype) if as_picture else None
+    return Form(Kind.PIL if as_picture else Kind.ARRAY, channels) if axes and dtype == "uint8" else None
+
+
+class _OnEngine(Op):
+    """It goes by the transform's class name, as a function does, and so do saved states."""
+
+    def __init__(self, transform: Any, likely_ops: Sequence[Op]) -> None:
+        self._pipeline, self.name = Pipeline(transform), type(transform).__name__
+        self.is_random = any(op.is_random for op in likely_ops)
+        self.resamples = any(op.resamples for op in likely_ops)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def taking(self, as_pil: bool) -> tuple[Op, bool]:
+        """As the transform would hand on a PIL image, to a function that follows."""
+        found = self._pipeline.translation(0, RGB_IMAGE if as_pil else Form(Kind.ARRAY, 3))
+        return self.but(on_pil=as_pil), found.form.kind is Kind.PIL
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        pipeline = self._pipeline = self._pipeline.of(self._pipeline.transform)
+        images, as_picture = (
+            [each for each in columns if not each.is_mask] or columns,
+            self.on_pil or pipeline.wants_picture,
+        )
+        rows = {(each.axes, count, str(each.dtype)) for each in images for count in set(each.channels.tolist())}
+        forms = {_form(*each, as_picture) for each in rows}
+        found = pipeline.translation(0, form) if len(forms) == 1 and (form := forms.pop()) else None
+        if found and found.count == len(pipeline.steps):
+            return lower(list(enumerate(found.ops)), columns, draws, context)
+        if as_picture and any(each.annotations or each.left_behind or not each.axes for each in columns):
+            self.image_sizes(images[0])
+            self.refuse_all(images[0], "only its library can run it on that, where annotations cannot follow.")
+        return Views([_InPython(pipeline.transform, pipeline.steps, as_picture)]).apply(columns, draws, context)
+
+
+class _InPython:
+    def __init__(self, named_as: Any, steps: Sequence[Function], converts: bool, kind: Kind | None = None) -> None:
+        self.__name__ = self.__qualname__ = type(named_as).__name__
+        self._transform, self._steps, self._converts, self._kind = named_as, steps, converts, kind
+
+    def __call__(self, *arrays: Any) -> Any:
+        if not self._converts or (len(arrays) > 1 and not any(isinstance(each, np.ndarray) for each in arrays)):
+            return self._transform(*arrays)
+        if len(arrays) > 1:
+            raise DataError("only its library can run it, which would blend masks. Give it one column.")
+        value = self._converted(arrays[0]) if isinstance(arrays[0], np.ndarray) else arrays[0]
+        for step in self._steps:
+            value = step(value)
+        return value
+
+    def _converted(self, array: np.ndarray) -> Any:
+        channels_last = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= MOST_COLOUR_CHANNELS)
+        if self._kind in (None, Kind.PIL) and channels_last and array.dtype == np.uint8:
+            return pil.as_image(array)
+        if array.ndim != 3 or (channels_last and self._kind in (None, Kind.PIL)):
+            raise DataError(
+                f"it takes a uint8 image of shape (H, W) or (H, W, C), or any of (C, H, W), not {array.dtype} of shape "
+                f"{array.shape}. Put Decode() first for files, and HWC2CHW() for floats."
+            )
+        import torch
+        from torchvision import tv_tensors
+
+        return tv_tensors.Image(array) if self._kind is Kind.TV_IMAGE else torch.from_numpy(array)

@@ -1,0 +1,1 @@
+"""Ops with torchvision's and timm's meaning, where that of `gpuloader.vision` differs. They are not public."""

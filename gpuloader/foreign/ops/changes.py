@@ -1,0 +1,179 @@
+"""The changes that colour transforms and policies are made of, as edits on uint8 images.
+
+torchvision has Pillow do them on a PIL image, and does them itself, rounding a little otherwise, on a tensor.
+"""
+
+import enum
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuloader.core.passes import Filter
+from gpuloader.core.random import Draws
+from gpuloader.engine import edits
+from gpuloader.engine.draft import Draft
+from gpuloader.foreign.ops.geometry import IS_PILLOW_13
+from gpuloader.native import jit
+from gpuloader.ops.base import EditOp
+
+_TENSOR_GREY = (0.2989, 0.587, 0.114, 0.0)
+_LAST_DARK_LEVEL = 127
+
+
+class Change(enum.IntEnum):
+    """With its amount. The first are `gpuloader.ops.policy.Change`'s, and those up to ROTATE move pixels."""
+
+    IDENTITY = 0
+    SHEAR_X = 1  # the slope, about the top left corner
+    SHEAR_Y = 2
+    TRANSLATE_X = 3  # pixels to the left
+    TRANSLATE_Y = 4
+    ROTATE = 5  # degrees, counter-clockwise
+    BRIGHTNESS = 6  # a factor
+    COLOR = 7
+    CONTRAST = 8
+    SHARPNESS = 9
+    POSTERIZE = 10  # bits kept
+    SOLARIZE = 11  # the threshold
+    AUTOCONTRAST = 12
+    EQUALIZE = 13
+    INVERT = 14
+    HUE = 15  # turns
+    SOLARIZE_ADD = 16  # levels added to the darker half
+
+
+@dataclass(frozen=True)
+class Painter:
+    """Whose arithmetic it is, and how pixels are moved."""
+
+    by_pillow: bool
+    filters: tuple[Filter, ...] = (Filter.NEAREST,)  # one is drawn
+    fill: tuple[int, ...] = (0,)
+
+    @property
+    def grey(self) -> tuple[float, ...]:
+        return edits.PILLOW_GREY if self.by_pillow else _TENSOR_GREY
+
+    def warps(self, backward: np.ndarray, chosen: np.ndarray, draws: Draws) -> list[edits.Edit]:
+        """`backward` is between continuous places, with (0, 0) at the image's corner."""
+        drawn, warp = draws.integers(len(self.filters)), edits.PillowWarp if self.by_pillow else edits.Warp
+        backward = between_centres(backward)
+        return [warp(backward, each, self.fill, chosen=chosen & (drawn == at)) for at, each in enumerate(self.filters)]
+
+    def changed(self, images: Draft, changes: np.ndarray, amounts: np.ndarray, draws: Draws) -> list[edits.Edit]:
+        """Each row's own change."""
+        made, present, backward = _sorted(changes, amounts, images.heights, images.widths)
+        # The draw is made for any rows, so that a row's later ones do not depend on its neighbours.
+        found = self.warps(backward, made[Change.ROTATE], draws)[: None if present[Change.ROTATE] else 0]
+        for change in map(Change, np.flatnonzero(present).tolist()):
+            if change > Change.ROTATE and (images.channels[0] == 3 or change not in (Change.COLOR, Change.HUE)):
+                found.append(self._edit(change, amounts))
+                found[-1].chosen = made[change]
+        return found
+
+    def _edit(self, change: Change, amounts: np.ndarray) -> edits.Edit:
+        bias = 0.5 if self.by_pillow and IS_PILLOW_13 else 0
+        match change:
+            case Change.BRIGHTNESS:
+                return edits.Scale(amounts, bias - 0.5)  # which rounds
+            case Change.COLOR:
+                return edits.PillowBlend(amounts, bias, self.grey)
+            case Change.CONTRAST:
+                return edits.PillowContrast(amounts, bias, self.grey)
+            case Change.SHARPNESS:
+                return edits.PillowSharpen(amounts, bias)
+            case Change.POSTERIZE:
+                return edits.Levels(amounts.clip(0, 8).astype(np.int64))
+            case Change.SOLARIZE:
+                lowest = np.ceil(amounts)
+                return edits.Levels(8, lowest.clip(0, 255), 255 * (lowest <= 255))
+            case Change.AUTOCONTRAST:
+                return edits.Stretch()
+            case Change.EQUALIZE:
+                return edits.PillowEqualize()
+            case Change.INVERT:
+                return edits.Levels(8, 0, 255)
+            case Change.HUE:
+                return edits.PillowHue(amounts) if self.by_pillow else edits.Hsv(amounts, 1, 1)
+            case Change.SOLARIZE_ADD:
+                return edits.Levels(8, 255 * (amounts < 1), _LAST_DARK_LEVEL, amounts)
+        raise NotImplementedError(change)
+
+
+def single(draws: Draws, low: float | np.ndarray, high: float | np.ndarray) -> np.ndarray:
+    """A uniform draw, which torch makes in float32."""
+    return draws.uniform(low, high).astype(np.float32).astype(float)
+
+
+@jit()
+def between_centres(backward: np.ndarray) -> np.ndarray:
+    """The same maps, where pixel centres are whole numbers."""
+    moved = backward.copy()
+    for matrix in moved:
+        for line in range(3):
+            matrix[line, 2] += (matrix[line, 0] + matrix[line, 1]) / 2
+        for line in range(2):
+            for column in range(3):
+                matrix[line, column] -= matrix[2, column] / 2
+    return moved
+
+
+@jit()
+def _sorted(
+    changes: np.ndarray, amounts: np.ndarray, heights: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that have each change, the changes that any has, and the matrices. All moves count as ROTATE."""
+    made, backward = np.zeros((Change.SOLARIZE_ADD.value + 1, len(changes)), np.bool_), np.zeros((len(changes), 3, 3))
+    present = np.zeros(len(made), np.bool_)
+    for row in range(len(changes)):
+        change, matrix = changes[row], backward[row]
+        matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
+        if change == Change.SHEAR_X or change == Change.SHEAR_Y:
+            matrix[change - Change.SHEAR_X.value, Change.SHEAR_Y.value - change] = amounts[row]
+        elif change == Change.TRANSLATE_X or change == Change.TRANSLATE_Y:
+            matrix[change - Change.TRANSLATE_X.value, 2] = amounts[row]
+        elif change == Change.ROTATE:
+            cos, sin = math.cos(math.radians(amounts[row])), math.sin(math.radians(amounts[row]))
+            matrix[0, 0], matrix[0, 1], matrix[0, 2] = cos, -sin, ((1 - cos) * widths[row] + sin * heights[row]) / 2
+            matrix[1, 0], matrix[1, 1], matrix[1, 2] = sin, cos, ((1 - cos) * heights[row] - sin * widths[row]) / 2
+        change = max(change, Change.ROTATE.value) if change else change
+        made[change, row] = present[change] = True
+    return made, present, backward
+
+
+@dataclass(frozen=True)
+class Changing(EditOp):
+    painter: Painter
+
+    is_random = True
+
+    def draw(self, images: Draft, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each step, every row's `Change` and its amount."""
+        raise NotImplementedError
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edit for step in self.draw(images, draws) for edit in self.painter.changed(images, *step, draws)]
+
+
+@dataclass(frozen=True)
+class Adjust(Changing):
+    change: Change
+    amount: float
+    prob: float
+
+    def __post_init__(self) -> None:
+        self.settle(name=self.change.name.title(), is_random=0 < self.prob < 1)
+
+    def draw(self, images: Draft, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(self.change.value * (draws.uniform() < self.prob), np.full(len(draws), float(self.amount)))]
+
+
+@dataclass(frozen=True)
+class ColorJitter(Changing):
+    ranges: tuple[tuple[Change, float, float], ...]  # made in an order that is drawn
+
+    def draw(self, images: Draft, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
+        changes, lows, highs = np.array(self.ranges).T
+        orders = draws.uniforms(len(changes)).argsort(axis=1).T
+        return [(changes[turn].astype(np.int64), single(draws, lows[turn], highs[turn])) for turn in orders]
