@@ -57,16 +57,24 @@ def public(module):
     return [(name, thing) for name, thing in things if not inspect.ismodule(thing)]
 
 
+def is_ours(name, member):
+    return not name.startswith("_") and getattr(getattr(member, "fget", member), "__module__", "").startswith(
+        "gpuloader"
+    )
+
+
 def render():
+    import gpuloader.torch as door
+
     lines = [
         "# API reference",
         "",
         "Made from the code by `python -m tests.api_reference`. `help()` has the full text.",
     ]
-    for module in MODULES:
+    for module in [*MODULES, door]:
         lines += section(module.__name__, public(module))
-        for owner in [thing for _, thing in public(module) if thing in WITH_METHODS]:
-            members = [(name, thing) for name, thing in inspect.getmembers(owner) if not name.startswith("_")]
+        for owner in [thing for _, thing in public(module) if thing in [*WITH_METHODS, door.DataLoader]]:
+            members = [(name, thing) for name, thing in inspect.getmembers(owner) if is_ours(name, thing)]
             lines += section(f"{module.__name__}.{owner.__name__}", members)
     return "\n".join(lines) + "\n"
 

@@ -41,4 +41,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_api_reference_is_current():
+    pytest.importorskip("torch")
     assert api_reference.PAGE.read_text() == api_reference.render(), "Run `python -m tests.api_reference`."

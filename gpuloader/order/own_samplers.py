@@ -90,17 +90,17 @@ class IterableSampler(BuiltinSampler):
         return latest[1]
 
     def _recorded_draw(self, size: int, key: int) -> np.ndarray:
-        saved, now = self._to_replay.get(str(key), {}), _generator_states()
+        saved, now = self._to_replay.get(str(key), {}), generator_states()
         carried, before = self.carried(), now | saved.get("generators", {})
-        _set_generator_states(saved.get("generators", {}))
+        set_generator_states(saved.get("generators", {}))
         try:
             with random.following_rows(np.array([key], np.uint64), int):
                 indices = self.draw(size)
             used = {
-                name: before[name] for name, state in _generator_states().items() if state != before.get(name, state)
+                name: before[name] for name, state in generator_states().items() if state != before.get(name, state)
             }
         finally:
-            _set_generator_states({name: now[name] for name in saved.get("generators", ()) if name in now})
+            set_generator_states({name: now[name] for name in saved.get("generators", ()) if name in now})
         record = {"checksum": zlib.crc32(indices.data), "generators": used} | carried
         if saved.get("checksum", record["checksum"]) != record["checksum"]:
             raise UsageError(
@@ -174,7 +174,7 @@ def as_sampler(sampler: Any, size: int) -> BuiltinSampler:
     return IterableSampler(sampler)
 
 
-def _generator_states() -> dict[str, Any]:
+def generator_states() -> dict[str, Any]:
     """The global generators, in JSON's types."""
     version, words, spare = python_random.getstate()
     name, keys, *rest = np.random.get_state()
@@ -184,7 +184,7 @@ def _generator_states() -> dict[str, Any]:
     return states
 
 
-def _set_generator_states(states: Mapping[str, Any]) -> None:
+def set_generator_states(states: Mapping[str, Any]) -> None:
     if python := states.get("python"):
         python_random.setstate((python[0], tuple(python[1]), python[2]))
     if "numpy" in states:

@@ -1,0 +1,259 @@
+"""torchvision's datasets, read without their `__getitem__`. Their attributes are looked up again for each batch."""
+
+import abc
+import bisect
+import inspect
+import operator
+import os
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
+
+from gpuloader.core.column import Column, same_shapes
+from gpuloader.doors.filling import fill_now
+from gpuloader.doors.requests import PATHS, Part, Request, Route
+from gpuloader.foreign import recognising
+from gpuloader.foreign.forms import GREY_IMAGE, RGB_IMAGE, Form
+from gpuloader.foreign.pipeline import Pipeline
+from gpuloader.foreign.translating import Translation
+from gpuloader.torch import placeholders
+from gpuloader.torch.deferring import Deferred
+from gpuloader.torch.gathering import NOTHING, Gathering
+
+_READ = ("samples", "loader", "data", "targets", "transform", "target_transform", "compat")
+_FILES_AT_ONCE = 32  # for Python code, which may be handed whole images
+
+
+class Table(abc.ABC):
+    """A dataset of (image, target) that we know."""
+
+    form: Form | None  # of the image that the transform is given; None if only the dataset can make it
+    holds: str
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self._pipeline = dataset, Pipeline(None)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        transform = self.dataset.transform
+        defers = type(transform) is Deferred and self.form
+        self._pipeline = self._pipeline.of(transform.transform if defers else transform)
+        return self._pipeline
+
+    @property
+    def whole(self) -> Translation | None:
+        """The transform's translation, if no Python code touches the image."""
+        return self.pipeline.ending(0, self.form)
+
+    def contents(self) -> list[Any]:
+        """What differs once the transform, the samples or the targets have been replaced or edited."""
+        found: list[Any] = [self.pipeline]
+        for value in (vars(self.dataset).get(name) for name in _READ):
+            found.append(id(value))
+            if isinstance(value, np.ndarray) or (type(value) is torch.Tensor and value.is_cpu):
+                found.append(zlib.crc32(np.asarray(value).tobytes()))
+            elif isinstance(value, list):
+                found.append(hash(tuple(map(id, value))))
+        return found
+
+    @abc.abstractmethod
+    def images(self, indices: Sequence[Any]) -> Any:
+        """What a part holds."""
+
+    @abc.abstractmethod
+    def image(self, index: Any) -> Any:
+        """What the transform is given."""
+
+    @abc.abstractmethod
+    def stored_targets(self, indices: Sequence[Any]) -> list[Any]: ...
+
+    def targets(self, indices: Sequence[Any]) -> list[Any]:
+        stored, change = self.stored_targets(indices), self.dataset.target_transform
+        return stored if change is None else list(map(change, stored))
+
+    def part(self, indices: Sequence[Any], translation: Translation, places: np.ndarray, batch: Gathering) -> Part:
+        return Part(Route(self.holds, translation.ops), self.images(indices), batch.keys(len(indices)), places)
+
+    def items(self, indices: Sequence[Any], batch: Gathering) -> Iterator[Any]:
+        """As `__getitem__` gives them, or `NOTHING` for one that is skipped. Python runs in the same order."""
+        pipeline = self.pipeline
+        head = self.form and pipeline.translation(0, self.form)
+        on_engine = head and head.ops and head.count
+        images = self._made(indices, head, batch) if head and on_engine else map(self.image, indices)
+        for index, image in zip(indices, images, strict=True):
+            if batch.passes_over(image):
+                yield NOTHING
+            else:
+                yield batch.finish(pipeline, head.count if head and on_engine else 0, image), self.targets([index])[0]
+
+    def _made(self, indices: Sequence[Any], head: Translation, batch: Gathering) -> Iterator[Any]:
+        count = _FILES_AT_ONCE if self.holds == PATHS else len(indices)
+        for some in (indices[start : start + count] for start in range(0, len(indices), count)):
+            part = self.part(some, head, np.arange(len(some)), batch)
+            batch.count([self.holds] * len(some))
+            for row, made in enumerate(fill_now(Request([part]))):
+                made = placeholders.in_form(made, head.form)
+                yield placeholders.with_info(made, part.values[row]) if self.holds == PATHS else made
+
+
+class _Folder(Table):
+    holds = PATHS
+
+    @property
+    def form(self) -> Form | None:  # type: ignore[override]
+        loader, vision = self.dataset.loader, sys.modules["torchvision"]
+        if recognising.name_of_function(loader) == "torchvision.default_loader" and vision.get_image_backend() == "PIL":
+            loader = vision.datasets.folder.pil_loader
+        is_pillow = recognising.name_of_function(loader) == "torchvision.pil_loader"
+        return RGB_IMAGE if is_pillow and isinstance(self.dataset.samples, list | tuple | np.ndarray) else None
+
+    def images(self, indices: Sequence[Any]) -> list[str]:
+        samples = self.dataset.samples
+        return [os.fsdecode(samples[index][0]) for index in indices]
+
+    def image(self, index: Any) -> Any:
+        return self.dataset.loader(self.dataset.samples[index][0])
+
+    def stored_targets(self, indices: Sequence[Any]) -> list[Any]:
+        return [target for _, target in map(self.dataset.samples.__getitem__, indices)]
+
+
+class _Arrays(Table):
+    @abc.abstractmethod
+    def pixels(self) -> np.ndarray: ...
+
+    @property
+    def form(self) -> Form | None:  # type: ignore[override]
+        return GREY_IMAGE if self.pixels().ndim == 3 else RGB_IMAGE
+
+    @property
+    def holds(self) -> str:  # type: ignore[override]
+        return "HW" if self.pixels().ndim == 3 else "HWC"
+
+    def images(self, indices: Sequence[Any]) -> Column:
+        pixels, rows = self.pixels(), _rows(indices)
+        if not (pixels.flags.c_contiguous and rows.min() >= 0 and rows.max() < len(pixels)):
+            return Column.from_array(pixels[rows])
+        return Column(self._flat(pixels), rows * pixels[0].size, same_shapes(len(rows), pixels.shape[1:]))
+
+    def _flat(self, pixels: np.ndarray) -> np.ndarray:
+        """One object for all batches, by which they are seen to share a buffer."""
+        place = pixels.ctypes.data, pixels.size
+        if vars(self).get("_place") != place:
+            self._place, self._buffer = place, pixels.reshape(-1)
+        return self._buffer
+
+    def image(self, index: Any) -> Any:
+        return Image.fromarray(self.pixels()[index])
+
+
+class _Cifar(_Arrays):
+    @staticmethod
+    def fits(data: Any) -> bool:
+        return (
+            isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.ndim > 2 and data.shape[3:] in ((), (3,))
+        )
+
+    def pixels(self) -> np.ndarray:
+        return self.dataset.data
+
+    def stored_targets(self, indices: Sequence[Any]) -> list[Any]:
+        return list(map(self.dataset.targets.__getitem__, indices))
+
+
+class _Mnist(_Arrays):
+    @staticmethod
+    def fits(data: Any) -> bool:
+        return type(data) is torch.Tensor and data.dtype == torch.uint8 and data.ndim == 3 and data.is_cpu
+
+    def pixels(self) -> np.ndarray:
+        return self.dataset.data.numpy()
+
+    def stored_targets(self, indices: Sequence[Any]) -> list[Any]:
+        targets = self.dataset.targets
+        if type(targets) is torch.Tensor and targets.dtype == torch.int64 and targets.ndim == 1 and targets.is_cpu:
+            return targets.numpy()[_rows(indices)].tolist()
+        return [int(targets[index]) for index in indices]
+
+
+class _Qmnist(_Mnist):
+    def stored_targets(self, indices: Sequence[Any]) -> list[Any]:
+        stored = [self.dataset.targets[index] for index in indices]
+        return [int(target[0]) for target in stored] if self.dataset.compat else stored
+
+
+def _rows(indices: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(map(operator.index, indices), np.int64, len(indices))
+
+
+_TABLES: dict[str | None, Any] = {
+    "torchvision.DatasetFolder.__getitem__": _Folder,
+    "torchvision.CIFAR10.__getitem__": _Cifar,
+    "torchvision.MNIST.__getitem__": _Mnist,
+    "torchvision.QMNIST.__getitem__": _Qmnist,
+}
+
+
+def _getter(dataset: Any, name: str = "__getitem__") -> str | None:
+    return recognising.name_of_function(getattr(type(dataset), name, None))
+
+
+def obstacle(dataset: Any) -> str | None:
+    """Why it is no table."""
+    kind, table = type(dataset), _TABLES.get(_getter(dataset))
+    if table is None:
+        inherited = any(recognising.name_of_function(vars(each).get("__getitem__")) in _TABLES for each in kind.__mro__)
+        return "it overrides __getitem__" if inherited else "its __getitem__ is not one that the engine knows"
+    if getattr(dataset, "__getitems__", None) or kind.__getattribute__ is not object.__getattribute__:
+        return "it has its own way to fetch items"
+    if computed := [name for name in _READ if hasattr(inspect.getattr_static(kind, name, None), "__set__")]:
+        return f"its {computed[0]} is a property"
+    return "its data are not uint8 images" if hasattr(table, "fits") and not table.fits(dataset.data) else None
+
+
+def _is_subset(dataset: Any) -> bool:
+    getters = _getter(dataset), _getter(dataset, "__getitems__")
+    return isinstance(dataset, Subset) and getters == ("torch.Subset.__getitem__", "torch.Subset.__getitems__")
+
+
+def _is_concatenation(dataset: Any) -> bool:
+    plain = _getter(dataset) == "torch.ConcatDataset.__getitem__" and not hasattr(dataset, "__getitems__")
+    return isinstance(dataset, ConcatDataset) and plain
+
+
+def members(dataset: Any) -> list[Any]:
+    """The datasets inside all subsets and concatenations."""
+    if _is_subset(dataset):
+        return members(dataset.dataset)
+    return [inner for each in dataset.datasets for inner in members(each)] if _is_concatenation(dataset) else [dataset]
+
+
+def tables_in(dataset: Any) -> dict[int, Table]:
+    """By the identity of the members that are tables."""
+    return {id(each): _TABLES[_getter(each)](each) for each in members(dataset) if not obstacle(each)}
+
+
+def located(
+    dataset: Any, indices: Sequence[Any], places: np.ndarray
+) -> Iterator[tuple[Any, Sequence[Any], np.ndarray]]:
+    """Each member that has some of these items, with its own indices for them and their places."""
+    if _is_subset(dataset):
+        yield from located(dataset.dataset, list(map(dataset.indices.__getitem__, indices)), places)
+    elif _is_concatenation(dataset):
+        ends, shares = dataset.cumulative_sizes, dict[int, list[tuple[int, int]]]()
+        for place, index in zip(places.tolist(), map(operator.index, indices), strict=True):
+            if index < -ends[-1]:
+                raise ValueError(f"There is no item {index} in a ConcatDataset of {ends[-1]}.")
+            number = bisect.bisect_right(ends, index := index + ends[-1] * (index < 0))
+            shares.setdefault(number, []).append((index - (number and ends[number - 1]), place))
+        for number, share in sorted(shares.items()):
+            inner, among = zip(*share, strict=True)
+            yield from located(dataset.datasets[number], inner, np.array(among))
+    else:
+        yield dataset, indices, places

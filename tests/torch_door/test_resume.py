@@ -1,0 +1,145 @@
+"""A saved state goes on where the loop was, with the same rows and draws."""
+
+import itertools
+import json
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from tests.pipeline.helpers import flat
+from tests.torch_door.helpers import DataLoader, assert_same, augmenting, cifar, defer, labels, torch
+
+data = torch.utils.data
+pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
+
+
+class ByPython:
+    def __iter__(self):
+        rows = random.sample(range(12), 12)
+        return iter([rows[:2], rows[2:9], rows[9:]])
+
+    def __len__(self):
+        return 3
+
+
+class Noisy(data.Dataset):
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return torch.rand(1), index
+
+
+class Shuffling(data.IterableDataset):
+    def __init__(self):
+        self.pixels, self.transform = cifar().data, defer(augmenting())
+
+    def __iter__(self):
+        for row in random.sample(range(12), 12):
+            yield self.transform(self.pixels[row]), row
+
+
+def own(seed=1):
+    return torch.Generator().manual_seed(seed)
+
+
+LOADERS = {
+    "shuffle": lambda: DataLoader(cifar(augmenting()), 5, shuffle=True),
+    "needless workers": lambda: DataLoader(cifar(augmenting()), 5, shuffle=True, num_workers=1),
+    "workers": lambda: DataLoader(cifar(augmenting(), target_transform=abs), 5, shuffle=True, num_workers=1),
+    "generator": lambda: DataLoader(cifar(augmenting()), 4, shuffle=True, drop_last=True, generator=own()),
+    "sampler's generator": lambda: DataLoader(
+        cifar(augmenting()), 5, sampler=data.RandomSampler(range(12), True, generator=own())
+    ),
+    "batch_sampler": lambda: DataLoader(cifar(augmenting()), batch_sampler=ByPython()),
+    "not recognised": lambda: DataLoader(Noisy(), 4, shuffle=True),
+    "not recognised, generator": lambda: DataLoader(data.TensorDataset(torch.arange(12)), 4, True, generator=own()),
+    "iterable": lambda: DataLoader(Shuffling(), 5),
+}
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_state_from_any_step_continues_the_run(name):
+    torch.manual_seed(0), random.seed(0)
+    loader, whole = LOADERS[name](), []
+    states = [(0, 0, loader.state_dict())]
+    for epoch in range(3):
+        for batch in loader:
+            whole.append(batch)
+            # Without a length, the last batch is not known to be the last.
+            states.append((len(whole), epoch + (len(whole) % 3 == 0 and name != "iterable"), loader.state_dict()))
+        states.append((len(whole), epoch + 1, loader.state_dict()))
+    for done, epoch, state in states[name in ("batch_sampler", "iterable") : 8]:
+        torch.manual_seed(done + 50), random.seed(done + 50)
+        resumed = LOADERS[name]()
+        resumed.load_state_dict(json.loads(json.dumps(state)))
+        assert resumed.state_dict() == state
+        assert_same([batch for _ in range(epoch, 3) for batch in resumed], whole[done:])
+
+
+def stopped(loader, steps):
+    seen = flat(labels(itertools.islice(loader, steps)))
+    return seen, loader.state_dict()
+
+
+def test_resuming_fetches_nothing_that_was_delivered_and_can_be_repeated():
+    _, state = stopped(LOADERS["shuffle"](), 1)
+    for rows in 7, 2:
+        loader = LOADERS["shuffle"]()
+        loader.load_state_dict(state)
+        iter(loader)  # as Lightning opens a loop that it does not use
+        _, state = stopped(loader, 1)
+        assert loader.stats()["read"]["source"] <= rows
+
+
+def test_another_batch_size_goes_on_with_the_next_row():
+    seen, state = stopped(DataLoader(cifar(augmenting()), 5, shuffle=True), 1)
+    loader = DataLoader(cifar(augmenting()), 2, shuffle=True)
+    loader.load_state_dict(state)
+    rest, state = stopped(loader, 4)
+    assert sorted(seen + rest) == list(range(12)) and state["step"] == 0
+
+
+@pytest.fixture
+def as_rank(monkeypatch):
+    def loader(rank, world, sampler=None, epoch=4):
+        group = SimpleNamespace(get_rank=lambda: rank, get_world_size=lambda: world)
+        monkeypatch.setattr("gpuloader.torch.resuming.launcher", SimpleNamespace(torch_group=lambda: group))
+        sampler = sampler or data.DistributedSampler(range(24), world, rank)
+        getattr(sampler, "set_epoch", id)(epoch)
+        return DataLoader(cifar(augmenting(), 24), 3, sampler=sampler)
+
+    return loader
+
+
+@pytest.mark.parametrize("world", [2, 3, 1])
+def test_one_ranks_state_resumes_any_number_of_ranks(as_rank, world):
+    seen, states = zip(*(stopped(as_rank(rank, 2), 2) for rank in range(2)), strict=True)
+    for rank in range(world):
+        loader, before = as_rank(rank, world), torch.manual_seed(rank).get_state()
+        loader.load_state_dict(states[0])
+        seen += (flat(labels(loader)),)
+        assert torch.equal(torch.get_rng_state(), before)
+    assert sorted(flat(seen)) == list(range(24))
+
+
+def test_what_cannot_be_resumed_is_refused(as_rank):
+    def resume(loader, state):
+        loader.load_state_dict(state)
+        return list(loader)
+
+    _, state = stopped(as_rank(0, 2), 2)
+    with pytest.raises(ValueError, match=r"set_epoch\(4\)"):
+        resume(as_rank(0, 2, epoch=0), state)
+    assert len(resume(as_rank(0, 2, epoch=5), state)) == 4
+    with pytest.raises(ValueError, match="ranks 2, and now it is 3"):
+        resume(as_rank(0, 3, range(24)), state)
+    _, state = stopped(as_rank(0, 2, data.RandomSampler(range(24))), 2)
+    with pytest.raises(ValueError, match="same shuffled batches"):
+        resume(as_rank(1, 2, data.RandomSampler(range(24))), state)
+    for bad, words in ({}, "not a state"), (state | {"step": -1}, "damaged"), (state | {"torch_loader": 9}, "Upgrade"):
+        with pytest.raises(ValueError, match=words):
+            resume(as_rank(0, 2), bad)
+    with pytest.raises(ValueError, match="size 24"):
+        resume(LOADERS["shuffle"](), state)
