@@ -60,6 +60,7 @@ PROBES = {
     "million": "a huge folder to the first train batch, with a saved index",
     "resume": "restoring a state deep into a long shuffled epoch",
     "kernel": "the fused kernel against a device-to-device copy",
+    "door": "unchanged PyTorch programs under torch's DataLoader and under gpuloader.torch.DataLoader",
     "sweep": "samples/s by interface and batch size, and single calls",
 }
 

@@ -263,3 +263,11 @@ def test_the_other_probes_give_figures(tmp_path):
     found = {row["Figure"]: row["Median"] for probe in report["probes"].values() for row in probe["rows"]}
     assert found["share decoded on the host"] == 0 and found["nogil calls per batch"] > 0
     assert (found["files"], found["rows"]) == (2000, 20_000) and 10 < found["index bytes a file"] < 100
+
+
+def test_the_door_probe_times_both_loaders(tmp_path):
+    pytest.importorskip("timm")
+    arguments = ["--images", "2", "--rounds", "1", "--seconds", "0.01", "--batch-size", "2"]
+    done, report = bench(tmp_path, "--workloads", "door", *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [row["Ratio"] > 0 for row in report["probes"]["door"]["rows"]] == [True] * 7

@@ -44,6 +44,14 @@ def _ask(plan: "Plan", name: str) -> Rows:
         arguments |= {"rows": plan.data.images * 10_000, "device": plan.device}
     elif name == "sweep":
         arguments |= {"jobs": [asdict(plan.job(each)) for each in ("mnist", "cifar", "train")], "seconds": plan.seconds}
+    elif name == "door":
+        folders = {kind: plan.data.timed(kind) for kind in ("folder", "cifar", "vectors")}
+        arguments |= {
+            "folders": folders,
+            "batch_size": plan.rows("train"),
+            "device": plan.device,
+            "seconds": plan.seconds,
+        }
     elif name != "kernel":
         arguments |= {"folder": plan.data.timed("folder"), "seconds": plan.seconds}
     with contextlib.closing(Process(sys.executable, plan.log(name))) as process:
