@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bench import check, inputs, timing
+from bench import check, check_scenes, inputs, timing
 from bench.data import Data
 from bench.runners import ours
 from bench.worker import to_numpy
-from bench.workloads import MEAN, STD, WORKLOADS, Job, contestants
+from bench.workloads import MEAN, SCENE_SIDES, STD, WORKLOADS, Job, contestants
 from gpuloader import vision
 from gpuloader.cli import photos
 
@@ -98,7 +98,9 @@ def test_a_folder_without_jpegs_is_refused(tmp_path):
     assert "has no JPEGs in class folders" in done.stderr
 
 
-@pytest.mark.parametrize("workload", [name for name in WORKLOADS if name not in ("large", "step", "deit")])
+@pytest.mark.parametrize(
+    "workload", [name for name in WORKLOADS if name not in ("large", "step", "deit", *SCENE_SIDES)]
+)
 def test_the_check_passes_our_output_and_fails_it_once_spoilt(data, workload):
     recipe, images, labels, path = first_batch(data, workload)
     check.verify(recipe, images, labels, path, 0.5)
@@ -112,6 +114,15 @@ def test_the_check_passes_our_output_and_fails_it_once_spoilt(data, workload):
     for fault, (bad_images, bad_labels) in spoilt.items():
         with pytest.raises(check.WrongOutput, match=fault):
             check.verify(recipe, bad_images, bad_labels, path, 0.5)
+
+
+@pytest.mark.parametrize("workload", SCENE_SIDES)
+def test_the_check_fails_annotations_that_did_not_follow(data, workload):
+    recipe, images, annotations, _ = first_batch(data, workload)
+    check_scenes.verify(recipe, images, annotations)
+    for spoilt in (images[..., ::-1], np.roll(images, 1, axis=0)):
+        with pytest.raises(check.WrongOutput, match="do not lie on their objects"):
+            check_scenes.verify(recipe, spoilt, annotations)
 
 
 @pytest.mark.parametrize(
