@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.backends.cpu.edits import colours, pillow, places
+from gpuloader.backends.cpu.edits import bilinear, colours, pillow, places
 from gpuloader.core import threads
 from gpuloader.core.column import Column
-from gpuloader.core.edits import Edits, Kind, locate
+from gpuloader.core.edits import LAST_IN_PLACE, Edits, Kind, locate
 from gpuloader.native import jit
-from gpuloader.native.routines import call, routine
+from gpuloader.native.routines import call, prefetch, routine
 
 _ELEMENTS_PER_THREAD = 1 << 18
+_MOST_PREFETCHED_BYTES = 1 << 20  # a warp reads across lines, which the processor does not foresee
 _ROUTINES = {
     Kind.CONTRAST: colours.contrast,
     Kind.EQUALIZE: colours.equalize,
@@ -44,12 +45,13 @@ _ROUTINES = {
     Kind.PILLOW_CUBIC: pillow.cubic,
     Kind.PILLOW_SHARPEN: pillow.sharpen,
 }
+_FOR_ONE_DTYPE = {(Kind.MIX, "float16"): places.mix_halves, (Kind.LINEAR, "uint8"): bilinear.linear}
 _MOVE_BITS = (Kind.FILL, Kind.NOISE, Kind.NEAREST, Kind.PILLOW_NEAREST, Kind.PASTE)
 
 
 @functools.cache
 def _routine(kind: Kind, dtype: np.dtype) -> Any:
-    function = places.mix_halves if kind == Kind.MIX and dtype == np.float16 else _ROUTINES[kind]
+    function = _FOR_ONE_DTYPE.get((kind, dtype.name), _ROUTINES[kind])
     if kind in _MOVE_BITS or dtype == np.float16:
         dtype = np.dtype(f"u{dtype.itemsize}")
     return routine(function, dtype, dtype)
@@ -94,4 +96,8 @@ def _run(cursor: np.ndarray, records: np.ndarray, starts: np.ndarray, routines: 
             return len(scratch)  # so that Numba frees it no sooner
         for index in range(starts[row], starts[row + 1]):
             edit, address = records[index], np.int64(records.ctypes.data) + index * records.itemsize
+            size_bytes = edit.height * edit.width * edit.channels
+            if index == starts[row] and edit.kind > LAST_IN_PLACE and size_bytes <= _MOST_PREFETCHED_BYTES:
+                for line in range(edit.source, edit.source + size_bytes, 64):
+                    prefetch(line)
             call(routines[edit.kind], (edit.target, edit.source, address, scratch.ctypes.data))

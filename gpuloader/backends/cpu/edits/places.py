@@ -259,7 +259,8 @@ def blur_across(target: Any, source: Any, record: int, scratch: int) -> None:
     edit, sums = edit_at(record), at(scratch, np.float32)
     width, channels, weights = edit.width, edit.channels, at(edit.data, np.float32)
     size = width * channels
-    line = after(sums, size + edit.radius * channels)
+    start = scratch + 4 * (size + edit.radius * channels)
+    line = at(start, np.float32)
     for y in range(edit.height):
         weight = weights[0]
         for index in range(size):
@@ -270,7 +271,9 @@ def blur_across(target: Any, source: Any, record: int, scratch: int) -> None:
             for x in (-distance, width - 1 + distance):
                 for channel in range(channels):
                     line[x * channels + channel] = line[_reflected(x, width) * channels + channel]
+            # With one pointer for both, LLVM's test for an overlap fails, and the loop does not run in vectors.
+            before, behind = at(start - 4 * step, np.float32), at(start + 4 * step, np.float32)
             for index in range(size):
-                sums[index] += weight * (line[index - step] + line[index + step])
+                sums[index] += weight * (before[index] + behind[index])
         for index in range(size):
             store(target, y * size + index, sums[index])
