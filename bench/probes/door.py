@@ -54,7 +54,7 @@ def _opened(path: str) -> torch.Tensor:
 def programs(folders: dict[str, str], photo_rows: int) -> dict[str, tuple[Any, int]]:
     """Each one's dataset and batch size."""
     photos = folders["folder"]
-    deit = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": DEIT_ERASING, "re_mode": "pixel"}
+    deit: dict[str, Any] = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": DEIT_ERASING, "re_mode": "pixel"}
     timms = timm.data.create_transform(SIDE, is_training=True, interpolation="bicubic", **deit)
     return {
         "ImageFolder, train": (datasets.ImageFolder(photos, _TRAIN), photo_rows),
@@ -67,9 +67,10 @@ def programs(folders: dict[str, str], photo_rows: int) -> dict[str, tuple[Any, i
     }
 
 
-def _turn(kind: type, dataset: Any, rows: int, workers: int, device: str, seconds: float) -> dict[str, float]:
-    options = {"device": device} if kind is DataLoader else {}
-    options |= {"persistent_workers": bool(workers), "pin_memory": device != "cpu"}
+def _turn(kind: Any, dataset: Any, rows: int, workers: int, device: str, seconds: float) -> dict[str, float]:
+    options: dict[str, Any] = {"persistent_workers": bool(workers), "pin_memory": device != "cpu"}
+    if kind is DataLoader:
+        options["device"] = device
     loader = kind(dataset, min(rows, len(dataset)), shuffle=True, num_workers=workers, drop_last=True, **options)
     epochs = itertools.chain.from_iterable(itertools.repeat(loader))
     batches = (tuple(each.to(device, non_blocking=True) for each in batch) for batch in epochs)
@@ -81,7 +82,7 @@ def _turn(kind: type, dataset: Any, rows: int, workers: int, device: str, second
 
 def _check(name: str, dataset: Any, device: str) -> None:
     """Rows, shapes and types; and pixels where nothing is drawn."""
-    rows = {"batch_size": 4, "sampler": range(0, len(dataset), max(len(dataset) // 4, 1))}
+    rows: dict[str, Any] = {"batch_size": 4, "sampler": range(0, len(dataset), max(len(dataset) // 4, 1))}
     ours, theirs = next(iter(DataLoader(dataset, device=device, **rows))), next(iter(data.DataLoader(dataset, **rows)))
     alike = (ours[0].shape, ours[0].dtype) == (theirs[0].shape, theirs[0].dtype) and torch.equal(ours[1], theirs[1])
     if not alike or (name.endswith("val") and (ours[0].cpu() - theirs[0]).abs().max() > 1.001 / min(STD)):
