@@ -1,6 +1,7 @@
 """Gathering the rows that users' code returns into columns, at a few hundred nanoseconds a value."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,18 +18,40 @@ class Watch(Protocol):
     def stopped(self) -> bool: ...
 
 
-class Collector:
-    """Copies each value as it comes, since users' code may reuse its buffers.
+class _SmallArrays:
+    """A column of arrays like its first, as bytes, which are several times cheaper to keep and to join."""
 
-    Where the first row has a small array, later ones of its dtype and shape are kept as bytes, which are several times
-    cheaper to make and to join. Any other value in such a column is kept inside a tuple.
-    """
+    def __init__(self, first: np.ndarray) -> None:
+        self.dtype, self.shape, self._row_bytes = first.dtype, first.shape, first.nbytes
+        self.data = bytearray()
+        self._unlike: dict[int, Any] = {}  # by row; their bytes are blank
+
+    def __len__(self) -> int:
+        return len(self.data) // self._row_bytes
+
+    def __delitem__(self, rows: slice) -> None:
+        del self.data[rows.start * self._row_bytes :]
+        self._unlike.pop(rows.start, None)
+
+    def add_unlike(self, value: Any) -> None:
+        self._unlike[len(self)] = values.snapshot(value)
+        self.data += bytes(self._row_bytes)
+
+    def column(self) -> Column:
+        arrays = np.frombuffer(self.data, self.dtype).reshape(len(self), *self.shape)
+        if not self._unlike:
+            return Column.from_array(arrays)
+        return values.column_of([self._unlike.get(row, arrays[row, ...]) for row in range(len(self))])
+
+
+class Collector:
+    """Copies each value as it comes, since users' code may reuse its buffers."""
 
     def __init__(self, split: Callable[[Any], Sequence[Any]]) -> None:
         """`split` gives a row's value for each column. Where it returns a tuple as it is, it may be skipped."""
         self._split = split
-        self._kept: list[list[Any]] = []
-        self._arrays: list[tuple[int, np.dtype, tuple[int, ...], list[Any]]] = []
+        self._kept: list[Any] = []  # for each column, a list or `_SmallArrays`
+        self._arrays: list[tuple[int, np.dtype, tuple[int, ...], bytearray]] = []
         self._others: list[tuple[int, list[Any]]] = []
         self._plain_length = -1  # of the tuples that need no splitting
 
@@ -37,24 +60,11 @@ class Collector:
 
     def take(self, rows: Iterator[Any], watch: Watch) -> None:
         """Keep rows until they end or the watch stops. After an exception, it may be called again for the rest."""
-        arrays, others, length = self._arrays, self._others, self._plain_length
-        ndarray, immutable, snapshot = np.ndarray, values.IMMUTABLE, values.snapshot
         try:
-            for row in rows:
-                if type(row) is not tuple or len(row) != length:
-                    row = self._values_of(row)
-                    length = self._plain_length
-                for place, dtype, shape, kept in arrays:
-                    value = row[place]
-                    if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
-                        kept.append(value.tobytes())
-                    else:
-                        kept.append((snapshot(value),))
-                for place, kept in others:
-                    value = row[place]
-                    kept.append(value if type(value) in immutable else snapshot(value))
-                if watch.stopped:
-                    return
+            self._take_any(itertools.islice(rows, not self._kept), watch)
+            if self._kept and not watch.stopped:
+                are_pairs = self._plain_length == 2 and [place for place, *_ in self._arrays] == [0]
+                (self._take_pairs if are_pairs else self._take_any)(rows, watch)
         except Exception:
             whole_rows = len(self)
             for kept in self._kept:
@@ -63,11 +73,40 @@ class Collector:
 
     def columns(self) -> list[Column]:
         """No columns if there are no rows."""
-        if not len(self):
-            return []
-        made = {place: values.column_of(kept) for place, kept in self._others}
-        made |= {place: _from_bytes(kept, dtype, shape) for place, dtype, shape, kept in self._arrays}
-        return [made[place] for place in range(len(made))]
+        kept = self._kept if len(self) else []
+        return [values.column_of(each) if type(each) is list else each.column() for each in kept]
+
+    def _take_any(self, rows: Iterable[Any], watch: Watch) -> None:
+        arrays, others, length = self._arrays, self._others, self._plain_length
+        ndarray, immutable, snapshot = np.ndarray, values.IMMUTABLE, values.snapshot
+        for row in rows:
+            if type(row) is not tuple or len(row) != length:
+                row = self._values_of(row)
+            for place, dtype, shape, data in arrays:
+                value = row[place]
+                if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
+                    data += value.tobytes()
+                else:
+                    self._kept[place].add_unlike(value)
+            for place, kept in others:
+                value = row[place]
+                kept.append(value if type(value) in immutable else snapshot(value))
+            if watch.stopped:
+                return
+
+    def _take_pairs(self, rows: Iterable[Any], watch: Watch) -> None:
+        """An array and its label, as most rows are, take a quarter less time without the loops over columns."""
+        ((_, dtype, shape, data),), ((_, labels),) = self._arrays, self._others
+        ndarray, immutable = np.ndarray, values.IMMUTABLE
+        for row in rows:
+            value, label = row if type(row) is tuple and len(row) == 2 else (None, None)
+            if type(value) is ndarray and value.dtype is dtype and value.shape == shape and type(label) in immutable:
+                data += value.tobytes()
+                labels.append(label)
+            else:
+                self._take_any((row,), watch)
+            if watch.stopped:
+                return
 
     def _values_of(self, row: Any) -> Sequence[Any]:
         parts = self._split(row)
@@ -80,19 +119,13 @@ class Collector:
 
     def _plan(self, first: Sequence[Any]) -> None:
         for place, value in enumerate(first):
-            self._kept.append([])
             if type(value) is np.ndarray and value.dtype.kind in "biufc" and 0 < value.nbytes <= _SMALL_ARRAY_BYTES:
-                self._arrays.append((place, value.dtype, value.shape, self._kept[place]))
+                self._kept.append(arrays := _SmallArrays(value))
+                self._arrays.append((place, arrays.dtype, arrays.shape, arrays.data))
             else:
-                self._others.append((place, self._kept[place]))
+                self._kept.append(kept := list[Any]())
+                self._others.append((place, kept))
 
 
 def unequal_rows(one: int, other: int) -> DataError:
     return DataError(f"it returned {one} values for one row and {other} for another. Return as many for every row.")
-
-
-def _from_bytes(kept: list[Any], dtype: np.dtype, shape: tuple[int, ...]) -> Column:
-    try:
-        return Column.from_array(np.frombuffer(b"".join(kept), dtype).reshape(len(kept), *shape))
-    except TypeError:  # there is a tuple among them
-        return values.column_of([row[0] if type(row) is tuple else np.ndarray(shape, dtype, row) for row in kept])

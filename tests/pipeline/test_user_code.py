@@ -157,6 +157,9 @@ def test_rows_before_a_generators_exception_are_delivered():
 def test_stop_iteration_from_a_function_does_not_end_the_epoch_quietly():
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(numbers(3).map(lambda x: next(iter([]))))
+    with pytest.raises(RuntimeError, match="StopIteration") as raised:
+        list(numbers(4).map(lambda x: next(iter([x] if x else []))).batch(4))
+    assert "row 0" in raised.value.__notes__[0]
 
 
 def test_processes_run_lambdas_after_the_device_has_started(backend):
