@@ -364,7 +364,8 @@ class Draft:
         widths = shapes[:, -1] if shapes.shape[1] else sizes
         if shapes.shape[1] > 1:
             widths = np.where(widths > MOST_COLOUR_CHANNELS, widths, widths * shapes[:, -2])
-        self._geometry = geometry.of_pixels(per_row(len(self), sizes // np.maximum(widths, 1), widths, 1), False)
+        table = geometry.of_pixels(per_row(len(shapes), sizes // np.maximum(widths, 1), widths, 1), False)
+        self._geometry = table if len(table) == len(self) else same_shapes(len(self), table[0])
         return [(self._pass(1), None if sizes.all() else np.flatnonzero(self._source.sizes))]
 
     def _on_images(self) -> tuple[list[tuple[Pass, np.ndarray | None]], np.ndarray | None]:

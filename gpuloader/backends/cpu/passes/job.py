@@ -14,7 +14,8 @@ Y, X = 0, 1  # added to a geometry field's y entry
 FIELDS = (
     "threads",  # counted up as they start; it comes first so that `claim` can reach it
     # The same for the whole pass.
-    "rows", "geometries", "source", "source_end", "source_offsets", "out", "out_end", "out_offsets",
+    "geometries", "geometries_pitch",  # 0 where all rows share one
+    "rows", "source", "source_end", "source_offsets", "out", "out_end", "out_offsets",
     "channels", "item", "out_item", "filter", "border", "fill", "planar", "grid_y", "grid_x",
     "streams",  # the output is too large to stay in cache, so it is written around it
     "operands", "operands_pitch",  # the converters' constants; a pitch of 0 where all channels share them

@@ -74,7 +74,8 @@ def _run(plan: Pass, source: Column, out: Column, **routines: Any) -> None:
     if plan.fill is not None:
         fill[:] = plan.fill
     # The job holds only the addresses of these.
-    geometries, pixels = np.ascontiguousarray(plan.geometry, np.int64), np.ascontiguousarray(source.host)
+    geometries = np.ascontiguousarray(plan.geometry if plan.geometry.strides[0] else plan.geometry[:1], np.int64)
+    pixels = np.ascontiguousarray(source.host)
     offsets, out_offsets = np.ascontiguousarray(source.offsets, np.int64), np.ascontiguousarray(out.offsets, np.int64)
     job = _Job.from_buffer_copy(_blank_job(*chain, **routines))
     job.rows, job.geometries, job.fill, job.operands = rows, _address(geometries), _address(fill), _address(operands)
@@ -83,6 +84,7 @@ def _run(plan: Pass, source: Column, out: Column, **routines: Any) -> None:
     job.source_end, job.out_end = job.source + pixels.nbytes, job.out + target.nbytes
     job.channels, job.filter, job.border, (job.grid_y, job.grid_x) = plan.channels, plan.filter, plan.border, plan.grid
     job.planar, job.streams = plan.planar and plan.channels > 1, target.nbytes >= _STREAMED_BYTES
+    job.geometries_pitch = geometries.strides[0] if len(geometries) > 1 else 0
     job.operands_pitch = operands.strides[0] if len(operands) > 1 else 0
     _share(job, ctypes.addressof(job))
 

@@ -9,7 +9,6 @@ from gpuloader.backends.cpu.passes.job import FIRST_CONVERTER, RECORD_BYTES, X, 
 from gpuloader.backends.cpu.passes.place import split
 from gpuloader.backends.cpu.passes.resample import lay_out
 from gpuloader.core.passes import (
-    GEOMETRY_FIELDS,
     HIGH_Y,
     LOW_Y,
     OFFSET,
@@ -42,7 +41,7 @@ def measure(address: int) -> None:
     job = job_at(address)
     filtered = job.filter > Filter.NEAREST
     for row in range(job.rows):
-        geometry = at(job.geometries + 8 * GEOMETRY_FIELDS * row, np.int64)
+        geometry = at(job.geometries + job.geometries_pitch * row, np.int64)
         height, width = geometry[OUT_H], geometry[OUT_W]
         out, size_bytes = (
             at(job.out_offsets, np.int64)[row] * job.out_item,
@@ -184,7 +183,7 @@ def _run_band(address: int, out: int, top: int, bottom: int) -> None:
 def _ask_for_row(address: int, row: int) -> None:
     """Start loading a small image. Shuffled ones lie far apart, and end before the processor sees their pattern."""
     job = job_at(address)
-    geometry = at(job.geometries + 8 * GEOMETRY_FIELDS * row, np.int64)
+    geometry = at(job.geometries + job.geometries_pitch * row, np.int64)
     size_bytes = geometry[WINDOW_H] * geometry[WINDOW_W] * job.channels * job.item
     if size_bytes <= STRIP_BYTES:
         start = job.source + at(job.source_offsets, np.int64)[row] * job.item
@@ -205,7 +204,7 @@ def run_bands(shared: int, cursor: int, memory: int, thread_bytes: int) -> None:
             return
         for task in range(first, min(first + job.bands_per_claim, job.rows * job.bands)):
             row, band = task // job.bands, task % job.bands
-            job.geometry = job.geometries + 8 * GEOMETRY_FIELDS * row
+            job.geometry = job.geometries + job.geometries_pitch * row
             geometry = at(job.geometry, np.int64)
             top, bottom = geometry[OUT_H] * band // job.bands, geometry[OUT_H] * (band + 1) // job.bands
             if top == bottom or geometry[OUT_W] == 0:
