@@ -1,4 +1,5 @@
-// A batched baseline JPEG decoder. docs/jpeg.md has the method, and backends/cuda/jpeg.py the launches, in this order.
+// A batched baseline JPEG decoder. docs/contributing/jpeg.md has the method, and backends/cuda/jpeg.py the launches, in
+// this order.
 #include "jpeg_unstuff.cuh"
 #include "jpeg_synchronise.cuh"
 #include "jpeg_mend.cuh"

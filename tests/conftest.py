@@ -1,4 +1,7 @@
-"""One suite, three targets: the CPU, emulated CUDA, and with --real-gpu a real GPU. See docs/testing.md."""
+"""One suite, three targets: the CPU, emulated CUDA, and with --real-gpu a real GPU.
+
+See docs/contributing/testing.md.
+"""
 
 import contextlib
 import os

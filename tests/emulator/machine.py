@@ -126,7 +126,7 @@ class _Lock:
 class Machine:
     """All emulated state. Each CUDA call runs inside `with machine:`, which locks it and raises pending errors.
 
-    docs/testing.md describes the controls, which `reset` puts back.
+    docs/contributing/testing.md describes the controls, which `reset` puts back.
     """
 
     def __init__(self):

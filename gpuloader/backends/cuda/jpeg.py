@@ -1,4 +1,7 @@
-"""Baseline JPEG on the GPU: a descriptor for each image, and seven launches for the batch. See docs/jpeg.md."""
+"""Baseline JPEG on the GPU: a descriptor for each image, and seven launches for the batch.
+
+See docs/contributing/jpeg.md.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -55,7 +55,7 @@ class Loader:
         channels_last: with torch, give (N, C, H, W) images in `torch.channels_last` memory order.
         output_numpy: give NumPy arrays, whichever device does the work.
         memory_limit: bytes of device memory, and of pinned memory, that the loader may keep for itself.
-        threads: host threads for reading and decoding. The default is every core that the process may use.
+        threads: host threads for reading and decoding. The default is this rank's share of the cores.
         prefetch: chunks, of one batch or more, that are made ahead.
 
     >>> import gpuloader as ds
