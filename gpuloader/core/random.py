@@ -1,5 +1,6 @@
 """Counter-based random numbers: a draw is a hash of who asks, so no state is shared, saved or replayed."""
 
+import functools
 import itertools
 import os
 import sys
@@ -107,7 +108,21 @@ def next_direct_key() -> int:
     row = getattr(_local, "row", None)
     if row is not None:
         return row.next_key()
-    return derive(settings.seed, "direct", *_which_child(), next(_direct_calls))
+    _local.call = next(_direct_calls)
+    return derive(_direct_root(settings.seed, *_which_child()), _local.call)
+
+
+def coming_direct_keys(count: int) -> np.ndarray:
+    """The last key that this thread was given, and up to `count` in all that the same call may get next."""
+    row = getattr(_local, "row", None)
+    if row is not None:
+        return _mix_all(np.array(row.keys[row.last_index :][:count]), np.array([row.calls]))[:, 0]
+    return row_keys(_direct_root(settings.seed, *_which_child()), np.arange(count) + _local.call)
+
+
+@functools.lru_cache(maxsize=1)
+def _direct_root(seed: int, *child: int | str) -> int:
+    return derive(seed, "direct", *child)
 
 
 def _which_child() -> list[int | str]:

@@ -44,15 +44,11 @@ Links = Sequence[tuple[int, Link]]  # with each one's place in the chain, which 
 
 def run_ops(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
     """Lower the ops, then execute the plan. Raises `BadRows` for rows that an op cannot take."""
-    drafts = plan_ops(links, columns, draws, context)
-    write(drafts, context.executor, temporary=False)
-    return drafts
-
-
-def plan_ops(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
     if len(columns) > 1:
         _check_masks_are_known(links, columns)
-    return lower(links, columns, draws, context)
+    drafts = lower(links, columns, draws, context)
+    write(drafts, context.executor, temporary=False)
+    return drafts
 
 
 def lower(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:

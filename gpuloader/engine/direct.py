@@ -14,8 +14,9 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.spec import UNKNOWN, Role, Spec
 from gpuloader.engine import remembered
-from gpuloader.engine.chain import Context, Link, plan_ops, write
+from gpuloader.engine.chain import Context, Link, run_ops
 from gpuloader.engine.draft import Draft
+from gpuloader.engine.execute import Executor
 
 _MASK, _NO_MASK = Spec(Role.MASK), Spec(Role.CONTINUOUS)
 _MEMORY_LIMIT = 256 << 20  # these back ends last as long as the process, so they keep little for reuse
@@ -31,30 +32,25 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
 
     Results are NumPy arrays, or CuPy arrays on the same GPU if any value is one. Ops that mix rows take whole batches.
     """
-    plan_key = remembered.key_of(links, sample) if masks is None else None
-    if known := remembered.recall(plan_key):
+    name, mixes_rows = links[0].name, any(link.mixes_rows for link in links)
+    key = random.next_direct_key() if any(link.is_random for link in links) else None
+    if len(sample) == 1 and isinstance(sample[0], np.ndarray) and masks is None and not mixes_rows:
         with _backend("cpu").workspace() as workspace:
-            return known.run(_column(sample[0], workspace), workspace)
-    name = links[0].name
+            if (result := remembered.run(links, _column(sample[0], workspace), key, workspace)) is not None:
+                return result
     if not sample:
         raise TypeError(f"{name}: give the op a value to work on, as in op(image).")
     if masks is not None and (len(masks) != len(sample) or not all(isinstance(flag, bool) for flag in masks)):
         raise TypeError(f"{name}: masks must hold True or False for each of the {len(sample)} values, not {masks!r}.")
     specs = [UNKNOWN] * len(sample) if masks is None else [_MASK if flag else _NO_MASK for flag in masks]
     gpu = next((value.device.id for value in sample if _is_cupy(value)), None)
-    is_random = any(link.is_random for link in links)
-    key = random.next_direct_key() if is_random else 0
-    size = _batch_size(name, sample) if any(link.mixes_rows for link in links) else None
+    key, size = key or 0, _batch_size(name, sample) if mixes_rows else None
     draws = random.Draws(np.array([key], np.uint64) if size is None else random.row_keys(key, np.arange(size)))
     try:
         with _backend("cpu" if gpu is None else f"cuda:{gpu}").workspace() as workspace:
-            executor = remembered.Watched(workspace)
-            context = Context(executor, batch_sizes=None if size is None else np.array([size]))
+            context = Context(Executor(workspace), batch_sizes=None if size is None else np.array([size]))
             rows = [_column(value, workspace) if size is None else workspace.adopt(value) for value in sample]
-            drafts = plan_ops(list(enumerate(links)), list(map(Draft, rows, specs)), draws, context)
-            if not is_random and size is None:
-                remembered.remember(plan_key, links, rows[0], drafts, executor)
-            write(drafts, executor, temporary=False)
+            drafts = run_ops(list(enumerate(links)), list(map(Draft, rows, specs)), draws, context)
             output = workspace.finish([draft.column() for draft in drafts])
     except BadRows as error:
         raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None

@@ -124,18 +124,23 @@ class Executor:
                 self.workspace.copy(Column(data, starts, sizes[:, None]), Column(out.data, targets, sizes[:, None]))
 
     def _edit_in_place(self, pending: Sequence[Edits], images: Column) -> None:
-        """However many ops there were, each row goes through just its own edits."""
-        # As bytes, because joining records compares their dtypes field by field.
-        joined = bytearray().join(edits.records.tobytes() for edits in pending)
-        data, starts = b"", []
-        for edits in pending:
-            starts.append((len(edits.records), len(data)))
-            data += edits.data + bytes(-len(edits.data) % 8)
-        scheduled, moves = _schedule(np.frombuffer(joined, pending[0].records.dtype), np.array(starts), len(images))
-        if len(scheduled):
+        scheduled, moves = in_turns(pending, len(images))
+        if len(scheduled.records):
             with self.workspace.scratch():
                 spare = self.workspace.empty(images.shapes, images.dtype, temporary=True) if moves else images
-                self.workspace.edit(Edits(scheduled, data), images, spare)
+                self.workspace.edit(scheduled, images, spare)
+
+
+def in_turns(pending: Sequence[Edits], rows: int) -> tuple[Edits, bool]:
+    """Several ops' edits as one, where each row goes through just its own; and whether they need a spare buffer."""
+    # As bytes, because joining records compares their dtypes field by field.
+    joined = bytearray().join(edits.records.tobytes() for edits in pending)
+    data, starts = b"", []
+    for edits in pending:
+        starts.append((len(edits.records), len(data)))
+        data += edits.data + bytes(-len(edits.data) % 8)
+    scheduled, moves = _schedule(np.frombuffer(joined, pending[0].records.dtype), np.array(starts), rows)
+    return Edits(scheduled, data), moves
 
 
 def _written(column: Column) -> Column:
