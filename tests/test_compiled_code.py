@@ -184,6 +184,40 @@ def test_portable_code_from_the_command_leaves_nothing_to_compile(tmp_path):
     assert run(RESIZE, NUMBA_CACHE_DIR=tmp_path) == (native, [], "")
 
 
+ASKED_FOR = """
+result, read = [], store.read
+store.read = lambda name: result.append(name) or read(name)
+"""
+WITHOUT_TORCH = """
+import sys
+sys.modules["torch"] = sys.modules["torchvision"] = None
+from gpuloader.cli import main
+assert main(["compile", "torchvision", "--device", "cpu"]) == 0
+"""
+TORCHVISION = """
+from torchvision import datasets, transforms as T
+from gpuloader.torch import DataLoader
+
+crop, tensor = T.RandomResizedCrop(224), [T.ToTensor(), T.Normalize((0.5, 0.4, 0.3), (0.2, 0.2, 0.3))]
+for steps in (
+    [crop, T.RandomHorizontalFlip(), *tensor],
+    [T.Resize(256), T.CenterCrop(224), *tensor],
+    [crop, T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.TrivialAugmentWide(), T.RandAugment(), *tensor, T.RandomErasing(1)],
+):
+    list(DataLoader(datasets.ImageFolder({folder!r}, T.Compose(steps)), batch_size=8, shuffle=True))
+"""
+
+
+def test_the_command_covers_the_usual_torchvision_transforms_without_torch(tmp_path):
+    pytest.importorskip("torchvision")
+    photos.write_folder(tmp_path, 16)
+    ahead, needed = (
+        set(run(ASKED_FOR + program, NUMBA_CACHE_DIR=os.environ["NUMBA_CACHE_DIR"])[0])
+        for program in (WITHOUT_TORCH, TORCHVISION.format(folder=str(tmp_path)))
+    )
+    assert needed and needed - ahead == set()
+
+
 ON_A_GPU = """
 from tests.emulator import install, machine
 from gpuloader.cli.recipes import train_ops

@@ -17,6 +17,8 @@ import gpuloader as ds
 from gpuloader import vision
 from gpuloader.cli import photos, recipes
 from gpuloader.core import checks, threads
+from gpuloader.core.passes import Filter
+from gpuloader.foreign.ops import changes, geometry, layout, policies
 from gpuloader.native import store
 
 _ROWS = 8
@@ -56,7 +58,29 @@ def _detecting(folder: Path) -> Iterator[ds.Dataset]:
     yield ds.recipes.ssd(scenes, 64)
 
 
-_PARTS = {"decode": _decoding, "resize": _resizing, "augment": _augmenting, "detect": _detecting}
+def _torchvision(folder: Path) -> Iterator[ds.Dataset]:
+    """The ops that `gpuloader.torch` makes of the usual transforms. They need no torch."""
+    photos.write_folder(folder, _ROWS, (_SIDE, _SIDE))
+    files, painter = ds.ImageFolderDataset(folder), changes.Painter(by_pillow=True)
+    crop = geometry.RandomResizedCrop(Filter.LINEAR_ANTIALIASED, (64, 64), (0.08, 1.0), (3 / 4, 4 / 3))
+    jitters = changes.Change.BRIGHTNESS, changes.Change.CONTRAST, changes.Change.COLOR, changes.Change.HUE
+    jitter = changes.ColorJitter(painter, tuple((change, 0.1, 0.4) for change in jitters))
+    policy = policies.TorchvisionPolicy(painter, vision.RandAugment(), (128.0,) * 31)
+    tensor = [layout.ToTensor(), vision.Normalize([0.5], [0.25], is_hwc=False)]
+    train = [layout.Decode(), crop, vision.RandomHorizontalFlip()]
+    val = [layout.Decode(), geometry.Resize(Filter.LINEAR_ANTIALIASED, (80,)), geometry.CenterCrop((64, 64))]
+    for ops in (train, val, [*train, jitter]):
+        yield files.map([*ops, *tensor])
+    yield files.repeat(16).map([*train, policy, *tensor, vision.RandomErasing(is_hwc=False)])
+
+
+_PARTS = {
+    "decode": _decoding,
+    "resize": _resizing,
+    "augment": _augmenting,
+    "detect": _detecting,
+    "torchvision": _torchvision,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
