@@ -207,6 +207,16 @@ def test_verify_lists_every_bad_annotation_and_turns_photos(run, tmp_path):
     )
 
 
+def test_a_folder_stands_for_its_usual_file_among_others(run, tmp_path):
+    annotated.write_yolo(tmp_path / "yolo", ["0 0.5 0.5 1 1"])
+    annotated.put(tmp_path / "yolo/hyp.yaml", "lr0: 0.01")
+    assert "format: yolo\nrows: 1" in run("inspect", "yolo")
+    _, file = annotated.write_coco(tmp_path / "coco", annotated.coco())
+    file.rename(file.with_name("_annotations.coco.json"))
+    annotated.put(file, "{}")
+    assert "format: coco\nrows: 4" in run("inspect", "coco")
+
+
 def test_a_saved_hugging_face_dataset_is_recognised(run):
     datasets = pytest.importorskip("datasets")
     datasets.Dataset.from_dict({"image": [annotated.photo()] * 3}).save_to_disk("saved")

@@ -24,16 +24,16 @@ def _tfrecord(path: str, **options: Any) -> ds.Dataset:
     return ds.TFRecordDataset(path, compression_type="GZIP" if path.endswith(".gz") else None, **options)
 
 
-def _file_in(path: str, pattern: str) -> str:
-    """The file itself, or the one such file of a folder."""
+def _file_in(path: str, usual: str, pattern: str) -> str:
+    """The file itself, or a folder's one file with the usual name, or else its one such file."""
     path = paths.absolute("the command", "path", path)
-    found = glob.glob(pattern, root_dir=path) if os.path.isdir(path) else []
+    found = glob.glob(usual, root_dir=path) or glob.glob(pattern, root_dir=path)
     return paths.file("the command", "path", os.path.join(path, found[0]) if len(found) == 1 else path)
 
 
 def _coco(path: str, images: str | None = None, **options: Any) -> ds.Dataset:
     """With every kind of annotation that the file has."""
-    file = Path(_file_in(path, "*.json"))
+    file = Path(_file_in(path, "*.coco.json", "*.json"))
     part = file.stem.rpartition("_")[2]  # as in annotations/instances_train2017.json
     near = [base / name for base in file.parents[:2] for name in (f"images/{part}", part, "images", "data")]
     folder = images or next(filter(Path.is_dir, near), file.parent)
@@ -54,7 +54,7 @@ def _coco(path: str, images: str | None = None, **options: Any) -> ds.Dataset:
 
 
 def _yolo(path: str, split: str = "train", **options: Any) -> ds.Dataset:
-    file = _file_in(path, "*.y*ml")
+    file = _file_in(path, "data.y*ml", "*.y*ml")
     more = "keypoints" if re.search(rb"^kpt_shape", Path(file).read_bytes(), re.MULTILINE) else "outlines"
     return ds.YoloDataset(file, split, columns_list=["image", "boxes", "labels", more], **options)
 
