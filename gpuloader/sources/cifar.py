@@ -29,7 +29,8 @@ class _Layout:
     folder: str  # that the archive unpacks to
     patterns: dict[str, str]  # of each split's file names
     examples: dict[str, str]
-    labels: dict[str, tuple[int, str]]  # by column: the number of classes, and the file that names them
+    labels: dict[str, int]  # each column's number of classes
+    names_file: str  # of the last column's classes
 
 
 _LAYOUTS = {
@@ -38,14 +39,16 @@ _LAYOUTS = {
         "cifar-10-batches-bin",
         {"train": r"data_batch(_\d+)?\.bin", "test": r"test_batch(_\d+)?\.bin"},
         {"train": "data_batch_1.bin", "test": "test_batch.bin"},
-        {"label": (10, "batches.meta.txt")},
+        {"label": 10},
+        "batches.meta.txt",
     ),
     100: _Layout(
         "Cifar100Dataset",
         "cifar-100-binary",
         {"train": r"train(_?\d+)?\.bin", "test": r"test(_?\d+)?\.bin"},
         {"train": "train.bin", "test": "test.bin"},
-        {"coarse_label": (20, "coarse_label_names.txt"), "fine_label": (100, "fine_label_names.txt")},
+        {"coarse_label": 20, "fine_label": 100},
+        "fine_label_names.txt",
     ),
 }
 
@@ -53,7 +56,7 @@ _LAYOUTS = {
 class CifarSource(classic.ClassicSource):
     """Records of a label (coarse, then fine, for CIFAR-100) and the red, green and blue 32x32 planes.
 
-    `class_names` has the names for each label column whose file of names is there; `class_indexing` is the finest.
+    `class_indexing` is for the fine labels, if their file of names is there.
     """
 
     def __init__(
@@ -78,11 +81,8 @@ class CifarSource(classic.ClassicSource):
         if 0 < len(full) < _FULL_BATCHES:
             warnings.warn(f"{owner}: {paths.printable(root)} has {len(full)} of the 5 whole train files.", stacklevel=1)
         folders = [*(os.path.dirname(path) for path, _ in files), *_folders(root)]
-        self.class_names = {
-            column: names for column in layout.labels if (names := _class_names(folders, layout, column))
-        }
-        if finest := self.class_names.get(self.columns[-1]):
-            self.class_indexing = {name: label for label, name in enumerate(finest)}
+        if names := _class_names(folders, layout, classes):
+            self.class_indexing = {name: label for label, name in enumerate(names)}
 
 
 def _folders(root: str) -> list[str]:
@@ -136,7 +136,7 @@ def _read(files: list[tuple[str, int]], layout: _Layout) -> dict[str, np.ndarray
         planes = records[:, -_IMAGE_BYTES:].reshape(rows, 3, 32, 32)
         for channel in range(3):  # a whole transpose would have an inner loop of three bytes
             columns["image"][start : start + rows, :, :, channel] = planes[:, channel]
-        for labels, (name, (classes, _)) in zip(records.T, layout.labels.items(), strict=False):
+        for labels, (name, classes) in zip(records.T, layout.labels.items(), strict=False):
             if labels.max() >= classes:
                 row = int(np.argmax(labels >= classes))
                 raise DataError(
@@ -148,9 +148,8 @@ def _read(files: list[tuple[str, int]], layout: _Layout) -> dict[str, np.ndarray
     return columns
 
 
-def _class_names(folders: list[str], layout: _Layout, column: str) -> list[str] | None:
-    classes, file_name = layout.labels[column]
-    path = next(filter(os.path.isfile, (os.path.join(folder, file_name) for folder in folders)), None)
+def _class_names(folders: list[str], layout: _Layout, classes: int) -> list[str] | None:
+    path = next(filter(os.path.isfile, (os.path.join(folder, layout.names_file) for folder in folders)), None)
     if path is None:
         return None
     names = [line.strip() for line in lines.read_lines(layout.owner, path) if line.strip()]

@@ -152,10 +152,10 @@ def test_cifar10_gives_train_rows_then_test_rows_however_few(tmp_path, folders):
 
 
 def test_cifar100_has_coarse_then_fine_labels(tmp_path):
-    files = {"train.bin": records([0, 1], 18, 98), "coarse_label_names.txt": b"fish\ntrees\n"}
+    files = {"train.bin": records([0, 1], 18, 98), "fine_label_names.txt": b"apple\nbaby\n"}
     source = CifarSource(write(tmp_path, files), classes=100)
     assert read(source) == {"image": PICTURES[:2].tolist(), "coarse_label": [18, 19], "fine_label": [98, 99]}
-    assert source.class_names == {"coarse_label": ["fish", "trees"]} and source.class_indexing is None
+    assert source.class_indexing == {"apple": 0, "baby": 1}
 
 
 @pytest.mark.parametrize(
