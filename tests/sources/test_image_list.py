@@ -171,3 +171,38 @@ def test_an_id_that_fits_two_files_is_refused(root):
     write_tree(root, ["train/007.png"])
     with pytest.raises(ds.DataError, match="'007' .*007.jpg, 007.png"):
         ds.ImageListDataset(IDS, root / "train")
+
+
+def test_a_state_resumes_when_a_column_named_label_is_kept_as_text(root):
+    table = put(root / "a.csv", "file,label\ntrain/007.jpg,pug\ntrain/010.jpg,akita\n")
+    first, second = (ds.Loader(ds.ImageListDataset(table, label_column=False)) for _ in range(2))
+    next(batches := iter(first))
+    second.load_state_dict(first.state_dict())
+    assert [str(label) for _, label in second] == [str(label) for _, label in batches] == ["akita"]
+
+
+def test_a_renamed_column_takes_no_others_place(root):
+    table = {"file": FILES[:1], "image": ["a"], "image_column": ["b"], "label": [1]}
+    columns = found(ds.ImageListDataset(table, root, path_column="file"))
+    assert (columns["image_column"], columns["image_column_column"]) == (["a"], ["b"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([[1, None], [2, 3]], "1 of .* are missing: row 0"),
+        ([{"bbox": [[1, 2, 3, 4]]}, {"bbox": []}], "no names or numbers"),
+        ([[[1, 2]], [[3, 4]]], "no names or numbers"),
+        (["[1, 2]", "[]"], "no names or numbers"),
+        (["['cat', 'dog']", "['cat']"], "no names or numbers"),
+        (["[0. 1.]", "[1. 0.]"], "no names or numbers"),
+    ],
+)
+def test_labels_that_are_structures_are_not_numbered_as_names(root, labels, message):
+    with pytest.raises(ds.DataError, match=message):
+        ds.ImageListDataset({"file": FILES[:2], "label": labels}, root)
+
+
+def test_names_in_brackets_are_names(root):
+    dataset = ds.ImageListDataset({"file": FILES[:2], "label": ["[unknown]", "(none)"]}, root)
+    assert dataset.class_names == ["(none)", "[unknown]"]

@@ -14,6 +14,7 @@ from gpuloader.storage import paths
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _LIKE_A_NUMBER = re.compile(r"[(+\-\N{MINUS SIGN}$€£]*\d[\d.,'\s]*[%)€-]?")
+_SPELLED_LIST = re.compile(r"""[\[({]\s*([-+.\d'"\[({].*)?[\])}]""", re.DOTALL)  # as pandas saves a cell's list
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([. ]\d{3})+")
 
 
@@ -32,17 +33,17 @@ def of_column(table: Table, name: str, chosen: dict[str, int] | None) -> Labels:
         _check_thousands(table, cells)
         cells = _numbers(cells)
     place = f"the labels of {table.place}, in {name!r},"
+    each = [cell if isinstance(cell, list) else [cell] for cell in cells]
     absent = [
         row
         for row, cell in enumerate(cells)
-        if cell is None or cell != cell or (cell in NOT_THERE and cell not in (chosen or ()))
+        if None in each[row] or cell != cell or (cell in NOT_THERE and cell not in (chosen or ()))
     ]
     if absent:
         raise DataError(
             f"{OWNER}: {len(absent):,} of {place} are missing: {paths.some(map(table.where, absent))}. Fill them in or "
             "remove those rows, or pass label_column=False for no labels."
         )
-    each = [cell if isinstance(cell, list) else [cell] for cell in cells]
     flat, is_vector = [item for items in each for item in items], any(isinstance(cell, list) for cell in cells)
     if not chosen and all(isinstance(item, int | float) for item in flat):
         return _of_numbers(each if is_vector else cells, flat)
@@ -106,7 +107,12 @@ def _of_numbers(cells: list[Any], flat: Sequence[Any]) -> Labels:
 
 
 def _check_names(table: Table, place: str, names: list[list[str]], classes: list[str]) -> None:
-    """A few stray words or decimal commas among numbers would make classes of them all."""
+    """A few stray words or decimal commas among numbers would make classes of them all, and so would whole lists."""
+    if classes and all(map(_SPELLED_LIST.fullmatch, classes)):
+        raise DataError(
+            f"{OWNER}: {place} are no names or numbers, but such as {classes[0]!r:.60}. Give a row's several labels as "
+            "a flat list, in a DataFrame or a JSON-lines file. To keep the column as it is, pass label_column=False."
+        )
     like_numbers = {name for name in classes if _LIKE_A_NUMBER.fullmatch(name)}
     odd = [row for row, items in enumerate(names) if not all(map(_NUMBER.fullmatch, items))]
     if odd and 2 * sum(like_numbers.issuperset(items) for items in names) > len(names):

@@ -66,7 +66,10 @@ class ImageListSource(IndexedSource):
 
     def fingerprint(self) -> str:
         labels = self.read_column("label")
-        checksum = zlib.crc32(labels.host.data if labels else b"", zlib.crc32(self._listed.data.data))
+        values = labels.host if labels else np.empty(0)
+        # With label_column=False it may be text, whose buffer holds only addresses.
+        content = ascii(values.tolist()).encode() if values.dtype.hasobject else values.data
+        checksum = zlib.crc32(content, zlib.crc32(self._listed.data.data))
         return f"list:{len(self)}:{checksum:08x}:{self.columns}"
 
     def describe(self, index: int) -> str:
@@ -153,11 +156,10 @@ def _of_table(table: Table, finder: Finder, options: Options) -> ImageListSource
     others = {"label": found.values} if found else {}
     for name in table.columns:
         if name not in (path, label):
-            values = table.typed(name)
-            is_taken = name == "image" or (name == "label" and found)
-            others[f"{name}_column" if is_taken else name] = (
-                values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
-            )
+            values, own = table.typed(name), name
+            while own == "image" or own in others:
+                own += "_column"
+            others[own] = values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
     listed = [spelled(table.columns[path][row]) for row in rows]
     files = _files(table, finder, path, listed, lambda at: table.where(rows[at]))
     source = ImageListSource(table.place, files, Names.of(pack_names(listed)), others)
