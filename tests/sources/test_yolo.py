@@ -122,3 +122,10 @@ def test_only_a_test_split_may_have_no_labels(tmp_path):
     assert len(ds.YoloDataset(file, "test")) == 2
     with pytest.raises(ds.DataError, match="none of the 2 images.*labels/train/0.txt"):
         ds.YoloDataset(file)
+
+
+def test_labels_with_an_extension_in_capitals_are_not_lost_in_silence(tmp_path):
+    file = write_yolo(tmp_path, [BOX, None])
+    put(tmp_path / "labels/train/1.TXT", BOX)
+    with pytest.warns(UserWarning, match="1.TXT.*lower case"):
+        ds.YoloDataset(file)

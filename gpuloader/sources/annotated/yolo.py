@@ -180,9 +180,13 @@ def _states(files: Sequence[str]) -> dict[str, os.stat_result]:
 
 def _warn_of_labels_without_images(files: Sequence[str]) -> None:
     folders = {file.rpartition("/")[0] for file in files}
-    found = {f"{folder}/{name}" for folder in folders for name in glob.glob("*.txt", root_dir=folder)}
+    found = {f"{folder}/{name}" for folder in folders for name in glob.glob("*.[tT][xX][tT]", root_dir=folder)}
     if strays := sorted(file for file in found.difference(files) if not file.endswith(("/classes.txt", "/labels.txt"))):
-        warnings.warn(f"{_OWNER}: {len(strays):,} label files have no image: {paths.some(strays)}.", stacklevel=1)
+        warnings.warn(
+            f"{_OWNER}: {len(strays):,} label files have no image: {paths.some(strays)}. "
+            "Each must have its image's stem, and .txt in lower case.",
+            stacklevel=1,
+        )
 
 
 def _build(settings: _Settings, columns: Sequence[str], images: Sequence[str], files: Sequence[str]) -> Index:
