@@ -261,3 +261,21 @@ def test_the_file_is_parsed_once_and_held_in_arrays(tmp_path, monkeypatch):
         patch.delattr(json, "load")
         assert len(ds.CocoDataset(folder, file, columns_list=EVERYTHING)) == 3
     assert len(ds.CocoDataset(*write_coco(tmp_path, coco(2)), columns_list=EVERYTHING)) == 2
+
+
+def test_a_polygon_may_be_a_list_of_corners(tmp_path):
+    data = coco(2)
+    data["annotations"][0]["segmentation"] = [[2, 3], [12, 3], [12, 23], [2, 23]]
+    expected = np.zeros((1, 30, 40), np.uint8)
+    expected[0, 3:23, 2:12] = 1
+    found = rows(ds.CocoDataset(*write_coco(tmp_path, data), "Stuff"))
+    np.testing.assert_array_equal(found[1]["segmentation"], expected)
+
+
+def test_boxes_in_shares_are_refused(tmp_path):
+    data = coco(2)
+    data["annotations"][0]["bbox"] = [0, 0, 1, 1]
+    assert rows(ds.CocoDataset(*write_coco(tmp_path, data)))[1]["bbox"].tolist() == [[0, 0, 1, 1]]
+    data["annotations"][0]["bbox"] = [0.1, 0.2, 0.5, 0.75]
+    with pytest.raises(ds.DataError, match="a.json.*shares of the image's sides"):
+        ds.CocoDataset(*write_coco(tmp_path, data))

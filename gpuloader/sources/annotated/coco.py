@@ -1,6 +1,7 @@
 """COCO's JSON files: "images", "categories", and "annotations" that name one of each."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -66,7 +67,7 @@ class CocoSource(AnnotatedSource):
         self._place, wanted = paths.printable(path), sorted(set(columns).intersection(offered))
         location = json.dumps([os.path.realpath(path), os.path.realpath(root), task, wanted])
         index = index_cache.cached_index(
-            "coco-1", location, index_cache.file_stamp([path]), lambda: _Reader(path, task, wanted).index(root)
+            "coco-2", location, index_cache.file_stamp([path]), lambda: _Reader(path, task, wanted).index(root)
         )
         notes = json.loads(index["notes"].tobytes())
         order = notes["flip_order"] and tuple(notes["flip_order"])
@@ -308,6 +309,8 @@ class _Reader:
             raise Fault(f"its segmentation must be polygons or run lengths, not {region!r:.80}")
         listed = [region] if region and isinstance(region[0], int | float) else region  # some tools nest no lists
         polygons = [polygon for each in listed if (polygon := numbers("outline", each))]
+        if len(polygons) > 2 and all(len(polygon) == 2 for polygon in polygons):  # and some list each corner
+            polygons = [array("d", itertools.chain.from_iterable(polygons))]
         if not polygons and "segmentation" in self._wanted:
             raise Fault("it has no segmentation to make a mask of")
         return polygons, None

@@ -69,6 +69,11 @@ class AnnotatedSource(IndexedSource):
         self._files = FileList.under(root, self._names, index["file_sizes"])
         self._images, self.runs_user_code = decrypting.reader(owner, self._files, decrypt), decrypt is not None
         self._announce_faults(owner)
+        if (boxes := index.get("field bbox")) is not None and boxes.max(initial=0) <= 1 and (boxes % 1).any():
+            raise DataError(
+                f"{owner}: no box of the {self!r} is larger than a pixel, so they must be shares of the image's sides. "
+                "This format has pixels: multiply them by each image's width and height."
+            )
 
     def __len__(self) -> int:
         return len(self._names)
