@@ -113,6 +113,7 @@ class SegmentationDataset(Dataset):
     """Images and masks of class ids, paired by their files' stems. Columns: `image` and `mask`.
 
     The suffixes are what else their stems end with, such as "_mask". Padding gives a mask the class `fill`.
+    With `num_classes`, a mask that holds a value which is neither below that nor `fill` is a bad sample.
     """
 
     def __init__(
@@ -123,6 +124,7 @@ class SegmentationDataset(Dataset):
         image_suffix: str = "",
         mask_suffix: str = "",
         fill: int = 0,
+        num_classes: int | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
         shuffle: bool | None = None,
@@ -135,4 +137,5 @@ class SegmentationDataset(Dataset):
         sampling = Sampling(
             "SegmentationDataset", num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id, cache
         )
-        super().__init__(read_images(open_pairs(images, masks, image_suffix, mask_suffix, fill), sampling, decode))
+        source = open_pairs(images, masks, image_suffix, mask_suffix, fill, num_classes)
+        super().__init__(read_images(source, sampling, decode))

@@ -128,3 +128,32 @@ def test_files_without_a_partner_are_reported(tmp_path):
         ds.SegmentationDataset(*folders)
     with pytest.raises(ValueError, match="one folder"):
         ds.SegmentationDataset(folders[0], folders[0])
+
+
+@pytest.mark.filterwarnings("error:SegmentationDataset")
+def test_a_class_out_of_range_is_a_bad_sample(tmp_path):
+    folders = write_pairs(tmp_path, 3)
+    assert ds.SegmentationDataset(*folders, num_classes=5).num_classes() == 5
+    put(folders[1] / "1.png", images.png(np.where(class_ids(1) == 4, 255, class_ids(1)).astype(np.uint8)))
+    with pytest.warns(UserWarning, match=r"1 of the 3 .*masks/1.png holds 255, but num_classes is 5"):
+        dataset = ds.SegmentationDataset(*folders, num_classes=5)
+    with pytest.raises(ds.DamagedSampleError, match="1.png holds 255"):
+        rows(dataset)
+    assert len(rows(ds.SegmentationDataset(*folders, num_classes=5, fill=255))) == 3
+    assert len(rows(ds.SegmentationDataset(*folders))) == 3
+    with pytest.raises(ds.DataError, match="3 of the 3 .*0.png holds 3, 4, but"):
+        ds.SegmentationDataset(*folders, num_classes=3)
+
+
+def test_checking_classes_leaves_other_faults_as_they_are(tmp_path):
+    folders = write_pairs(tmp_path, 5)
+    put(folders[1] / "1.png", images.png(class_ids(1))[:60])
+    (folders[1] / "3.png").unlink()
+    with pytest.warns(UserWarning, match="1 of the 5 .*no such file"):
+        dataset = ds.SegmentationDataset(*folders, num_classes=5, decode=True)
+    assert len(list(ds.Loader(dataset, on_error="skip"))) == 3
+
+
+def test_boxes_in_shares_are_refused(tmp_path):
+    with pytest.raises(ds.DataError, match="shares of the image's sides"):
+        ds.VOCDataset(write_voc(tmp_path, {"a": [("cat", 0.1, 0.2, 0.5, 1, 0)]}), "Detection")

@@ -1,13 +1,18 @@
 """A folder of images and a folder of masks, paired by the stems of their files."""
 
+import contextlib
 import json
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from gpuloader.core import checks
-from gpuloader.core.errors import DataError
+import numpy as np
+
+from gpuloader.core import checks, threads
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.progress import progress
+from gpuloader.formats.image import decode_file
 from gpuloader.sources.annotated.source import IMAGE, MaskFileSource
 from gpuloader.sources.annotated.table import Table
 from gpuloader.sources.listing import list_images
@@ -17,6 +22,7 @@ from gpuloader.storage.files import FileList, Names, pack_names
 from gpuloader.storage.index_cache import Index
 
 _OWNER = "SegmentationDataset"
+_MOST_CLASSES = 1 << 16  # a mask has 16 bits at most
 
 
 def by_stem(names: Iterable[str], suffix: str = "") -> dict[str, list[str]]:
@@ -43,9 +49,12 @@ def paired_index(
     return table.index(image_root) | {"masks": names.data, "mask_sizes": FileList.under(mask_root, names).sizes}
 
 
-def open_pairs(images: paths.Path, masks: paths.Path, image_suffix: str, mask_suffix: str, fill: int) -> MaskFileSource:
+def open_pairs(
+    images: paths.Path, masks: paths.Path, image_suffix: str, mask_suffix: str, fill: int, num_classes: int | None
+) -> MaskFileSource:
     roots = paths.folder(_OWNER, "images", images), paths.folder(_OWNER, "masks", masks)
     fill = checks.integer(_OWNER, "fill", fill)
+    classes = 0 if num_classes is None else checks.integer(_OWNER, "num_classes", num_classes, 1, _MOST_CLASSES)
     for name, suffix in (("image_suffix", image_suffix), ("mask_suffix", mask_suffix)):
         if not isinstance(suffix, str):
             raise TypeError(f"{_OWNER}: {name} must be the end of a stem, such as '_mask', not {suffix!r}.")
@@ -59,11 +68,39 @@ def open_pairs(images: paths.Path, masks: paths.Path, image_suffix: str, mask_su
         return _pair(*roots, by_stem(own, image_suffix), by_stem(others, mask_suffix), image_suffix, mask_suffix)
 
     index = index_cache.cached_index("pairs-1", json.dumps([*roots, image_suffix, mask_suffix]), stamp, build)
+    if classes:
+        index |= _with_classes_checked(roots[1], index, classes, fill)
     source = MaskFileSource(_OWNER, *roots, index, (IMAGE, "mask"), fill)
+    source.class_indexing = {str(label): label for label in range(classes)} or None
     if strays := Names.of(index["strays"]).tolist():
         place = paths.printable(roots[1])
         warnings.warn(f"{_OWNER}: {len(strays):,} masks in {place} have no image: {paths.some(strays)}.", stacklevel=1)
     return source
+
+
+def _with_classes_checked(root: str, index: Index, classes: int, fill: int) -> Index:
+    """The index's notes, with a fault for each mask that holds another value. They are saved, as all are decoded."""
+    names, notes = Names.of(index["masks"]), json.loads(index["notes"].tobytes())
+    files, mask_paths = FileList.under(root, names, index["mask_sizes"]), [f"{root}/{name}" for name in names.tolist()]
+    stamp = digest(index_cache.file_stamp(filter(os.path.isfile, mask_paths)), mask_paths, notes)
+
+    def check(row: int) -> None:
+        with contextlib.suppress(BadRows, DamagedSampleError):  # reading it says what is wrong
+            mask = decode_file(files.read(np.array([row]), lambda size: np.empty(size, np.uint8)).row(0), "mask")
+            if len(others := np.unique(mask[(mask >= classes) & (mask != fill)])):
+                notes["faults"][str(row)] = (
+                    f"its mask {paths.printable(mask_paths[row])} holds {paths.some(map(str, others))}, but "
+                    f"num_classes is {classes}. Save it as a PNG of class ids from 0, or pass the value that marks "
+                    "pixels to ignore as fill."
+                )
+        bar.update(1)
+
+    def build() -> Index:
+        threads.each(check, len(names))
+        return {"notes": np.frombuffer(json.dumps(notes).encode(), np.uint8)}
+
+    with progress("Checking masks", len(names)) as bar:
+        return index_cache.cached_index("classes-1", json.dumps([root, len(names), classes, fill]), stamp, build)
 
 
 def _pair(
