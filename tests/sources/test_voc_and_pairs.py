@@ -157,3 +157,9 @@ def test_checking_classes_leaves_other_faults_as_they_are(tmp_path):
 def test_boxes_in_shares_are_refused(tmp_path):
     with pytest.raises(ds.DataError, match="shares of the image's sides"):
         ds.VOCDataset(write_voc(tmp_path, {"a": [("cat", 0.1, 0.2, 0.5, 1, 0)]}), "Detection")
+
+
+def test_objects_inside_a_wrapping_element_are_found(tmp_path):
+    file = write_voc(tmp_path, {"a": OBJECTS["a"]}) / "Annotations/a.xml"
+    put(file, file.read_text().replace("<object>", "<objects><object>").replace("</object>", "</object></objects>"))
+    assert listed(ds.VOCDataset(tmp_path, "Detection"))[0]["bbox"] == [[1, 1, 4, 4]]

@@ -86,7 +86,7 @@ class VocSource(AnnotatedSource):
         files = {stem: file for stem, file in files.items() if os.path.exists(file)}
         stamp = digest(index_cache.file_stamp(files.values()), list(files), images)
         location = json.dumps([os.path.realpath(root), usage, chosen])
-        index = index_cache.cached_index("voc-1", location, stamp, lambda: _build(root, images, files, chosen))
+        index = index_cache.cached_index("voc-2", location, stamp, lambda: _build(root, images, files, chosen))
         boxes = Spec(Role.BOXES, per="object", format="xywh", upright=upright)
         annotations = {"bbox": boxes, "label": CLASS, "difficult": FIELD, "truncate": FIELD}
         columns = (IMAGE, *annotations, *extra)
@@ -116,7 +116,7 @@ def _parse(file: str) -> _Parsed:
         height, width = (whole(side, root.findtext(f"size/{side}", "").strip() or 0) for side in ("height", "width"))
     except (ElementTree.ParseError, ValueError, LookupError, Fault) as error:
         return _Parsed(fault=(place, error if isinstance(error, Fault) else f"it is not XML in UTF-8 ({error})"))
-    for number, element in enumerate(root.findall("object")):
+    for number, element in enumerate(root.iter("object")):
         name, values = element.findtext("name", "").strip(), {}
         try:
             values = _values(element, name, height, width)
