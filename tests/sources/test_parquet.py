@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import gpuloader as ds
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.settings import settings
 from gpuloader.order.permutation import BlockShuffle
@@ -224,3 +225,18 @@ def test_the_public_file_reads_as_pyarrow_reads_it(shared):
     rows = read(source)
     assert as_bytes(rows["image"]) == [image["bytes"] for image in expected["image"]]
     assert plain(rows["label"]) == expected["label"] and source.class_indexing["truck"] == 9
+
+
+@pytest.mark.parametrize(("value", "fill"), [(1, "7"), (1, True), (True, 0), ("a", 0), (decimal.Decimal("1.5"), 0)])
+def test_a_fill_of_another_type_is_refused_and_not_taken_for_damage(tmp_path, value, fill):
+    pq.write_table(pa.table({"x": [value, value, None]}), tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match="does not fit the column 'x'"):
+        ds.ParquetDataset(tmp_path / "a.parquet", fill_nulls={"x": fill})
+
+
+@pytest.mark.filterwarnings("error:The partition keys")
+def test_partition_keys_are_not_left_out_in_silence(tmp_path):
+    pq.write_to_dataset(pa.table({"x": [1, 2], "label": [0, 1]}), tmp_path, ["label"])
+    with pytest.warns(UserWarning, match="partition keys .* left out: label"):
+        assert ds.ParquetDataset(f"{tmp_path}/*/*.parquet").get_col_names() == ["x"]
+    assert len(ds.ParquetDataset(f"{tmp_path}/label=1/*.parquet")) == 1

@@ -120,9 +120,13 @@ def check_fills(found: list[Leaf], fills: Mapping[str, Any]) -> None:
             raise ValueError(f"fill_nulls names {name!r}, but the columns are {paths.some(types, 20)}.")
         try:
             if types[name] != pa.null():
-                pa.scalar(fill).cast(types[name])
+                pa.scalar(fill).cast(types[name])  # refuses what would be rounded
+                pa.scalar(fill, _widened(types[name]))  # and this what `fill_null` would not convert
         except (pa.ArrowException, OverflowError):
-            raise ValueError(f"fill_nulls: {fill!r} does not fit the column {name!r}, a {types[name]}.") from None
+            raise ValueError(
+                f"fill_nulls: {fill!r} does not fit the column {name!r}, a {types[name]}. Give a value of that type, "
+                "or a string for a decimal or a time of day."
+            ) from None
 
 
 def classes(found: list[Leaf], class_names: Mapping[str, list[str]]) -> tuple[tuple[str, ...], dict[str, int] | None]:

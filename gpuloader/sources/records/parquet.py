@@ -5,7 +5,9 @@ Importing this module imports PyArrow.
 
 import copy
 import json
+import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -28,6 +30,7 @@ from gpuloader.storage.spans import Files, FileView
 
 SUFFIXES = (".parquet", ".pq")
 _FOOTER_CACHE_BYTES = 1 << 26
+_PARTITION = re.compile(r"(?<=/)(\w+)=([^/]*)(?=/)")  # a folder that `partition_cols` makes
 _ROW_OVERHEAD_BYTES = 16  # a decoded row's offset and size
 
 Group = list[Decoded] | str  # a row group's columns, or why it cannot be read
@@ -51,6 +54,8 @@ class ParquetSource(IndexedSource):
         self._leaves = list(map(self._typed, chosen))
         self.columns = tuple(leaf.name for leaf in self._leaves)
         arrow.check_fills(self._leaves, self._fills)
+        if columns_list is None:
+            _warn_of_partitions(files, schema.names)
         self._file_name = next(iter(arrow.file_names(schema)), None)
         class_names = {name: names for name, names in _class_names(schema).items() if name in self.columns}
         self.label_columns, self.class_indexing = arrow.classes(self._leaves, class_names)
@@ -243,6 +248,16 @@ class ParquetSource(IndexedSource):
         groups = self._decode_all(range(len(self._index["rows"])), [leaf])
         parts = [group[0].column for group in groups if not isinstance(group, str) and not group[0].problems.any()]
         return gather.concatenate(parts) if len(parts) == len(groups) else None
+
+
+def _warn_of_partitions(files: Files, stored: list[str]) -> None:
+    counts = Counter(key for key, _ in {pair for name in files.names for pair in _PARTITION.findall(name)})
+    if keys := sorted(key for key, values in counts.items() if values > 1 and key not in stored):
+        warnings.warn(
+            f"The partition keys of {files!r} are only in the folders' names, and are left out: {paths.some(keys)}. "
+            "Write the files without partition_cols, or choose the columns with columns_list.",
+            stacklevel=1,
+        )
 
 
 def _gather(
