@@ -91,7 +91,7 @@ struct Mender {
 // jpeg_mend: make every chunk start as its predecessor ends, across spans and tiles too.
 //   scratch   gets the exact Chunk::start and Chunk::end, and TileSums::blocks
 // Launch: TILE_CHUNKS threads; one group for each tile.
-extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 3)
+extern "C" __global__ void __launch_bounds__(jpeg::TILE_CHUNKS, 2)  // at 3 blocks, NVRTC 13.5 spills
     jpeg_mend(unsigned char* scratch, jpeg::Progress* progress, const jpeg::Image* __restrict__ images,
               const int* __restrict__ owners, const unsigned char* __restrict__ files) {
     using namespace jpeg;
