@@ -67,6 +67,10 @@ class Part(IndexedSource):
             else f"sample {self.places[index]} of a batch"
         )
 
+    def take(self, rows: np.ndarray) -> "Part":
+        values = [self.values[row] for row in rows.tolist()] if self.route.holds == PATHS else self.values.take(rows)
+        return Part(self.route, values, self.keys[rows], self.places[rows])
+
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         if self.route.holds != PATHS:
             return {"image": self.values.take(indices)}
@@ -112,6 +116,9 @@ def make(requests: Sequence[Request], job: Job, last_ops: tuple[Op, ...] = ()) -
     for route, listed in by_route.items():
         whole = _joined(replace(route, ops=route.ops + last_ops), [part for part, _ in listed])
         among_all = np.concatenate([part.places + start for part, start in listed])
+        if (among_all[1:] < among_all[:-1]).any():  # parts of one request take turns; sorting now saves a copy later
+            order = among_all.argsort()
+            whole, among_all = whole.take(order), among_all[order]
         for chunk, rows in _pieces(whole, job):
             pieces.append(chunk)
             places.append(among_all[rows])

@@ -234,3 +234,10 @@ def test_a_missing_file_raises_in_the_call_and_bad_arguments_are_refused(root):
         defer([v2.ToImage()])
     with pytest.raises(TypeError, match="float32"):
         defer(v2.Resize(4))(np.zeros((8, 8, 3), np.float32))
+
+
+@WORKERS
+def test_equal_transforms_that_take_turns_keep_their_rows_in_order(device, root, workers):
+    other = defer(plain())
+    photos = Photos(root, lambda transform, path: (other if int(path.stem) % 2 else transform)(path))
+    compare(photos, num_workers=workers)

@@ -90,6 +90,14 @@ def test_subsets_and_concatenations(device, root, workers):
     compare(data.ConcatDataset([second, others, halved]), shuffle=True, num_workers=workers)
 
 
+@pytest.mark.parametrize("collate_fn", [None, list])
+@pytest.mark.parametrize("first_step", [torch.nn.Identity(), lambda image: image])
+def test_members_with_equal_transforms_keep_their_labels(device, root, first_step, collate_fn):
+    for make in (lambda steps: datasets.ImageFolder(root, steps), cifar):
+        members = [make(transforms.Compose([first_step, plain()])) for _ in range(2)]
+        compare(data.ConcatDataset(members), shuffle=True, collate_fn=collate_fn)
+
+
 def test_every_kind_of_file_gives_pillows_pixels(device, tmp_path):
     deep = np.random.default_rng(0).integers(0, 400, (9, 8), np.uint16)
     made = {f"{kind}.png": file for kind, file in images.every_png(9, 11).items()}
