@@ -40,8 +40,8 @@ class Pipeline:
 
 
 def _holders(thing: Any, seen: set[int]) -> Iterator[Collection[Any]]:
-    """Live views of the attributes of the libraries' objects, and of the lists and dicts among them."""
-    if isinstance(thing, list | dict):
+    """Live views of the attributes of the libraries' objects, and of the containers among them."""
+    if isinstance(thing, list | dict) or (isinstance(thing, tuple) and any(map(callable, thing))):
         values = thing.values() if isinstance(thing, dict) else thing
     elif recognising.library_class(thing) is not object and callable(thing) and hasattr(thing, "__dict__"):
         values = vars(thing).values()

@@ -126,3 +126,11 @@ def test_a_state_names_a_transform_as_it_names_a_function():
     for steps in [transforms.ToTensor()], [v2.ToImage(), v2.CenterCrop(4), abs]:
         states = [ds.Loader(photos().map(each)).state_dict() for each in (Compose(), v2.Compose(steps))]
         assert states[0] == states[1]
+
+
+def test_a_change_to_a_transform_that_a_tuple_holds_is_heeded():
+    whole = transforms.Compose((transforms.CenterCrop(8), transforms.ToTensor()))
+    cropped = photos().map(whole)
+    for size in (8, 12):
+        whole.transforms[0].size = size, size
+        np.testing.assert_array_equal(column(cropped), by_torchvision(whole))
