@@ -289,3 +289,11 @@ def test_a_row_that_fails_half_way_leaves_the_columns_aligned():
 def test_a_masked_array_is_refused():
     with pytest.raises(ValueError, match="lose its mask"):
         list(ds.GeneratorDataset([np.ma.masked_equal([1, 2], 2)], ["x"]))
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_maps_that_begin_with_one_function_each_run_their_own_others(processes):
+    options = {"num_parallel_workers": 2, "python_multiprocessing": processes}
+    lists = [abs, lambda x: x + 100], [abs, lambda x: x + 200], [abs]
+    first, *others = (numbers(2).map(functions, **options) for functions in lists)
+    assert column(first.concat(others)) == [100, 101, 200, 201, 0, 1]

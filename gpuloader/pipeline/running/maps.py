@@ -366,11 +366,13 @@ class Functions(_UserStage):
     def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
         as_pil, in_turn = _pil_rows(rows).tolist(), InTurn(self.functions, not_an_end)
         arguments = [given_to_function(job.workspace.to_host(column), spec, as_pil) for column, spec in given]
-        (place, first), keys = self.functions[0], in_turn.keys(random.Draws(rows.keys))
+        first, keys = self.functions[0][1], in_turn.keys(random.Draws(rows.keys))
         call = RowCall(first, as_columns if self.is_last else _noting_pil, self.name)
         if len(self.functions) > 1:
             call, arguments = replace(call, function=in_turn), [keys.tolist(), *arguments]
-        results = job.run.call((id(first), place), call, self.workers, arguments, rows, keys[:, 0].copy())
+        # Each epoch's plan has new stages, and two maps may begin with one function, so all of `call` names its pool.
+        owner = tuple((place, id(function)) for place, function in self.functions), self.is_last, self.workers
+        results = job.run.call(owner, call, self.workers, arguments, rows, keys[:, 0].copy())
         for error in results.errors.values() if len(self.functions) > 1 else ():
             self._blame_one(error)
         if self.is_last or not results.columns:
