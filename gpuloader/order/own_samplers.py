@@ -45,7 +45,7 @@ class IterableSampler(BuiltinSampler):
         self.sampler, self._rows = sampler, rows
         self.num_samples = getattr(sampler, "num_samples", None) if isinstance(sampler, Sampler) else None
         self._records: dict[str, Record] = {}  # by the order's key, the latest last
-        self._latest: tuple[int, np.ndarray] | None = None
+        self._latest: tuple[int, list[Any], np.ndarray] | None = None  # with its key and the sampler's settings
         self._to_replay: dict[str, Record] = {}
         self._ascends = False
 
@@ -84,10 +84,17 @@ class IterableSampler(BuiltinSampler):
             self.sampler.left_over = list(record.get("left_over", ()))
 
     def order(self, rows: Population, key: int) -> Order:
+        """One that was drawn early, as by `len`, serves its epoch unless the sampler is told something meanwhile."""
         latest = self._latest
-        if latest is None or latest[0] != key:
-            latest = self._latest = key, self._recorded_draw(rows.size, key)
-        return latest[1]
+        if latest is None or latest[:2] != (key, self._settings()):
+            indices = self._recorded_draw(rows.size, key)
+            latest = self._latest = key, self._settings(), indices
+        return latest[2]
+
+    def _settings(self) -> list[Any]:
+        """The whole numbers that it holds, such as an epoch or a seed."""
+        held = [getattr(each, "__dict__", {}) for each in with_inner_samplers(self.sampler)]
+        return [(name, value) for each in held for name, value in each.items() if isinstance(value, int | np.integer)]
 
     def _recorded_draw(self, size: int, key: int) -> np.ndarray:
         saved, now = self._to_replay.get(str(key), {}), generator_states()
@@ -172,6 +179,15 @@ def as_sampler(sampler: Any, size: int) -> BuiltinSampler:
     if not hasattr(sampler, "__iter__") or isinstance(sampler, str):
         raise TypeError(f"sampler must be a sampler or an iterable of row numbers, not {sampler!r}.")
     return IterableSampler(sampler)
+
+
+def with_inner_samplers(outer: Any) -> list[Any]:
+    """A sampler, and each that it wraps."""
+    found = [outer]
+    for sampler in found:
+        inner = [getattr(sampler, name, None) for name in ("batch_sampler", "sampler")]
+        found += [each for each in inner if each is not None and all(each is not known for known in found)]
+    return found
 
 
 def generator_states() -> dict[str, Any]:

@@ -88,3 +88,16 @@ def test_ranks_share_out_the_batches_or_refuse():
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         column(make())
+
+
+@pytest.mark.parametrize("look", [len, ds.Loader.explain])
+@pytest.mark.parametrize("argument", ["sampler", "batch_sampler"])
+def test_a_look_ahead_does_not_fix_the_order_before_the_sampler_is_told_its_epoch(argument, look):
+    data = pytest.importorskip("torch").utils.data
+    inner = data.DistributedSampler(ROWS, 2, 0)
+    sampler = inner if argument == "sampler" else data.BatchSampler(inner, 4, False)
+    loader = ds.Loader(ds.GeneratorDataset(ROWS, ["a", "b"], **{argument: sampler}))
+    for epoch in range(3):
+        inner.set_epoch(epoch)
+        assert np.ravel(column(loader, 1)).tolist() == [row * 10 for row in inner]
+        look(loader)
