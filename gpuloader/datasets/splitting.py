@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -73,7 +74,9 @@ def _check_rows_are_distinct(last: steps.Step) -> None:
 
 def _repeats_rows(step: steps.Step) -> bool:
     if isinstance(step, steps.Concat):
-        return len(set(map(_with_the_same_rows, step.inputs))) < len(step.inputs)
+        # One input has all the rows of a step that another input also takes rows from.
+        uses = Counter(before for each in step.inputs for before in set(each.upstream()))
+        return any(uses[_with_the_same_rows(each)] > 1 for each in step.inputs)
     if isinstance(step, steps.Read):
         return step.sampler is not None and step.sampler.repeats_rows
     return isinstance(step, steps.Repeating)

@@ -84,6 +84,41 @@ def test_zip_refuses_what_it_cannot_pair_unless_told(other):
     assert sorted(column(shuffled().zip(other(), paired=False))) == ROWS
 
 
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda: (numbers(60).shuffle(100), numbers(60, "stream", "y").shuffle(100)),
+        lambda: (numbers(60).shuffle(100), numbers(60, name="y").filter(lambda y: True).shuffle(100)),
+        lambda: (numbers(60).shuffle(5).batch(4), numbers(60, name="y").batch(4).shuffle(5)),
+        lambda: (numbers(60).shuffle(5).repeat(2), numbers(60, name="y").repeat(2).shuffle(5)),
+        lambda: (numbers(60).shuffle(100).take(9), numbers(60, name="y").take(9).shuffle(100)),
+    ],
+)
+def test_zip_refuses_shuffles_that_only_look_alike(sides):
+    with pytest.raises(ValueError, match="paired=False"):
+        column(ds.zip(sides()))
+
+
+@pytest.mark.parametrize(("kind", "window"), [("indexed", 9), ("indexed", 100), ("stream", 9)])
+def test_zip_pairs_rows_under_one_window(kind, window):
+    pairs = ds.zip([numbers(60).shuffle(window), numbers(60, kind, "y").shuffle(window)])
+    assert sorted((int(x), int(y)) for x, y in pairs) == [(row, row) for row in ROWS]
+
+
+def test_each_repetition_of_paired_rows_has_its_own_order():
+    pairs = [(int(x), int(y)) for x, y in shuffled().repeat(2).zip(numbers(60, name="y").shuffle(9).repeat(2))]
+    assert sorted(pairs[:60]) == sorted(pairs[60:]) == [(row, row) for row in ROWS]
+    assert pairs[:60] != pairs[60:]
+
+
+@pytest.mark.parametrize("some", [lambda data: data.filter(lambda x: x < 10), lambda data: data.take(10).map(abs)])
+def test_a_dataset_with_some_of_its_rows_again_is_not_split(some):
+    data = numbers(60)
+    with pytest.raises(ValueError, match="Split first"):
+        (data + some(data)).split([0.5, 0.5])
+    assert sorted(flat(map(column, (some(data) + data.skip(10)).split([0.5, 0.5])))) == ROWS
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_datasets_of_unequal_lengths_are_not_pairs(kind):
     assert sorted(column(shuffled().zip(numbers(70, kind, "y")))) == ROWS

@@ -1,12 +1,14 @@
 """Keeping the rows of zipped datasets paired, however each of them is shuffled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuloader.core.errors import UsageError
 from gpuloader.order.own_samplers import IterableSampler
 from gpuloader.order.samplers import Shuffle
 from gpuloader.pipeline.chain import identity, steps
+
+SizeOf = Callable[[steps.Step], int | None]  # the elements that a step gives; None for a stream
 
 
 def mispaired(step: steps.Zip) -> UsageError:
@@ -17,21 +19,25 @@ def mispaired(step: steps.Zip) -> UsageError:
     )
 
 
-def differ(inputs: Sequence[steps.Step]) -> bool:
+def differ(inputs: Sequence[steps.Step], size_of: SizeOf) -> bool:
     """Whether they are shuffled in different ways. What a user's own samplers do together is the user's affair."""
     if any(isinstance(sampler, IterableSampler) for each in inputs for sampler in each.samplers()):
         return False
-    return len({_way_of_shuffling(each) for each in inputs}) > 1
+    return len({_way_of_shuffling(each, size_of) for each in inputs}) > 1
 
 
-def _way_of_shuffling(last: steps.Step) -> tuple[Any, ...]:
+def _way_of_shuffling(last: steps.Step, size_of: SizeOf) -> tuple[Any, ...]:
     way: list[Any] = []
     for step in last.upstream():
         if isinstance(step, steps.Read) and step.shuffles:
             way.append(id(step.source) if _has_blocks(step) or _by_files(step) else identity.spelled(step.sampler))
             way.append(len(step.source))  # type: ignore[arg-type]
-        elif isinstance(step, steps.Shuffle | steps.Join) and step.shuffles:
-            way.append(step.label())
+        elif isinstance(step, steps.Shuffle):
+            # A window that holds all of an indexed input is a permutation of it; any other slides, as on a stream.
+            size = size_of(step.inputs[0])
+            way.append((step.label(), step.has(steps.Batch), size if size and size <= step.buffer_size else None))
+        elif isinstance(step, steps.Join | steps.Repeat) and step.shuffles:
+            way.append(step.label() if isinstance(step, steps.Join) else "repeat")
     return tuple(way)
 
 
@@ -43,7 +49,7 @@ def leader(inputs: Sequence[steps.Step]) -> steps.Step | None:
         last = max((place for place, step in enumerate(later, 1) if type(step) is steps.Shuffle), default=0)
         plain = all(isinstance(step, steps.IN_PLACE | steps.Shard | steps.Shuffle) for step in later[:last])
         assert isinstance(read, steps.Read)
-        alone = not any(isinstance(step, steps.Read | steps.Split) for step in later)
+        alone = not any(isinstance(step, steps.Read | steps.Split | steps.Join) for step in later)
         if not (plain and alone and each.shuffles and read.sampler and read.sampler.is_permutation):
             return None
         sizes.add(len(read.source))  # type: ignore[arg-type]

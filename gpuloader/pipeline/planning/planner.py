@@ -53,7 +53,7 @@ class Request:
     batch_size: int = 0  # of a batch() that follows with nothing between that runs the stages; 0 if there is none
     world: int = 1  # the ranks of a shard that follows
     in_step: bool = True  # False where the steps are bounded further down, by take() or by the loop over a repeat
-    order: Order | None = None  # takes the place of all shuffles, since a zip has to keep rows paired
+    leader: steps.Step | None = None  # its order takes the place of all shuffles, since a zip has to keep rows paired
     source_order: bool = False  # ignore the source's own shuffle
     files_in_order: bool = False  # a stream leaves its files unshuffled
     counting: bool = False  # only the number of elements matters, so no order is worked out
@@ -118,7 +118,7 @@ def _read(step: steps.Read, request: Request) -> Flow:
     if request.counting or (request.source_order and sampler.is_permutation):
         order = Progression(0, sampler.length(rows, request.order_key))
     else:
-        order = sampler.order(rows, request.order_key) if request.order is None else request.order
+        order = sampler.order(rows, request.order_key) if request.leader is None else _order_of(request.leader, request)
     read = reader(source, names)
     if cache:
         read = cache_of(cache.step).reader((step, *cache.path), rows.size, read, cache.stages, sorted(cache.encoded))
@@ -209,7 +209,7 @@ def _shuffle(step: steps.Shuffle, request: Request) -> Flow:
     if level and request.one_lane:
         size, level = steps.FEWEST_WINDOW_ROWS, None
     flow = _plan(step.inputs[0], request.reordered(files_in_order=level is Shuffle.INFILE))
-    if request.counting or request.order is not None or level is Shuffle.FILES:
+    if request.counting or request.leader or level is Shuffle.FILES:
         return flow
     key = _shuffle_key(step, request)
     if level is Shuffle.INFILE:
@@ -340,9 +340,10 @@ def _stacked(step: steps.Batch, request: Request, groups: Flow) -> Flow:
 @_plan.register
 def _zip(step: steps.Zip, request: Request) -> Flow:
     # The inputs have one key for their orders, so that those that shuffle alike stay paired, but not for their draws.
-    differ = step.paired and not request.counting and pairing.differ(step.inputs)
+    size_of = functools.partial(_size_of, request)
+    differ = step.paired and not request.counting and pairing.differ(step.inputs, size_of)
     if differ and (leader := pairing.leader(step.inputs)):
-        request, differ = replace(request, order=_order_of(leader, request)), False
+        request, differ = replace(request, leader=leader), False
     requests = [
         request.reordered(
             needed=request.needed & set(each.columns), draws_key=random.derive(request.draws_key, "zip", number)
@@ -352,7 +353,8 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
 
     def by_index(bases: Sequence[Indexed]) -> Indexed:
         for size in {base.size for base in bases if differ and not is_endless(base.size)}:
-            if pairing.differ([each for each, base in zip(step.inputs, bases, strict=True) if base.size == size]):
+            equally_long = [each for each, base in zip(step.inputs, bases, strict=True) if base.size == size]
+            if pairing.differ(equally_long, size_of):
                 raise pairing.mispaired(step)
         return indexed.Zipped(bases)
 
@@ -360,6 +362,11 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
         return streams.zipped(inputs, pairing.mispaired(step) if differ else None, run)
 
     return _joined(step, requests, True, by_index, as_stream)
+
+
+def _size_of(request: Request, step: steps.Step) -> int | None:
+    base = _plan(step, request.reordered(needed=frozenset(), counting=True, in_step=False, cache=None)).base
+    return base.size if isinstance(base, Indexed) else None
 
 
 def _order_of(last: steps.Step, request: Request) -> Order:
