@@ -5,8 +5,9 @@ from typing import Any
 
 from gpuloader.ops.functions import placed_taking, runs_of
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.running.maps import BatchFunction, Functions, Ops
+from gpuloader.pipeline.running.maps import Ops
 from gpuloader.pipeline.running.stages import Stage
+from gpuloader.pipeline.running.user_maps import BatchFunction, Functions
 
 
 def map_stages(step: steps.Map, batched: bool) -> Iterator[Stage]:

@@ -20,10 +20,10 @@ from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running.chunk import Chunk, compact, detached, join
 from gpuloader.pipeline.running.chunk_size import ChunkSizer
 from gpuloader.pipeline.running.indexed import Indexed, SameTypes, side_by_side
-from gpuloader.pipeline.running.maps import arguments_of
 from gpuloader.pipeline.running.reading import as_wanted
 from gpuloader.pipeline.running.run import Job, Run
 from gpuloader.pipeline.running.stages import Stage
+from gpuloader.pipeline.running.user_maps import arguments_of
 from gpuloader.pipeline.workers.user_code import RowCall, Stopped, name_of
 from gpuloader.sources.base import StreamSource
 
