@@ -18,7 +18,7 @@ from gpuloader.ops.base import Op
 Rule = Callable[[Any, Form], Sequence[Op | Form]]
 
 _RULES: dict[str, Rule] = {}
-_CONTAINERS = {"torchvision.Compose": "transforms", "v2.Compose": "transforms", "torch.Sequential": "_modules"}
+_CONTAINERS = ("torchvision.Compose", "v2.Compose", "torch.Sequential")
 _TAKING_ARRAYS = ("ToPILImage", "ToTensor", "MaybeToTensor", "ToImage", "Lambda")
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
 WARP_FILTERS = {"nearest": Filter.NEAREST, "bilinear": Filter.LINEAR, "bicubic": Filter.CUBIC}
@@ -42,11 +42,10 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 def flattened(transform: Any) -> list[Any]:
     """The transforms that it runs in turn."""
     base = recognising.library_class(transform)
-    attribute = _CONTAINERS.get(recognising.name_of_class(base))
-    if attribute is None or recognising.change_to_transform(transform, base):
+    if recognising.name_of_class(base) not in _CONTAINERS or recognising.change_to_transform(transform, base):
         return [] if transform is None else [transform]
-    inner = getattr(transform, attribute)
-    return [step for each in (inner.values() if isinstance(inner, dict) else inner) for step in flattened(each)]
+    inner = transform if base.__name__ == "Sequential" else transform.transforms
+    return [step for each in inner for step in flattened(each)]
 
 
 def is_torchvision(transform: Any) -> bool:
