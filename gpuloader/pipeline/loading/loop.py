@@ -1,4 +1,7 @@
-"""One loop over a loader, as the consumer's thread sees it."""
+"""One loop over a loader. `Maker` makes chunks on the loader's threads, and `Loop` hands out their elements in order.
+
+`iter(loader)` gives an `Epoch`, whose first `next` has the loader plan a flow and build the `Loop`.
+"""
 
 import contextvars
 import functools
@@ -102,6 +105,7 @@ class Maker:
     agreement: Agreement | None
 
     def __call__(self, numbered: tuple[int, streams.Task]) -> tuple[streams.Task, Delivery]:
+        """Fetch the task's rows from the flow's base, and run the stages on them."""
         number, task = numbered
         with threads.occupying(), self.run.job() as job:
             chunk = self.sizer.run(task, self.flow.stages, job)
@@ -117,13 +121,15 @@ class Maker:
         return next(delivery.rows())
 
     def start(self, first: int, count: int, prefetch: int) -> Prefetcher:
-        tasks = (
-            pair for pair in enumerate(streams.tasks(self.flow.base, first, self.sizer, self.run, self.flow.grain))
-        )
-        return Prefetcher(tasks, self, count, prefetch, functools.partial(setattr, self.run, "stopped", True))
+        """Threads that call this maker on the elements from `first` on, a few of them in each task."""
+        tasks = streams.tasks(self.flow.base, first, self.sizer, self.run, self.flow.grain)
+        numbered = (pair for pair in enumerate(tasks))  # unlike `enumerate`, a generator can be closed
+        return Prefetcher(numbered, self, count, prefetch, functools.partial(setattr, self.run, "stopped", True))
 
 
 class Loop:
+    """The consumer's side. It takes one delivery at a time, and raises a failed element's error in its turn."""
+
     # A stream's state cannot say that it was saved after the last batch; finding nothing left says so.
     may_be_over = False
 
@@ -139,10 +145,10 @@ class Loop:
         drops = any(isinstance(step, steps.Batch) and step.drop_remainder for step in last.upstream())
         self._keeps_step = maker.flow.sharded and (drops or last.shuffles)
         self._last_good: tuple[streams.Task, int] | None = None
-        self._owed: list[NoGoodRow] = []
+        self._owed: list[NoGoodRow] = []  # such batches, still to be made up for
         self._rows, self._claim = _NO_ROWS, _nothing
         self._failed: dict[int, BaseException | None] = {}
-        self._at = self._size = self._seen = 0
+        self._at = self._size = self._seen = 0  # the place in this delivery, its length, and the place in the loop
         self._over, self._clock = False, time.perf_counter()
         context = contextvars.copy_context()
         context.run(threads.limit.set, tuning.threads)

@@ -1,4 +1,9 @@
-"""From a chain of steps to the plan of one epoch."""
+"""From a chain of steps to the flow of one epoch: a base that gives rows, and the stages to run on them.
+
+`_plan` has a function for each kind of step. Each plans its input first, passing a `Request` towards the source, and
+then wraps the base (`Flow.on`) or adds a stage (`Flow.then`). Stages and a shard are "put off": they stay in the flow,
+unapplied, so that stages run only on the rows that the finished base picks.
+"""
 
 import functools
 import math
@@ -95,7 +100,7 @@ class _CacheRequest:
 
 
 def plan(step: steps.Step, request: Request) -> Flow:
-    """The whole plan: nothing but stages is left put off."""
+    """The flow of the chain that ends in `step`, with its shard applied."""
     flow = _plan(step, request)
     return flow if flow.reached and not flow.shard else flow.with_shard_applied(request.start, step.shuffles)
 

@@ -1,4 +1,8 @@
-"""What all stages of a map share, and the stage for a run of built-in ops."""
+"""What all stages of a map share, and the stage for a run of built-in ops.
+
+A chunk goes through `MapStage.__call__`, which leaves out its failed rows, and `Ops.make` to `Ops._apply`, which calls
+the engine. The rest is for annotations, rows that stand for PIL images, and chunks too large to run whole.
+"""
 
 import abc
 import functools
