@@ -105,6 +105,18 @@ def test_zip_pairs_rows_under_one_window(kind, window):
     assert sorted((int(x), int(y)) for x, y in pairs) == [(row, row) for row in ROWS]
 
 
+def test_zip_pairs_the_parts_of_like_splits_and_refuses_others():
+    labelled = ds.NumpySlicesDataset({"y": ROWS, "label": [row % 3 for row in ROWS]})
+    first, second = numbers(60).split([30, 30])
+    assert all(x == y for x, y, _ in first.zip(labelled.split([30, 30])[0]))
+    assert column(numbers(60).split([30, 30], False)[0].zip(labelled.take(30))) == ROWS[:30]
+    assert len(column(first.zip(second.rename("x", "y")))) == 30
+    stream = numbers(60, "stream", "y")
+    for parts in (labelled.split([30, 30], stratify="label"), labelled.split([30, 30], False), stream.split([30, 30])):
+        with pytest.raises(ValueError, match="paired=False"):
+            column(first.zip(parts[0]))
+
+
 def test_each_repetition_of_paired_rows_has_its_own_order():
     pairs = [(int(x), int(y)) for x, y in shuffled().repeat(2).zip(numbers(60, name="y").shuffle(9).repeat(2))]
     assert sorted(pairs[:60]) == sorted(pairs[60:]) == [(row, row) for row in ROWS]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gpuloader.core.errors import UsageError
 from gpuloader.order.own_samplers import IterableSampler
 from gpuloader.order.samplers import Shuffle
@@ -13,9 +15,9 @@ SizeOf = Callable[[steps.Step], int | None]  # the elements that a step gives; N
 
 def mispaired(step: steps.Zip) -> UsageError:
     return UsageError(
-        "zip: the datasets are equally long but are not shuffled alike, so their rows would not stay paired. Turn "
-        "their shuffling off and call shuffle() after the zip; if any row may meet any other, pass paired=False. "
-        f"They are {' and '.join(_read_of(each).label() for each in step.inputs)}."
+        "zip: the datasets are equally long but are not shuffled or split alike, so their rows would not stay paired. "
+        "Turn their shuffling off, and call shuffle() or split() after the zip; if any row may meet any other, pass "
+        f"paired=False. They are {' and '.join(_read_of(each).label() for each in step.inputs)}."
     )
 
 
@@ -23,10 +25,12 @@ def differ(inputs: Sequence[steps.Step], size_of: SizeOf) -> bool:
     """Whether they are shuffled in different ways. What a user's own samplers do together is the user's affair."""
     if any(isinstance(sampler, IterableSampler) for each in inputs for sampler in each.samplers()):
         return False
-    return len({_way_of_shuffling(each, size_of) for each in inputs}) > 1
+    # The parts of one dataset are plainly no pairs, but those of two datasets may be meant as such.
+    split = {tuple(step.inputs[0] for step in each.upstream() if isinstance(step, steps.Split)) for each in inputs}
+    return len({_way_of_shuffling(each, size_of, len(split) > 1) for each in inputs}) > 1
 
 
-def _way_of_shuffling(last: steps.Step, size_of: SizeOf) -> tuple[Any, ...]:
+def _way_of_shuffling(last: steps.Step, size_of: SizeOf, with_members: bool) -> tuple[Any, ...]:
     way: list[Any] = []
     for step in last.upstream():
         if isinstance(step, steps.Read) and step.shuffles:
@@ -38,6 +42,11 @@ def _way_of_shuffling(last: steps.Step, size_of: SizeOf) -> tuple[Any, ...]:
             way.append((step.label(), step.has(steps.Batch), size if size and size <= step.buffer_size else None))
         elif isinstance(step, steps.Join | steps.Repeat) and step.shuffles:
             way.append(step.label() if isinstance(step, steps.Join) else "repeat")
+        elif isinstance(step, steps.Split) and with_members and (step.shuffles or (np.diff(step.members) != 1).any()):
+            streamed = size_of(step.inputs[0]) is None  # then the members come as they lie, or through a window
+            way.append(
+                (identity.spelled(np.sort(step.members) if streamed else step.members), streamed and step.shuffles)
+            )
     return tuple(way)
 
 
