@@ -23,14 +23,18 @@ _MOST_OPTIONS_DRAWN = 64  # only matters where none of them is 1
 
 
 class _OnBoxes(Op):
-    def boxes_of(self, images: Draft) -> dict[str, Draft]:
-        self.image_sizes(images)
-        if not (found := annotations.boxes_of(images)):
+    def with_boxes(self, columns: list[Draft]) -> list[tuple[Draft, np.ndarray]]:
+        """The boxes of every column, each with the sizes of its images."""
+        self.check_has_boxes(columns)
+        found = [(boxes, images) for images in columns for boxes in annotations.boxes_of(images).values()]
+        return [(boxes, np.stack(self.image_sizes(images)[::-1], 1)) for boxes, images in found]
+
+    def check_has_boxes(self, columns: list[Draft]) -> None:
+        if not any(map(annotations.boxes_of, columns)):
             raise UsageError(
                 f"{self.name} needs an image with its boxes. Say which they are with declare(), and leave out "
                 "input_columns or name them there."
             )
-        return found
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,17 @@ class ConvertBoxes(_OnBoxes):
         checks.flag(self.name, "normalized", self.normalized)
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        first, *others = columns
-        if first.role is Role.BOXES:
-            boxes = attaching.annotation("boxes", first.column(), first.spec, context.executor)
-            return [self._converted(first.holding(boxes.column()), None), *others]
-        for name, boxes in (annotations.boxes_of(first) or self.boxes_of(first)).items():
-            first.annotations = first.annotations | {name: self._converted(boxes, first)}
-        return columns
+        if not any(column.role is Role.BOXES for column in columns):
+            self.check_has_boxes(columns)
+        return [self._with_converted(column, context) for column in columns]
+
+    def _with_converted(self, column: Draft, context: Context) -> Draft:
+        if column.role is Role.BOXES:
+            boxes = attaching.annotation("boxes", column.column(), column.spec, context.executor)
+            return self._converted(column.holding(boxes.column()), None)
+        for name, boxes in annotations.boxes_of(column).items():
+            column.annotations = column.annotations | {name: self._converted(boxes, column)}
+        return column
 
     def _converted(self, boxes: Draft, images: Draft | None) -> Draft:
         sizes = np.ones((len(boxes), 2))
@@ -78,8 +86,8 @@ class DropSmallBoxes(_OnBoxes):
             self.settle(max_aspect=arguments.number(self.name, "max_aspect", self.max_aspect, 1))
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        for boxes in self.boxes_of(columns[0]).values():
-            corners, _ = annotations.in_pixels(boxes, annotations.sizes_of(columns[0]))
+        for boxes, sizes in self.with_boxes(columns):
+            corners, _ = annotations.in_pixels(boxes, sizes)
             short, long = np.sort(corners[:, 2:] - corners[:, :2], axis=1).T
             annotations.keep_objects(boxes, (short >= self.min_size) & (long / (self.max_aspect or np.inf) <= short))
         return columns
@@ -114,12 +122,13 @@ class RandomIoUCrop(_OnBoxes):
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         self.check_equal_sizes(columns)
-        found, sizes = list(self.boxes_of(columns[0]).values()), annotations.sizes_of(columns[0])
-        corners, rows = annotations.in_pixels(found[0], sizes)
+        found = self.with_boxes(columns)
+        first, sizes = found[0]
+        corners, rows = annotations.in_pixels(first, sizes)
         limits = self.min_scale, self.max_scale, self.min_aspect_ratio, self.max_aspect_ratio
         starts, options = np.searchsorted(rows, np.arange(len(sizes) + 1)), np.array(self.sampler_options)
         crops = _draw_crops(draws.keys, sizes, corners, starts, limits, options, self.trials)
-        for boxes in found:
+        for boxes, _ in found:
             corners, rows = annotations.in_pixels(boxes, sizes)
             centres = (corners[:, :2] + corners[:, 2:]) / 2 - crops[rows, 1::-1]
             whole = (crops[:, :1:-1] == sizes).all(axis=1)[rows]

@@ -354,3 +354,19 @@ def test_padding_images_to_a_batch_leaves_them_on_the_device(emulator):
 def test_annotations_do_not_follow_views_into_a_function():
     with pytest.raises(ValueError, match="several views into a function"):
         rows_of(declared([painted(1)]).map([vision.FiveCrop(64), lambda *crops: crops[0]]))
+
+
+def test_ops_on_boxes_reach_every_view_and_column():
+    image, boxes = np.zeros((20, 40, 3), np.uint8), np.float32([[2, 4, 12, 10], [1, 1, 2, 2]])
+    data = ds.GeneratorDataset([(image, boxes)], ["image", "boxes"]).declare(boxes=ds.Boxes("xyxy"))
+    ops = [transforms.Views([], [vision.HorizontalFlip()]), vision.DropSmallBoxes(3), vision.ConvertBoxes("xywh")]
+    [row] = rows_of(data.map(ops, ["image", "boxes"], ["a", "a_boxes", "b", "b_boxes"]))
+    assert (row["a_boxes"].tolist(), row["b_boxes"].tolist()) == ([[2, 4, 10, 6]], [[28, 4, 10, 6]])
+
+    names = ["left", "right", "in_left", "in_right"]
+    pairs = ds.GeneratorDataset([(image, image, boxes, boxes)] * 30, names)
+    pairs = pairs.declare(in_left=ds.Boxes("xyxy", of="left"), in_right=ds.Boxes("xyxy", of="right"))
+    for row in rows_of(pairs.map(vision.ConvertBoxes("xywh"), names[2:])):
+        assert row["in_left"].tolist() == row["in_right"].tolist() == [[2, 4, 10, 6], [1, 1, 1, 1]]
+    for row in rows_of(pairs.map(vision.RandomIoUCrop(), names)):
+        assert row["in_left"].tolist() == row["in_right"].tolist()
