@@ -31,7 +31,7 @@ def collage(images: Draft, tiles: Tiles, size: tuple[int, int], fill: tuple[int,
     sizes, source = annotations.sizes_of(images), images.column()
     places = np.dstack([tiles.rows, tiles.tops, tiles.lefts, sizes[tiles.rows, ::-1] * tiles.present[..., None]])
     shapes = same_shapes(len(source), (*size, *source.shapes[0, 2:]))
-    pixel = values.fill_pixel((images.spec.fill,) if images.is_mask else fill, int(images.channels[0]), images.dtype)
+    pixel = values.fill_pixel(images.mask_fill(op) if images.is_mask else fill, int(images.channels[0]), images.dtype)
     work = plan.Collage(places, pixel, inputs=(source,), shapes=shapes, dtype=images.dtype, ops=(op,))
     canvas = images.holding(work.column())
     canvas.annotations = {

@@ -162,6 +162,13 @@ class Draft:
         every = np.ones(len(self), bool)
         refuse(op, every, lambda row: f"got {dtype} of shape {tuple(shapes[row].tolist())}, but {reason}")
 
+    def mask_fill(self, op: str) -> tuple[int]:
+        """What pads a mask. Wrapped round to fit the dtype, it would be another class."""
+        fill = self._spec.fill
+        if fill and self.dtype.kind in "biu" and values.fill_pixel((fill,), 1, self.dtype).item() != fill:
+            self.refuse_all(op, f"that cannot hold the mask's fill, {fill}. Map TypeCast on the mask first.")
+        return (fill,)
+
     def read_as(self, axes: str) -> None:
         """Take the last axes to be these, moving no value."""
         if axes != self.axes:
@@ -220,7 +227,7 @@ class Draft:
         self._edited = None
         match primitive:
             case Frame():
-                self._frame(primitive)
+                self._frame(primitive, op)
             case Flip():
                 geometry.flip(self._fill(_Slot.WINDOW), primitive.axis, primitive.chosen)
             case Resample():
@@ -257,11 +264,11 @@ class Draft:
             self._geometry = geometry.of_pixels(dimensions, axes == "CHW")
         return self._geometry
 
-    def _frame(self, frame: Frame) -> None:
+    def _frame(self, frame: Frame, op: str) -> None:
         placed = self._fill(_Slot.WINDOW)
         if geometry.reaches_outside(placed, frame.boxes):
             border = frame.border, frame.fill if frame.border == Border.CONSTANT else (0,)
-            border = (Border.CONSTANT, (self._spec.fill,)) if self.is_mask else border
+            border = (Border.CONSTANT, self.mask_fill(op)) if self.is_mask else border
             placed = self._fill(_Slot.PAD, self._harmless_to_padding(*border))
             self._border = border
         self._padding = geometry.frame(placed, frame.boxes, self._border[0] == Border.CONSTANT)
@@ -281,7 +288,7 @@ class Draft:
         if self.is_mask:
             if not isinstance(edit, Warp):
                 return
-            edit = replace(edit, filter=Filter.NEAREST, fill=(self._spec.fill,))
+            edit = replace(edit, filter=Filter.NEAREST, fill=self.mask_fill(op))
         dimensions = self._editable(edit, op)
         if not (len(self) if edit.chosen is None else np.count_nonzero(edit.chosen)):
             return

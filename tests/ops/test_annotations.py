@@ -370,3 +370,20 @@ def test_ops_on_boxes_reach_every_view_and_column():
         assert row["in_left"].tolist() == row["in_right"].tolist() == [[2, 4, 10, 6], [1, 1, 1, 1]]
     for row in rows_of(pairs.map(vision.RandomIoUCrop(), names)):
         assert row["in_left"].tolist() == row["in_right"].tolist()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda data: data.map(vision.Pad(1)),
+        lambda data: data.map(vision.Rotate(30)),
+        lambda data: data.mosaic(64),
+    ],
+)
+def test_a_masks_fill_never_wraps_round_to_another_class(step):
+    rows = [(np.zeros((20, 40, 3), np.uint8), np.ones((20, 40), np.uint8))]
+    data = ds.GeneratorDataset(rows, ["image", "mask"]).declare(mask=ds.Mask(fill=-100))
+    with pytest.raises(ValueError, match="got uint8 .* cannot hold the mask's fill, -100"):
+        rows_of(step(data))
+    [row] = rows_of(step(data.map(transforms.TypeCast("int64"), "mask")))
+    assert np.unique(row["mask"]).tolist() == [-100, 1]
