@@ -79,11 +79,13 @@ def moved(
         return draft
     fields = {name: moved(each, forward, before, after, warped, turning) for name, each in draft.annotations.items()}
     table, rows = objects_of(draft)
-    corners = box_math.transformed(box_math.to_corners(table, draft.spec, before[rows]), forward[rows])
+    given = box_math.to_corners(table, draft.spec, before[rows])
+    corners = box_math.transformed(given, forward[rows])
     outlines = next((each for each in fields.values() if each.role is Role.OUTLINES), None)
     if warped and outlines is not None and len(rows):
         points = _points_in_pixels(outlines, after)
         turned = (forward[rows] != np.eye(3)).any(axis=(1, 2))
+        turned &= (box_math.past_horizon(given[:, box_math.RING], forward[rows]) <= 0).all(axis=1)
         box_math.tighten(corners, points, outlines.column().shapes[rows, 1], after[rows].astype(float), turned)
     if not turning:
         corners = corners.clip(0, np.tile(after[rows], 2))

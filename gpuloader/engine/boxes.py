@@ -6,7 +6,9 @@ from gpuloader.core.spec import Spec
 from gpuloader.native import jit
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
+RING = [[0, 1], [2, 1], [2, 3], [0, 3]]  # the corners of an "xyxy" box, in turn
 NOTHING_PIXELS = 1e-3  # a side this short is float32's rounding of no side at all
+_NEAR_HORIZON = 1e-6  # of the divisor of a perspective, which is 1 at one of its four points
 
 
 def to_corners(table: np.ndarray, spec: Spec, sizes: np.ndarray) -> np.ndarray:
@@ -39,8 +41,24 @@ def projected(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
 
 def transformed(corners: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """The extent of each box's four corners."""
-    points = projected(corners[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrices)
+    ring = corners[:, RING]
+    points = projected(_before_horizon(ring, matrices) if matrices[:, 2, :2].any() else ring, matrices)
     return np.hstack([points.min(axis=1), points.max(axis=1)])
+
+
+def past_horizon(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """How far each line's (count, 2) points lie past where a perspective sends them to infinity, and back mirrored."""
+    return _NEAR_HORIZON - (points * matrices[:, None, 2, :2]).sum(axis=2) - matrices[:, None, 2, 2]
+
+
+def _before_horizon(rings: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Points with the extent of each polygon's piece in front. With no such piece, they are all one point."""
+    after = np.roll(rings, -1, axis=1)
+    here, there = past_horizon(rings, matrices), past_horizon(after, matrices)
+    crosses = (here > 0) != (there > 0)
+    crossings = rings + (after - rings) * (here / np.where(crosses, here - there, 1))[..., None]
+    points, kept = np.hstack([rings, crossings]), np.hstack([here <= 0, crosses])
+    return np.where(kept[..., None], points, points[np.arange(len(points)), kept.argmax(axis=1), None])
 
 
 @jit()

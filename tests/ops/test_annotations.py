@@ -387,3 +387,16 @@ def test_a_masks_fill_never_wraps_round_to_another_class(step):
         rows_of(step(data))
     [row] = rows_of(step(data.map(transforms.TypeCast("int64"), "mask")))
     assert np.unique(row["mask"]).tolist() == [-100, 1]
+
+
+@pytest.mark.parametrize("fields", [[], ["outlines"]])
+def test_a_box_that_crosses_the_horizon_of_a_perspective_stays_on_its_shape(fields):
+    image, boxes = np.zeros((100, 100, 3), np.uint8), np.float32([[47, 0, 53, 70], [40, 5, 60, 30]])
+    image[:70, 47:53] = 255
+    data = ds.GeneratorDataset([(image, boxes, boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])], NAMES[:2] + ["outlines"])
+    data = data.declare(boxes=ds.Boxes("xyxy", fields), **{name: ds.Outlines() for name in fields})
+    from_above = vision.Perspective([[45, 50], [55, 50], [95, 95], [5, 95]], [[0, 0], [99, 0], [99, 99], [0, 99]])
+    [row] = rows_of(data.map(from_above))
+    (box,), found = row["boxes"], extent(row["image"][..., 0] > 127)
+    assert box[0] <= found[0] and box[2] >= found[2]
+    np.testing.assert_allclose(box[1::2], found[1::2], atol=1)
