@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuloader.core.column import Column, packed_offsets, same_shapes
+from gpuloader.core.errors import UsageError
 from gpuloader.core.spec import Role
 from gpuloader.engine import annotations, plan, values
 from gpuloader.engine.draft import Draft
@@ -49,6 +50,11 @@ def _placed(draft: Draft, tiles: Tiles, sizes: np.ndarray, size: tuple[int, int]
     draft, frame = draft.take(rows), Frame(per_row(len(rows), -tiles.tops.ravel(), -tiles.lefts.ravel(), *size))
     if not draft.spec.per:  # the points of one object
         column = draft.column()
+        if column.shape is None:
+            raise UsageError(
+                f"{op}: points of shape (k, 2) are one object's, so k must be the same in all rows. "
+                "Give any number of single points as (n, 1, 2)."
+            )
         shapes = np.insert(column.shapes, 0, 1, axis=1)
         draft = draft.holding(Column(column.data, column.offsets, shapes), replace(draft.spec, per="object"))
     annotations.keep_objects(draft, np.repeat(tiles.present.ravel(), draft.shapes[:, 0]))

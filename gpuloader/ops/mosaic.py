@@ -44,6 +44,8 @@ class Mosaic(Op):
         (images,), (height, width) = columns, self.size
         self.check_channels_last(images)
         self.check_blendable(images)
+        if images.rank > len(images.axes):
+            self.refuse_all(images, "it needs one image in each row, not a clip or patches. Put it before those.")
         self.refuse(
             images.channels != images.channels[0],
             lambda row: "the images must have one count of channels. Convert them to RGB first.",

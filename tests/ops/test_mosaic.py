@@ -120,3 +120,16 @@ def test_letterbox_fits_and_centres(backend):
     np.testing.assert_allclose(rows_of(data.map(vision.LetterBox(64)))[0]["image"], wanted, atol=1)
     [row] = rows_of(data.map(vision.LetterBox(64, enlarge=False)))
     np.testing.assert_array_equal(row["image"][17:47, 7:57], image)
+
+
+def test_a_mosaic_refuses_clips_and_unequal_sets_of_points():
+    with pytest.raises(ValueError, match="one image in each row"):
+        rows_of(ds.NumpySlicesDataset(np.ones((4, 2, 20, 30, 3), np.uint8), ["image"]).mosaic(16))
+
+    def crowds(*shape):
+        rows = [(np.ones((20, 30, 3), np.uint8), np.ones((count, *shape))) for count in range(1, 5)]
+        return ds.GeneratorDataset(rows, ["image", "heads"]).declare(heads=ds.Points()).mosaic(16).batch(4)
+
+    with pytest.raises(ValueError, match=r"single points as \(n, 1, 2\)"):
+        rows_of(crowds(2))
+    assert rows_of(crowds(1, 2))[0]["heads"].counts == [10] * 4
