@@ -16,7 +16,7 @@ from gpuloader.core.spec import Role, Spec
 from gpuloader.engine import boxes as box_math
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.edits import Warp
-from gpuloader.engine.primitives import Merge, Move, Patches, Primitive
+from gpuloader.engine.primitives import Merge, Move, Patches, Primitive, per_row
 
 Sizes = np.ndarray  # (rows, 2): each image's width and height
 
@@ -50,9 +50,14 @@ def check_none_left_behind(images: Draft, op: str) -> None:
 def check_mask_size(name: str, mask: Draft, heights: np.ndarray, widths: np.ndarray, op: str) -> None:
     if not mask.axes:
         mask.refuse_all(op, f"the mask {name!r} must be pixels. Decode it with its image, in one map.")
+    wrong = (mask.heights != heights) | (mask.widths != widths)
+    if mask.spec.per == "object" and (none := wrong & (mask.shapes[:, 0] == 0)).any():  # [] has no size of its own
+        column, wrong = mask.column(), wrong & ~none
+        shapes = np.where(none[:, None], per_row(len(mask), 0, heights, widths), column.shapes)
+        mask.begin(Column(column.data, column.offsets, shapes))
     refuse(
         op,
-        ((mask.heights != heights) | (mask.widths != widths)),
+        wrong,
         lambda row: (
             f"the mask {name!r} is {mask.heights[row]}x{mask.widths[row]}, but its image is "
             f"{heights[row]}x{widths[row]}. Mend the file, or resize the mask in a map of its own first."

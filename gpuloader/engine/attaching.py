@@ -18,6 +18,8 @@ _FLOAT32 = np.dtype(np.float32)
 def annotation(name: str, column: Column, spec: Spec, executor: Executor) -> Draft:
     """Coordinates become float32. All but masks are on the host."""
     if spec.role is Role.MASK:
+        if column.dtype == object and np.ndim(column.row(0)) > 1:  # such as 8-bit and 16-bit ids, which a batch joins
+            column = _alike(name, column, spec)
         if column.rank == 3 and spec.axes == "HW" and not spec.per:
             colours = column.shapes[:, 2].max() <= MOST_COLOUR_CHANNELS
             spec = replace(spec, axes="HWC") if colours else replace(spec, per="object")

@@ -9,7 +9,7 @@ from gpuloader.backends.cpu.decode import decode_whole
 from gpuloader.core import checks
 from gpuloader.core.column import Column
 from gpuloader.core.random import Draws
-from gpuloader.engine import annotations, files
+from gpuloader.engine import annotations, attaching, files
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
@@ -110,6 +110,8 @@ class Decode(Op):
         }
         if draft.is_mask:
             draft = self._mask(draft, headers, executor, owner)
+            if draft.dtype == object:
+                draft = attaching.annotation(name, draft.column(), draft.spec, executor)
             annotations.check_mask_size(name, draft, images.heights, images.widths, owner)
         elif (headers["orientation"] != 1).any() and draft.spec.upright != self.apply_exif_orientation:
             after = annotations.sizes_of(images)

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 import gpuloader as ds
 from gpuloader import transforms, vision
 from gpuloader.vision import Inter
+from tests.images import png
 
 COLOURS = np.uint8([[0, 0, 0], [250, 0, 0], [0, 250, 0], [0, 0, 250]])
 NAMES = ["image", "boxes", "labels", "outlines", "joints", "instances", "mask"]
@@ -400,3 +401,22 @@ def test_a_box_that_crosses_the_horizon_of_a_perspective_stays_on_its_shape(fiel
     (box,), found = row["boxes"], extent(row["image"][..., 0] > 127)
     assert box[0] <= found[0] and box[2] >= found[2]
     np.testing.assert_allclose(box[1::2], found[1::2], atol=1)
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (2, 0), (0, 1, 0)])
+def test_an_empty_list_of_masks_fits_any_image(backend, counts):
+    rows = [painted(seed, count) for seed, count in enumerate(counts)]
+    listed = [row if len(row[1]) else (row[0], [], [], [], [], [], row[6]) for row in rows]
+    ops = [vision.HorizontalFlip(), vision.Pad(2)]
+    for found, row in zip(rows_of(declared(listed).map(ops)), rows, strict=True):
+        np.testing.assert_array_equal(found["instances"], np.pad(row[5][..., ::-1], [(0, 0), (2, 2), (2, 2)]))
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_masks_of_8_and_16_bits_follow_their_images_together(backend, as_files):
+    masks = [np.uint8([[1, 2, 3]]), np.uint16([[300, 400, 500]])] * 4
+    rows = [(np.zeros((1, 3, 3), np.uint8), mask) for mask in masks]
+    rows = [tuple(map(png, row)) for row in rows] if as_files else rows
+    data = ds.GeneratorDataset(rows, ["image", "mask"], shuffle=False).declare(mask=ds.Mask())
+    [batch] = rows_of(data.map([vision.Decode()] * as_files + [vision.HorizontalFlip()]).batch(8))
+    assert batch["mask"].reshape(8, 3).tolist() == [[3, 2, 1], [500, 400, 300]] * 4
