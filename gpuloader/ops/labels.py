@@ -7,6 +7,7 @@ import numpy as np
 from gpuloader.core import checks, gather
 from gpuloader.core.column import Column
 from gpuloader.core.random import Draws
+from gpuloader.core.spec import Spec
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import per_row
@@ -34,7 +35,7 @@ class OneHot(Op):
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         context.executor.note(f"{self.name} on the host")
-        return [Draft(self._encode(column, context)) for column in columns]
+        return [Draft(self._encode(column, context), Spec(per=column.spec.per)) for column in columns]
 
     def _encode(self, column: Draft, context: Context) -> Column:
         if column.dtype.kind not in "iu":
@@ -58,7 +59,7 @@ class OneHot(Op):
         off = self.smoothing_rate / classes
         vectors = np.full((len(values), classes), off, np.float64 if self.smoothing_rate else values.dtype)
         vectors[np.arange(len(values)), values] = 1 - self.smoothing_rate + off
-        single = counts == 1
+        single = (counts == 1) & (column.spec.per != "object")
         if single.all():
             return Column.from_array(vectors)
         encoded = Column.packed(vectors.reshape(-1), per_row(len(labels), counts, classes))

@@ -420,3 +420,11 @@ def test_masks_of_8_and_16_bits_follow_their_images_together(backend, as_files):
     data = ds.GeneratorDataset(rows, ["image", "mask"], shuffle=False).declare(mask=ds.Mask())
     [batch] = rows_of(data.map([vision.Decode()] * as_files + [vision.HorizontalFlip()]).batch(8))
     assert batch["mask"].reshape(8, 3).tolist() == [[3, 2, 1], [500, 400, 300]] * 4
+
+
+@pytest.mark.parametrize("counts", [(1, 1), (2, 2), (1, 0, 3)])
+def test_one_hot_labels_keep_an_entry_for_each_box(counts):
+    rows = [painted(seed, count) for seed, count in enumerate(counts)]
+    data = declared(rows).map(transforms.OneHot(4), "labels").map(vision.Resize((32, 32)))
+    [batch] = rows_of(data.batch(len(rows)))
+    assert [each.tolist() for each in batch["labels"]] == [np.eye(4)[row[2]].tolist() for row in rows]
