@@ -8,6 +8,7 @@ import numpy as np
 from gpuloader.backends.cpu.decode import decode_whole
 from gpuloader.core import checks
 from gpuloader.core.column import Column
+from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
 from gpuloader.engine import annotations, attaching, files
 from gpuloader.engine.chain import Context, lower
@@ -70,6 +71,10 @@ class Decode(Op):
             if not column.is_mask
         }
         headers = next((column.headers for column in encoded.values()), None)
+        if 1 < len(encoded) < len(columns) and self.apply_exif_orientation:
+            turns = np.array([column.headers["orientation"] for column in encoded.values()])  # type: ignore[index]
+            advice = "so which one a mask follows matters. Decode each image, with its masks, in a map of its own."
+            refuse(owner, (turns != turns[0]).any(axis=0), lambda row: f"the images' EXIF turns differ, {advice}")
         return [
             self._image(column, encoded[index], executor, owner)
             if index in encoded

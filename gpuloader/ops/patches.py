@@ -127,7 +127,7 @@ class MergePatches(_Grid):
     def _stack(self, columns: list[Draft]) -> Draft:
         first = columns[0]
         self.check_channels_last(first)
-        if first.annotations:
+        if any(column.annotations or column.left_behind for column in columns):
             raise DataError(f"{self.name}: annotations cannot follow patches into one image. Pass follow=False.")
         for other in columns[1:]:
             if other.dtype != first.dtype or other.rank != first.rank:

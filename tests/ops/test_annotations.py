@@ -428,3 +428,21 @@ def test_one_hot_labels_keep_an_entry_for_each_box(counts):
     data = declared(rows).map(transforms.OneHot(4), "labels").map(vision.Resize((32, 32)))
     [batch] = rows_of(data.batch(len(rows)))
     assert [each.tolist() for each in batch["labels"]] == [np.eye(4)[row[2]].tolist() for row in rows]
+
+
+def test_annotations_of_a_second_image_are_not_taken_for_the_firsts():
+    def file(pixels, orientation=1):
+        exif = Image.Exif()
+        exif[274] = orientation
+        Image.fromarray(pixels).save(saved := io.BytesIO(), "PNG", exif=exif)
+        return saved.getvalue()
+
+    ids, names = np.uint8([[1, 2, 3]]), ["left", "right", "mask"]
+    data = ds.GeneratorDataset([(file(ids), file(ids, 3), file(ids))], names).declare(mask=ds.Mask(of="right"))
+    with pytest.raises(ValueError, match="EXIF turns differ"):
+        rows_of(data.map(vision.Decode(), names))
+    decoded = data.map(vision.Decode(), "left").map(vision.Decode(), names[1:])
+    [row] = rows_of(decoded)
+    assert row["mask"].ravel().tolist() == row["right"][0, :, 0].tolist() == [3, 2, 1]
+    with pytest.raises(ValueError, match="cannot follow patches into one image"):
+        rows_of(decoded.map(vision.MergePatches(1, 2), names[:2], ["whole"]))
