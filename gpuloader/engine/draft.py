@@ -1,7 +1,10 @@
 """Lowering: a draft is a column together with the pass that is being put together for it.
 
-Each primitive joins that pass if the bytes stay the same as running it alone. Otherwise the pass goes into the plan,
-and a new one begins.
+`add` lets a primitive join that pass if the bytes stay the same as running it alone. Otherwise `_close` turns the pass
+into a `plan.Work`, and a new one begins on its result: a column whose `data` is that work, until `execute.py` runs it.
+Edits, such as colour and warps, wait behind the pass and go into the same work, unless they resize or mix rows.
+
+Read `add`, `_fill`, `_close` and `column` first. Nothing here touches a pixel.
 """
 
 import copy

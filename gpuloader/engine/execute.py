@@ -1,4 +1,9 @@
-"""Running a plan on a workspace."""
+"""Running a plan on a workspace.
+
+`Executor.run` takes columns whose `data` is still a `plan.Work`, and runs that work after the work of its inputs. For
+each, `_write` takes memory from the workspace, has the back end decode, run a pass or copy into it, and then runs the
+work's edits in place. On a GPU these calls only queue the work.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
