@@ -87,5 +87,6 @@ def _concatenated(arrays: Sequence[np.ndarray], role: Role) -> np.ndarray:
     full = [array for array in arrays if len(array)] or arrays[:1]
     if role is Role.OUTLINES and len(full) > 1:  # a polygon is the same with its last corner repeated
         corners = max(array.shape[1] for array in full)
+        full = [array if array.size else np.full((len(array), corners, 2), np.nan, array.dtype) for array in full]
         full = [np.pad(array, [(0, 0), (0, corners - array.shape[1]), (0, 0)], "edge") for array in full]
     return np.concatenate(full)

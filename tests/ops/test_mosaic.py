@@ -133,3 +133,11 @@ def test_a_mosaic_refuses_clips_and_unequal_sets_of_points():
     with pytest.raises(ValueError, match=r"single points as \(n, 1, 2\)"):
         rows_of(crowds(2))
     assert rows_of(crowds(1, 2))[0]["heads"].counts == [10] * 4
+
+
+def test_an_outline_with_no_corners_stays_none_in_a_mosaic():
+    rows = [(np.ones((20, 30, 3), np.uint8), [[0, 0, 30, 20]], np.ones((1, corners, 2))) for corners in (0, 3, 4, 0)]
+    data = ds.GeneratorDataset(rows, ["image", "boxes", "outlines"])
+    data = data.declare(boxes=ds.Boxes("xyxy", ["outlines"]), outlines=ds.Outlines())
+    for row in rows_of(data.mosaic(64)):
+        assert sorted(np.isnan(row["outlines"]).sum(axis=(1, 2)).tolist()) == [0, 0, 8, 8]
