@@ -1,6 +1,7 @@
 """Ops that hold other ops: choosing among them for each row, and running several on the same rows."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -63,7 +64,9 @@ class _Branching(Op):
     def taking(self, as_pil: bool) -> tuple[Op, bool]:
         """The results are PIL images if they are in every branch, so that all rows agree."""
         branches, results = zip(*(placed_taking(branch, as_pil) for branch in self._branches), strict=True)
-        return self.but(_branches=branches), all(results)
+        twins = [op for branch in branches for _, op in branch]
+        same = all(map(operator.is_, twins, self._inner_ops))  # direct calls find their plans by the op's id
+        return self if same else self.but(_branches=branches), all(results)
 
     def run_branch(self, number: int, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         return lower(self._branches[number], columns, draws.fork(number), context)

@@ -79,6 +79,13 @@ def test_repeated_calls_in_a_function_follow_their_row_and_are_seldom_lowered(mo
     assert len(lowered) < 5
 
 
+def test_repeated_calls_of_a_choice_among_edits_are_seldom_lowered(monkeypatch):
+    op, lowered, run_ops = transforms.RandomApply([vision.Invert()]), [], direct.run_ops
+    monkeypatch.setattr(direct, "run_ops", lambda *given: lowered.append(1) or run_ops(*given))
+    assert {op(IMAGE).tobytes() for _ in range(100)} == {IMAGE.tobytes(), (255 - IMAGE).tobytes()}
+    assert len(lowered) < 5
+
+
 def test_only_the_call_that_draws_a_bad_branch_fails():
     op, outcomes = transforms.RandomApply([vision.CenterCrop(1), vision.RandomCrop(2)], 0.1), []
     for _ in range(100):
