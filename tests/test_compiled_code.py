@@ -94,10 +94,11 @@ def test_an_edit_to_a_function_reaches_its_callers_in_other_files(warm, tmp_path
 
 
 def test_a_file_that_a_crash_cut_short_is_made_again(warm):
-    file = code_files(warm[0])[0]
-    os.truncate(file, file.stat().st_size // 2)
+    files = code_files(warm[0])
+    for file in files:
+        os.truncate(file, file.stat().st_size // 2)
     order, compiled, _ = run(SHUFFLE, NUMBA_CACHE_DIR=warm[0])
-    assert (order, compiled) == (warm[1], [file.name])
+    assert (order, sorted(compiled)) == (warm[1], sorted(file.name for file in files))
 
 
 def test_checked_builds_are_kept_apart(warm):
