@@ -42,6 +42,8 @@ class Loop:
 
     def __next__(self) -> Any:
         start, session, pulled = time.perf_counter(), self._session, self._pulled
+        if self._loader._position.to_resume is None:  # a peek from inside this loop must not keep the position
+            self._loader._position = self.position
         if not self._clock:
             self._front = self._front or Front(self._loader, session, self._saved)
             self.position.begin(self._front.order, self._loader)

@@ -143,3 +143,12 @@ def test_what_cannot_be_resumed_is_refused(as_rank):
             resume(as_rank(0, 2), bad)
     with pytest.raises(ValueError, match="size 24"):
         resume(LOADERS["shuffle"](), state)
+
+
+def test_a_peek_from_inside_a_loop_does_not_keep_the_position():
+    loader = DataLoader(cifar(augmenting()), 2, shuffle=True)
+    batches = iter(loader)
+    next(batches), next(iter(loader)), next(batches), next(batches)
+    resumed = DataLoader(loader.dataset, 2, shuffle=True)
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(batches))
