@@ -8,7 +8,8 @@ import os
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -37,10 +38,19 @@ class Table(abc.ABC):
     holds: str
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset, self._pipeline = dataset, Pipeline(None)
+        self.dataset, self._pipeline, self._is_frozen = dataset, Pipeline(None), False
+
+    def frozen(self) -> Self:
+        """As a worker's copy would be: deaf to later changes of the transform, and to attributes that are replaced."""
+        held = {name: getattr(self.dataset, name) for name in _READ if hasattr(self.dataset, name)}
+        twin = type(self)(SimpleNamespace(**held))
+        twin._pipeline, twin._is_frozen = self.pipeline, True
+        return twin
 
     @property
     def pipeline(self) -> Pipeline:
+        if self._is_frozen:
+            return self._pipeline
         transform = self.dataset.transform
         defers = type(transform) is Deferred and self.form
         self._pipeline = self._pipeline.of(transform.transform if defers else transform)

@@ -25,6 +25,10 @@ class Fetcher:
         """Looked for late, since `worker_init_fn` may change the dataset."""
         return datasets.tables_in(self.dataset) if self._terms.batched else {}
 
+    def freeze(self, tables: dict[int, datasets.Table]) -> None:
+        """Where it stands in for workers. The tables must have been translated."""
+        self._tables = {key: table.frozen() for key, table in tables.items()}
+
     def __getitem__(self, ticket: tuple[Any, Any]) -> Any:
         (name, indices), outer = ticket, getattr(current, "gathering", None)
         batch = current.gathering = Gathering(self._terms, name)

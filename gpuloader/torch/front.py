@@ -64,6 +64,8 @@ class Front:
         )
         self._runs_user_code, self._has_own_sampler = runs_user_code(loader, tables), _has_own_sampler(loader)
         has_workers = bool(loader.num_workers and self._runs_user_code)
+        if loader.num_workers and not has_workers:
+            self.fetcher.freeze(tables)
         loops = session.loops_on_workers(tables, has_workers) if loader.persistent_workers else 0
         self.order, self._begun = Order(loader, loops, saved), False
         self._collator: Collator | None = None  # where it runs in this thread

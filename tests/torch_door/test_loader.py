@@ -540,3 +540,17 @@ def test_held_batches_stay_and_a_loop_that_is_left_stops_its_threads(device):
     assert threads() == before
     loader.close()
     assert_same(held, list(TorchLoader(dataset, 2)) * 3)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_with_workers_a_loop_keeps_the_dataset_that_it_began_with(device, in_place):
+    def run(kind):
+        dataset = cifar(plain())
+        first = iter(kind(dataset, 2, num_workers=1))
+        if in_place:
+            dataset.transform.transforms[1].size = (8, 8)
+        else:
+            dataset.transform, dataset.targets = plain(8), dataset.targets[::-1]
+        return list(zip(first, kind(dataset, 2, num_workers=1), strict=True))
+
+    assert_same(run(DataLoader), run(TorchLoader))
