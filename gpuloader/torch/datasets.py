@@ -3,11 +3,13 @@
 import abc
 import bisect
 import inspect
+import itertools
 import operator
 import os
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -29,6 +31,18 @@ from gpuloader.torch.gathering import NOTHING, Gathering
 
 _READ = ("samples", "loader", "data", "targets", "transform", "target_transform", "compat")
 _FILES_AT_ONCE = 32  # for Python code, which may be handed whole images
+
+
+@dataclass
+class Contents:
+    """What differs once a table's transform, samples or targets have been replaced or edited."""
+
+    objects: list[Any]  # held, since a new object may get the id of one that is gone
+    checksums: list[int]
+
+    def __eq__(self, other: Any) -> bool:
+        alike = (len(self.objects), self.checksums) == (len(other.objects), other.checksums)
+        return alike and all(map(operator.is_, self.objects, other.objects))
 
 
 class Table(abc.ABC):
@@ -61,16 +75,15 @@ class Table(abc.ABC):
         """The transform's translation, if no Python code touches the image."""
         return self.pipeline.ending(0, self.form)
 
-    def contents(self) -> list[Any]:
-        """What differs once the transform, the samples or the targets have been replaced or edited."""
-        found: list[Any] = [self.pipeline]
+    def contents(self) -> Contents:
+        objects, checksums = list[Any]([self.pipeline]), []
         for value in (vars(self.dataset).get(name) for name in _READ):
-            found.append(id(value))
+            objects.append(value)
             if isinstance(value, np.ndarray) or (type(value) is torch.Tensor and value.is_cpu):
-                found.append(zlib.crc32(np.asarray(value).tobytes()))
+                checksums.append(zlib.crc32(np.asarray(value).tobytes()))
             elif isinstance(value, list):
-                found.append(hash(tuple(map(id, value))))
-        return found
+                objects += itertools.chain(*value) if set(map(type, value)) == {list} else value
+        return Contents(objects, checksums)
 
     @abc.abstractmethod
     def images(self, indices: Sequence[Any]) -> Any:

@@ -30,7 +30,7 @@ class Session:
     def loops_on_workers(self, tables: dict[int, Table], has_workers: bool) -> int:
         """How many loops the persistent workers have run. They hold copies, so they end when a table has changed."""
         self._tables = {key: self._tables.get(key, table) for key, table in tables.items()}
-        copied = [each for table in self._tables.values() for each in table.contents()] if has_workers else []
+        copied = [table.contents() for table in self._tables.values()] if has_workers else []
         changed = has_workers and (self.inner is None or copied != self._copied)
         self._loops, self._copied = 1 if changed else self._loops + 1, copied
         return self._loops - 1

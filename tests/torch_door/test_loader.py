@@ -554,3 +554,17 @@ def test_with_workers_a_loop_keeps_the_dataset_that_it_began_with(device, in_pla
         return list(zip(first, kind(dataset, 2, num_workers=1), strict=True))
 
     assert_same(run(DataLoader), run(TorchLoader))
+
+
+@pytest.mark.parametrize("row", [tuple, list])
+def test_persistent_workers_see_each_relabelling(root, row):
+    photos = datasets.ImageFolder(root, plain(), abs)
+    photos.samples = list(map(row, photos.samples))
+    loader = DataLoader(photos, 12, num_workers=1, persistent_workers=True)
+    for epoch in range(3):
+        for label in 7, epoch:  # the second tuple takes the place in memory of the one that the first replaced
+            if row is list:
+                photos.samples[0][1] = label
+            else:
+                photos.samples[0] = photos.samples[0][0], label
+        assert labels(loader)[0][0] == epoch
