@@ -108,7 +108,7 @@ class DataLoader(data.DataLoader[Item]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch, as a dict of JSON values."""
         state = self._position.state(self)
-        return asdict(state or Order(self, 0, None).state(Mark()))
+        return asdict(state or Order(self, self._session.loops, None).state(Mark()))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop go on from a saved position. A process that runs alone gets its generators back too."""

@@ -13,7 +13,7 @@ from gpuloader.torch import datasets
 from gpuloader.torch.deferring import deferred_in
 from gpuloader.torch.fetching import Collator, Fetcher, WorkerStart
 from gpuloader.torch.gathering import Terms, current
-from gpuloader.torch.resuming import Mark, Order, State, samplers_of
+from gpuloader.torch.resuming import Mark, Order, State, layout_of, samplers_of
 from gpuloader.torch.session import Session
 
 _FEWEST_AHEAD, _MOST_AHEAD = 4, 256  # batches
@@ -66,11 +66,14 @@ class Front:
         has_workers = bool(loader.num_workers and self._runs_user_code)
         if loader.num_workers and not has_workers:
             self.fetcher.freeze(tables)
+        if saved:
+            session.inner, session.loops = None, saved.loops_on_workers
         loops = session.loops_on_workers(tables, has_workers) if loader.persistent_workers else 0
         self.order, self._begun = Order(loader, loops, saved), False
         self._collator: Collator | None = None  # where it runs in this thread
         self._iterates = isinstance(loader.dataset, data.IterableDataset)
-        inner = session.inner if loops and has_workers else self._inner(loader, has_workers, loops)
+        goes_on = loops and has_workers and session.inner is not None
+        inner = session.inner if goes_on else self._inner(loader, has_workers, loops)
         session.inner = inner if inner.persistent_workers else None
         if not self._iterates:
             inner.sampler.order = self.order
@@ -82,8 +85,11 @@ class Front:
                 (self.order if loops else iter(self.order)).begin()
 
     def _inner(self, loader: Any, has_workers: bool, loops: int) -> data.DataLoader:
-        # Workers that persist are seeded once.
-        options = {"pin_memory": loader.pin_memory, "generator": torch.Generator() if loops else loader.generator}
+        # Workers that persist draw their seed once, so those that a resumed run starts must take it from elsewhere.
+        generator = (
+            torch.Generator().manual_seed(self.order.seed + layout_of(loader).rank) if loops else loader.generator
+        )
+        options = {"pin_memory": loader.pin_memory, "generator": generator}
         collator = Collator(self.terms, self.order.seed) if self._iterates else None
         if has_workers:
             options |= {name: getattr(loader, name) for name in _OF_WORKERS if hasattr(loader, name)}

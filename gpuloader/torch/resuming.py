@@ -51,6 +51,7 @@ class State:
     size: int = 0  # of the dataset; 0 if it is iterable
     batch_size: int = 0
     sampler_epoch: int = 0
+    loops_on_workers: int = 0  # that persistent workers had run before this epoch
     generators: dict[str, States] = field(default_factory=dict)  # "now", and before each phase that drew from them
 
     @classmethod
@@ -134,7 +135,8 @@ class Order:
     def __init__(self, loader: Any, loops_on_workers: int, saved: State | None) -> None:
         self._sampler, self._batched = samplers_of(loader)[0], loader.batch_sampler is not None
         self._generators, self._layout = Generators(loader), layout_of(loader)
-        self._at_first = self._generators.states()
+        self._at_first, self._loops = self._generators.states(), loops_on_workers
+        self._persists = loader.persistent_workers
         # A program that has named a later epoch has left the saved one.
         self.saved = saved if saved and saved.step and self._layout.sampler_epoch <= saved.sampler_epoch else None
         digest = hashlib.sha256(f"{self._at_first[self._generators.main]}{loops_on_workers}".encode()).digest()
@@ -225,11 +227,12 @@ class Order:
         if self._ahead is not None and not self._ahead:
             self._ahead += itertools.islice(self._batches, 1)
 
-    def state(self, mark: Mark) -> State:
+    def state(self, mark: Mark, ended: bool = False) -> State:
         used = {self._generators.main, *(name for states in self._phases.values() for name in states)}
         now = {name: state for name, state in self._generators.states().items() if name in used}
         generators = (self._phases if mark.step else {}) | {"now": now}
-        return replace(self._layout, **mark._asdict(), seed=self.seed, generators=generators)
+        loops = self._loops + (self._persists and ended)
+        return replace(self._layout, **mark._asdict(), seed=self.seed, loops_on_workers=loops, generators=generators)
 
     def note_epoch(self, loader: Any) -> None:
         """Trainers may name it after the loop was opened."""
@@ -256,9 +259,9 @@ class Position:
         """None before a new epoch's first batch."""
         if not self._marks and not self.ended:
             return self.to_resume
-        mark = Mark() if self.ended else self._marks[0]
+        ended, mark = self.ended, Mark() if self.ended else self._marks[0]
         with suppress(TypeError):  # it has no length
             if mark.step == len(loader):
                 self._order.end()
-                mark = Mark()
-        return self._order.state(mark)
+                ended, mark = True, Mark()
+        return self._order.state(mark, ended)

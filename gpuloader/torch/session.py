@@ -24,20 +24,20 @@ class Session:
         self.stats, self.skipped = Stats(), dict[str, None]()
         self.waiting_seconds = self.elapsed_seconds = 0.0  # not yet in the stats, whose lock takes too long
         self.inner: Any = None  # torch's loader, with the workers that persist
-        self._loops, self._copied = 0, list[Any]()
+        self.loops, self._copied = 0, list[Any]()
         self._tables: dict[int, Table] = {}
 
     def loops_on_workers(self, tables: dict[int, Table], has_workers: bool) -> int:
         """How many loops the persistent workers have run. They hold copies, so they end when a table has changed."""
         self._tables = {key: self._tables.get(key, table) for key, table in tables.items()}
         copied = [table.contents() for table in self._tables.values()] if has_workers else []
-        changed = has_workers and (self.inner is None or copied != self._copied)
-        self._loops, self._copied = 1 if changed else self._loops + 1, copied
-        return self._loops - 1
+        changed = has_workers and self.inner is not None and copied != self._copied
+        self.loops, self._copied = 1 if changed else self.loops + 1, copied
+        return self.loops - 1
 
     def close(self) -> None:
         self.filler.close()
-        self.inner, self._loops = None, 0
+        self.inner, self.loops = None, 0
 
     def report(self) -> dict[str, Any]:
         """The engine's figures, with those of the loop and of the work that was done beside the user's code."""

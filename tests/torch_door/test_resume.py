@@ -48,6 +48,12 @@ LOADERS = {
     "shuffle": lambda: DataLoader(cifar(augmenting()), 5, shuffle=True),
     "needless workers": lambda: DataLoader(cifar(augmenting()), 5, shuffle=True, num_workers=1),
     "workers": lambda: DataLoader(cifar(augmenting(), target_transform=abs), 5, shuffle=True, num_workers=1),
+    "needless persistent workers": lambda: DataLoader(
+        cifar(augmenting()), 5, shuffle=True, num_workers=1, persistent_workers=True
+    ),
+    "persistent workers": lambda: DataLoader(
+        cifar(augmenting(), target_transform=abs), 5, True, num_workers=1, persistent_workers=True, generator=own()
+    ),
     "generator": lambda: DataLoader(cifar(augmenting()), 4, shuffle=True, drop_last=True, generator=own()),
     "sampler's generator": lambda: DataLoader(
         cifar(augmenting()), 5, sampler=data.RandomSampler(range(12), True, generator=own())
