@@ -29,11 +29,13 @@ class Deferred:
     def __repr__(self) -> str:
         return f"defer({self.transform!r})"
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Any, *targets: Any) -> Any:
         if isinstance(image, bytearray | memoryview) or (_is_bytes(image) and image.ndim == 1):
             image = bytes(image)
         batch = getattr(gathering.current, "gathering", None)
         pipeline = self._current_pipeline(batch.terms.began if batch else 0)
+        if targets:  # they must get the image's draws, so torchvision makes both
+            batch = None
         is_file = isinstance(image, str | os.PathLike | bytes)
         if batch and is_file and (head := pipeline.translation(0, RGB_IMAGE)).ops:
             file = _kept(image, batch.terms.began)
@@ -52,7 +54,7 @@ class Deferred:
                     f"defer: an array of {image.dtype} is no picture. Give uint8, or begin with ToTensor()."
                 )
             image = pil.as_image(image)
-        return batch.finish(pipeline, 0, image) if batch else self.transform(image)
+        return batch.finish(pipeline, 0, image) if batch else self.transform(image, *targets)
 
     def _current_pipeline(self, began: float) -> Pipeline:
         known = self._pipeline if began == self._began else None

@@ -23,6 +23,7 @@ from tests.torch_door.helpers import (
     on_engine,
     plain,
     torch,
+    torchvision,
     transforms,
     v2,
 )
@@ -241,3 +242,12 @@ def test_equal_transforms_that_take_turns_keep_their_rows_in_order(device, root,
     other = defer(plain())
     photos = Photos(root, lambda transform, path: (other if int(path.stem) % 2 else transform)(path))
     compare(photos, num_workers=workers)
+
+
+def test_a_target_given_with_the_image_moves_with_it(root):
+    def item(transform, path):
+        return transform(path, torchvision.tv_tensors.Mask(np.array(Image.open(path))[..., 0]))
+
+    both = v2.Compose([v2.ToImage(), v2.RandomCrop(16), v2.RandomHorizontalFlip()])
+    pictures, masks = next(iter(DataLoader(Photos(root, item, both), 12)))
+    assert pictures[:, 0].equal(masks)
