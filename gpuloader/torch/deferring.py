@@ -3,10 +3,12 @@
 import inspect
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
 from gpuloader.core import checks, pil
 from gpuloader.doors.requests import open_picture
@@ -16,6 +18,7 @@ from gpuloader.torch import gathering, placeholders
 
 _CLOCK_SLACK_SECONDS = 2.0  # some file systems keep times no finer
 _MOST_LOOKED_AT = 16  # of a list, which may be one of all samples
+_STEERING = frozenset({"manual_seed", "set_rng_state", "fork_rng"})
 
 
 class Deferred:
@@ -25,6 +28,7 @@ class Deferred:
         self.transform = transform
         self._pipeline: Pipeline | None = None
         self._began = 0.0  # the loop that it is for
+        self._was_reseeded = False
 
     def __repr__(self) -> str:
         return f"defer({self.transform!r})"
@@ -34,7 +38,8 @@ class Deferred:
             image = bytes(image)
         batch = getattr(gathering.current, "gathering", None)
         pipeline = self._current_pipeline(batch.terms.began if batch else 0)
-        if targets:  # they must get the image's draws, so torchvision makes both
+        # Targets and masks must get the image's draws, which they do only if those are torchvision's.
+        if batch and (targets or self._is_steered(batch, sys._getframe(1).f_code.co_names)):
             batch = None
         is_file = isinstance(image, str | os.PathLike | bytes)
         if batch and is_file and (head := pipeline.translation(0, RGB_IMAGE)).ops:
@@ -55,6 +60,14 @@ class Deferred:
                 )
             image = pil.as_image(image)
         return batch.finish(pipeline, 0, image) if batch else self.transform(image, *targets)
+
+    def _is_steered(self, batch: gathering.Gathering, callers_names: tuple[str, ...]) -> bool:
+        """Whether the dataset sets torch's generator so that draws repeat.
+
+        A state that is put back leaves no trace, and comes after the first call, so only the caller's code shows it.
+        """
+        self._was_reseeded = self._was_reseeded or torch.default_generator.initial_seed() != batch.torch_seed
+        return self._was_reseeded or not _STEERING.isdisjoint(callers_names)
 
     def _current_pipeline(self, began: float) -> Pipeline:
         known = self._pipeline if began == self._began else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import default_collate, get_worker_info
 
 from gpuloader.core import threads
@@ -86,6 +87,7 @@ class Collator:
         if self._batch is None:
             worker, self._count = get_worker_info(), self._count + 1
             self._batch = Gathering(self._terms, (*self._name, worker.id if worker else 0, self._count))
+        self._batch.torch_seed = torch.default_generator.initial_seed()  # the program may have seeded in between
         current.gathering = self._batch
 
     def __call__(self, items: Any) -> Any:

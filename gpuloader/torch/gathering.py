@@ -102,6 +102,7 @@ class Gathering:
     def __init__(self, terms: Terms, name: tuple[int, ...]) -> None:
         """`name` is the root of the batch's draws."""
         self.terms, self._name, self._drawn = terms, name, 0
+        self.torch_seed = torch.default_generator.initial_seed()  # before the dataset's code runs
         self._made: list[Placeholder] = []
         self._routes: dict[tuple[str, int], Route] = {}
         self._requests: list[Request] = []

@@ -251,3 +251,43 @@ def test_a_target_given_with_the_image_moves_with_it(root):
     both = v2.Compose([v2.ToImage(), v2.RandomCrop(16), v2.RandomHorizontalFlip()])
     pictures, masks = next(iter(DataLoader(Photos(root, item, both), 12)))
     assert pictures[:, 0].equal(masks)
+
+
+def seed_all(seed):
+    torch.manual_seed(seed)
+
+
+def by_seed(transform, path):
+    seed_all(int(path.stem) // 6)
+    image = transform(path)
+    seed_all(int(path.stem) // 6)
+    return image, transform(path)
+
+
+def by_state(transform, path):
+    state = torch.get_rng_state()
+    image = transform(path)
+    torch.set_rng_state(state)
+    return image, transform.transform(Image.open(path))
+
+
+def by_fork(transform, path):
+    with torch.random.fork_rng():
+        image = transform(path)
+    return image, transform(path)
+
+
+@WORKERS
+@pytest.mark.parametrize("item", [by_seed, by_state, by_fork])
+def test_a_dataset_that_sets_the_generator_gets_the_same_draws_again(root, item, workers):
+    photos = Photos(root, item, augmenting())
+    for image, mask in DataLoader(photos, 4, num_workers=workers):
+        assert image.equal(mask)
+    compare(photos, num_workers=workers)
+
+
+def test_seeding_in_the_loop_leaves_the_work_to_the_engine(root):
+    loader = DataLoader(Photos(root, lambda transform, path: transform(path), augmenting()), 2)
+    for step, _ in enumerate(loader):
+        seed_all(step)
+    assert on_engine(loader) == 12
