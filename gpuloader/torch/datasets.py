@@ -109,11 +109,10 @@ class Table(abc.ABC):
         head = self.form and pipeline.translation(0, self.form)
         on_engine = head and head.ops and head.count
         images = self._made(indices, head, batch) if head and on_engine else map(self.image, indices)
+        start = head.count if head and on_engine else 0
         for index, image in zip(indices, images, strict=True):
-            if batch.passes_over(image):
-                yield NOTHING
-            else:
-                yield batch.finish(pipeline, head.count if head and on_engine else 0, image), self.targets([index])[0]
+            made = NOTHING if batch.passes_over(image) else batch.unless_damaged(batch.finish, pipeline, start, image)
+            yield NOTHING if made is NOTHING else (made, self.targets([index])[0])
 
     def _made(self, indices: Sequence[Any], head: Translation, batch: Gathering) -> Iterator[Any]:
         count = _FILES_AT_ONCE if self.holds == PATHS else len(indices)

@@ -26,6 +26,12 @@ class Fetcher:
         """Looked for late, since `worker_init_fn` may change the dataset."""
         return datasets.tables_in(self.dataset) if self._terms.batched else {}
 
+    @functools.cached_property
+    def _splits(self) -> bool:
+        """Whether items are fetched from the members. A subset's `__getitems__` could not leave one out."""
+        members = datasets.members(self.dataset) if self._terms.skips and self._terms.batched else []
+        return bool(self._tables or (members and not any(hasattr(each, "__getitems__") for each in members)))
+
     def freeze(self, tables: dict[int, datasets.Table]) -> None:
         """Where it stands in for workers. The tables must have been translated."""
         self._tables = {key: table.frozen() for key, table in tables.items()}
@@ -34,18 +40,18 @@ class Fetcher:
         (name, indices), outer = ticket, getattr(current, "gathering", None)
         batch = current.gathering = Gathering(self._terms, name)
         try:
-            if self._tables and (indices := list(indices)):
+            if self._splits and (indices := list(indices)):
                 shares = list(datasets.located(self.dataset, indices, np.arange(len(indices))))
                 if self._terms.stacks and (parcel := self._without_items(shares, batch)):
                     parcel.ticket = name, indices
                     return parcel
                 items = self._items(shares, batch)
             elif not self._terms.batched:
-                items = self.dataset[indices]
+                [items] = batch.items(self.dataset, [indices])
             elif getattr(self.dataset, "__getitems__", None):
                 items = self.dataset.__getitems__(indices)
             else:
-                items = [self.dataset[index] for index in indices]
+                items = batch.items(self.dataset, indices)
             current.gathering = None
             return batch.collated(items)
         finally:
@@ -70,7 +76,7 @@ class Fetcher:
         found: dict[int, Any] = {}
         for member, indices, places in shares:
             table = self._tables.get(id(member))
-            items = table.items(indices, batch) if table else [member[index] for index in indices]
+            items = table.items(indices, batch) if table else batch.items(member, indices)
             found.update(zip(places.tolist(), items, strict=True))
         return [found[place] for place in sorted(found)]
 

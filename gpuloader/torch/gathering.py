@@ -5,6 +5,7 @@ only where no Python code comes after it. Otherwise it is done here, for the who
 """
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -104,6 +105,7 @@ class Gathering:
         self.terms, self._name, self._drawn = terms, name, 0
         self.torch_seed = torch.default_generator.initial_seed()  # before the dataset's code runs
         self._made: list[Placeholder] = []
+        self._promises: list[Promise] = []  # only where damaged files are skipped
         self._routes: dict[tuple[str, int], Route] = {}
         self._requests: list[Request] = []
         self.skipped: list[str] = []
@@ -123,7 +125,10 @@ class Gathering:
     def promise(self, holds: str, value: Any, translation: Translation) -> Promise:
         if (route := self._routes.get((holds, id(translation.ops)))) is None:
             route = self._routes[holds, id(translation.ops)] = Route(holds, translation.ops)
-        return Promise(route, value, self._take_keys(1), translation.form)
+        promise = Promise(route, value, self._take_keys(1), translation.form)
+        if self.terms.skips:
+            self._promises.append(promise)
+        return promise
 
     def placeholder(self, promise: Promise) -> Placeholder:
         self._made.append(made := Placeholder(promise))
@@ -163,6 +168,20 @@ class Gathering:
         self.skipped.append(requests.described(result))
         return True
 
+    def unless_damaged(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """What it makes, or `NOTHING` if it needed the pixels of a deferred file that is to be skipped."""
+        try:
+            return make(*arguments)
+        except Exception as error:
+            if any(error is each.result for each in self._promises) and self.passes_over(error):
+                return NOTHING
+            raise
+
+    def items(self, dataset: Any, indices: Any) -> list[Any]:
+        if self.terms.skips:
+            return [self.unless_damaged(operator.getitem, dataset, index) for index in indices]
+        return [dataset[index] for index in indices]
+
     def collated(self, items: Any) -> Any:
         """The batch, or a parcel if there is more to say of it."""
         terms, items = self.terms, items if self.terms.stacks else self._with_tensors(items)
@@ -192,9 +211,10 @@ class Gathering:
         return items if not failed else list(map(checked, items)) if self.terms.batched else checked(items)
 
     def parcel(self, batch: Any, wanted: list[Request]) -> Any:
-        if not (wanted or self.skipped or self._made_here):
+        made = max(self._made_here, sum(each.result is not None for each in self._promises))
+        if not (wanted or self.skipped or made):
             return batch
-        parcel = Parcel(batch, wanted, self.skipped, self._made_here, self._decoded_here)
+        parcel = Parcel(batch, wanted, self.skipped, made, self._decoded_here)
         if torch.utils.data.get_worker_info():
             parcel.share_memory()
         return parcel

@@ -291,3 +291,21 @@ def test_seeding_in_the_loop_leaves_the_work_to_the_engine(root):
     for step, _ in enumerate(loader):
         seed_all(step)
     assert on_engine(loader) == 12
+
+
+@pytest.mark.parametrize("collate_fn", [None, list])
+@pytest.mark.parametrize("name", ["Lambda", "computed with", "subset", "ImageFolder"])
+def test_a_damaged_file_is_skipped_also_where_python_needs_its_pixels(root, tmp_path, name, collate_fn):
+    (cut := tmp_path / "cut.jpg").write_bytes(images.jpeg(images.picture(30, 30))[:-200])
+    with_python = transforms.Compose([plain(), abs])
+    if name == "ImageFolder":
+        photos = datasets.ImageFolder(root, defer(with_python), loader=str)
+        photos.samples[1] = cut, 0
+    else:
+        photos = Photos(root, lambda transform, path: 2 * transform(path), with_python if name == "Lambda" else None)
+        photos.paths[1] = cut
+        photos = data.Subset(photos, range(12)) if name == "subset" else photos
+    loader = DataLoader(photos, 6, on_error="skip", collate_fn=collate_fn)
+    expected = TorchLoader(photos, batch_sampler=[[0, 2, 3, 4, 5], range(6, 12)], collate_fn=collate_fn)
+    assert_same(list(loader), list(expected))
+    assert len(loader.skipped) == 1
