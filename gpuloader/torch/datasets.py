@@ -75,10 +75,13 @@ class Table(abc.ABC):
         """The transform's translation, if no Python code touches the image."""
         return self.pipeline.ending(0, self.form)
 
+    def attributes(self) -> list[Any]:
+        """One of them is another object once the transform has changed, or anything else has been replaced."""
+        return [self.pipeline, *map(vars(self.dataset).get, _READ)]
+
     def contents(self) -> Contents:
-        objects, checksums = list[Any]([self.pipeline]), []
-        for value in (vars(self.dataset).get(name) for name in _READ):
-            objects.append(value)
+        objects, checksums = self.attributes(), []
+        for value in tuple(objects):
             if isinstance(value, np.ndarray) or (type(value) is torch.Tensor and value.is_cpu):
                 checksums.append(zlib.crc32(np.asarray(value).tobytes()))
             elif isinstance(value, list):

@@ -1,5 +1,6 @@
 """torch's own loader behind ours: it runs the sampler, and all of the user's code in the workers they asked for."""
 
+import operator
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -58,10 +59,7 @@ class Front:
     def __init__(self, loader: Any, session: Session, saved: State | None) -> None:
         tables = datasets.tables_in(loader.dataset)
         self.terms, self._loader, self._tables = terms_of(loader), loader, tables
-        self.fetcher, self._pipelines = (
-            Fetcher(loader.dataset, self.terms),
-            [table.pipeline for table in tables.values()],
-        )
+        self.fetcher, self._seen = Fetcher(loader.dataset, self.terms), self._attributes()
         self._runs_user_code, self._has_own_sampler = runs_user_code(loader, tables), _has_own_sampler(loader)
         has_workers = bool(loader.num_workers and self._runs_user_code)
         if loader.num_workers and not has_workers:
@@ -108,12 +106,15 @@ class Front:
             return min(max(_AHEAD_OF_TABLES // rows, _FEWEST_AHEAD), _MOST_AHEAD)
         return max(_AHEAD_OF_WORKERS // rows, _FEWEST_AHEAD) if self._loader.num_workers else 1
 
-    def has_new_transforms(self) -> bool:
-        """Whether one was changed since the last call, where torch would heed that at once."""
-        before = self._pipelines
-        if not self._loader.num_workers:
-            self._pipelines = [table.pipeline for table in self._tables.values()]
-        if changed := before != self._pipelines:
+    def _attributes(self) -> list[Any]:
+        return [each for table in self._tables.values() for each in table.attributes()]
+
+    def has_changed(self) -> bool:
+        """Whether a transform was changed or an attribute replaced since the last call, where torch would heed it."""
+        if self._loader.num_workers:
+            return False
+        before, self._seen = self._seen, self._attributes()
+        if changed := not all(map(operator.is_, before, self._seen)):
             self._runs_user_code = runs_user_code(self._loader, self._tables)
         return changed
 

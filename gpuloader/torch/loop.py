@@ -30,6 +30,7 @@ class Loop:
         self._front: Front | None = None if saved else Front(loader, session, None)
         self._feed: Feed | None = None
         self._pulled: deque[Any] = deque()
+        self._stale: deque[Any] = deque()  # pulled before the dataset changed; they come again first
         self._ahead, self._drained, self._clock = 1, False, 0.0
         self._rows = self._damaged = 0
         self.position = Position(saved)
@@ -48,12 +49,12 @@ class Loop:
             self._front = self._front or Front(self._loader, session, self._saved)
             self.position.begin(self._front.order, self._loader)
             self._clock = start
-        elif pulled and self._front and self._front.has_new_transforms():
+        elif pulled and self._front and self._front.has_changed():
             self._fetch_again()
         found: Any = NOTHING
         while found is NOTHING:
             for _ in range(_PULLS_FOR_EACH_BATCH):
-                if len(pulled) >= self._ahead or self._drained:
+                if len(pulled) >= self._ahead or (self._drained and not self._stale):
                     break
                 self._pull()
             if not pulled:
@@ -79,7 +80,10 @@ class Loop:
     def _pull(self) -> None:
         assert self._front is not None
         try:
-            found = self._front.next()
+            if not self._stale:
+                found = self._front.next()
+            elif type(found := self._stale.popleft()) is Parcel and found.ticket:
+                found = self._front.fetcher[found.ticket]
         except StopIteration:
             self._drained = True
             return
@@ -88,15 +92,10 @@ class Loop:
         self._queue(found)
 
     def _fetch_again(self) -> None:
-        assert self._front is not None
-        stale, self._feed, self._ahead = list(self._pulled), None, 1
+        """Each in its turn, since user code may now run, or the dataset change again."""
+        self._stale.extendleft(reversed(self._pulled))
         self._pulled.clear()
-        for found in stale:
-            try:
-                found = self._front.fetcher[found.ticket] if type(found) is Parcel and found.ticket else found
-            except Exception as error:
-                found = _Failure(error)
-            self._queue(found)
+        self._feed, self._ahead = None, 1
 
     def _queue(self, found: Any) -> None:
         assert self._front is not None

@@ -568,3 +568,23 @@ def test_persistent_workers_see_each_relabelling(root, row):
             else:
                 photos.samples[0] = photos.samples[0][0], label
         assert labels(loader)[0][0] == epoch
+
+
+CHANGES_AT_EACH_STEP = {
+    "target_transform": lambda step: lambda target: target + step,
+    "transform": lambda step: transforms.Compose([plain(), lambda image: image + step]),
+    "targets": lambda step: [step] * 12,
+    "data": lambda step: np.full((12, 20, 24, 3), step, np.uint8),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES_AT_EACH_STEP)
+def test_without_workers_what_is_replaced_at_each_step_reaches_the_next_batch(device, name):
+    def run(kind):
+        dataset = cifar(plain())
+        for step, batch in enumerate(kind(dataset, 2)):
+            yield batch
+            if step:
+                setattr(dataset, name, CHANGES_AT_EACH_STEP[name](step))
+
+    assert_same(list(run(DataLoader)), list(run(TorchLoader)))
