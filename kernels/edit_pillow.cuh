@@ -54,10 +54,7 @@ INLINE void pillow_nearest(const Edit& edit) {
     each(edit.out_height * edit.out_width, [&](u32 index) {
         u32 y = index, x = split(y, edit.out_width);
         int top = place(edit.box_left, matrix[3], matrix[4], x, y), left = place(edit.box_top, matrix[0], matrix[1], x, y);
-        const T* pixel = pixel_at<T>(edit, top, left);
-        for (int channel = 0; channel < edit.channels; channel++) {
-            ((T*)edit.target)[index * edit.channels + channel] = pixel[channel];
-        }
+        copy_pixel<T>(edit, index, top, left);
     });
 }
 

@@ -51,13 +51,18 @@ INLINE const T* pixel_at(const Edit& edit, int y, int x) {
 }
 
 template <class T>
+INLINE void copy_pixel(const Edit& edit, u32 index, int y, int x) {
+    const T* pixel = pixel_at<T>(edit, y, x);
+    for (int channel = 0; channel < edit.channels; channel++) {
+        ((T*)edit.target)[index * edit.channels + channel] = pixel[channel];
+    }
+}
+
+template <class T>
 INLINE void nearest(const Edit& edit) {
     each(edit.out_height * edit.out_width, [&](u32 index) {
         float2 place = trace(edit, index);
-        const T* pixel = pixel_at<T>(edit, floorf(place.y + 0.5f), floorf(place.x + 0.5f));
-        for (int channel = 0; channel < edit.channels; channel++) {
-            ((T*)edit.target)[index * edit.channels + channel] = pixel[channel];
-        }
+        copy_pixel<T>(edit, index, floorf(place.y + 0.5f), floorf(place.x + 0.5f));
     });
 }
 
