@@ -51,6 +51,11 @@ def packed_copy(column: Column) -> Column:
     return out
 
 
+def flat_values(column: Column) -> np.ndarray:
+    """The values of all rows in turn, in new memory."""
+    return packed_copy(column).host if column.rank else column.host[column.offsets]
+
+
 def in_native_order(column: Column) -> Column:
     """Torch and JAX refuse the other byte order, and CuPy ignores it."""
     if column.dtype.isnative:

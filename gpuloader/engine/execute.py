@@ -63,8 +63,7 @@ class Executor:
     def _write(self, work: plan.Work, sources: list[Column], temporary: bool) -> np.ndarray | DeviceData:
         workspace, source = self.workspace, sources[0]
         if isinstance(work, plan.OnNumbers) and not source.on_device:
-            numbers = gather.packed_copy(source).host if source.rank else source.host[source.offsets]
-            return values.evaluate(work.chain, numbers)
+            return values.evaluate(work.chain, gather.flat_values(source))
         out = workspace.empty(work.shapes, work.dtype, temporary)
         match work:
             case plan.Decoding():

@@ -31,8 +31,7 @@ def as_wanted(source: Source, columns: Mapping[str, Column], names: Sequence[str
     for name, spec in source.specs.items() if run.framework == "torch" else ():
         if (column := wanted.get(name)) and (spec.role is Role.LABEL or (spec.per and column.dtype == np.uint32)):
             if column.is_numeric:
-                numbers = gather.packed_copy(column).host if column.rank else column.host[column.offsets]
-                wanted[name] = Column.packed(numbers.astype(np.int64), column.shapes)
+                wanted[name] = Column.packed(gather.flat_values(column).astype(np.int64), column.shapes)
             else:
                 wanted[name] = Column.from_rows([row.astype(np.int64) for row in column.rows()])
     return wanted

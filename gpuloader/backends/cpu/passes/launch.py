@@ -86,7 +86,7 @@ def _run(plan: Pass, source: Column, out: Column, **routines: Any) -> None:
     job.planar, job.streams = plan.planar and plan.channels > 1, target.nbytes >= _STREAMED_BYTES
     job.geometries_pitch = geometries.strides[0] if len(geometries) > 1 else 0
     job.operands_pitch = operands.strides[0] if len(operands) > 1 else 0
-    _share(job, ctypes.addressof(job))
+    _share(job)
 
 
 @functools.cache
@@ -103,7 +103,8 @@ def _address(array: np.ndarray) -> int:
     return array.ctypes.data
 
 
-def _share(job: _Job, address: int) -> None:
+def _share(job: _Job) -> None:
+    address = ctypes.addressof(job)
     _entry(strips.measure, True)(address)
     if job.bad_row >= 0:
         raise ValueError(f"The geometry of row {job.bad_row} of a pass does not fit its buffers.")
