@@ -32,25 +32,24 @@ def run_on_sample(links: Sequence[Link], sample: Sequence[Any], masks: Sequence[
 
     Results are NumPy arrays, or CuPy arrays on the same GPU if any value is one. Ops that mix rows take whole batches.
     """
-    name, mixes_rows = links[0].name, any(link.mixes_rows for link in links)
-    key = random.next_direct_key() if any(link.is_random for link in links) else None
-    if len(sample) == 1 and isinstance(sample[0], np.ndarray) and masks is None and not mixes_rows:
-        with _backend("cpu").workspace() as workspace:
-            if (result := remembered.run(links, _column(sample[0], workspace), key, workspace)) is not None:
-                return result
+    name = links[0].name
     if not sample:
         raise TypeError(f"{name}: give the op a value to work on, as in op(image).")
     if masks is not None and (len(masks) != len(sample) or not all(isinstance(flag, bool) for flag in masks)):
         raise TypeError(f"{name}: masks must hold True or False for each of the {len(sample)} values, not {masks!r}.")
-    specs = [UNKNOWN] * len(sample) if masks is None else [_MASK if flag else _NO_MASK for flag in masks]
     gpu = next((value.device.id for value in sample if _is_cupy(value)), None)
-    key, size = key or 0, _batch_size(name, sample) if mixes_rows else None
-    draws = random.Draws(np.array([key], np.uint64) if size is None else random.row_keys(key, np.arange(size)))
+    key = random.next_direct_key() if any(link.is_random for link in links) else None
+    size = _batch_size(name, sample) if any(link.mixes_rows for link in links) else None
+    is_one_array = len(sample) == 1 and isinstance(sample[0], np.ndarray) and masks is None and size is None
     try:
         with _backend("cpu" if gpu is None else f"cuda:{gpu}").workspace() as workspace:
-            context = Context(Executor(workspace), batch_sizes=None if size is None else np.array([size]))
             rows = [_column(value, workspace) if size is None else workspace.adopt(value) for value in sample]
-            drafts = run_ops(list(enumerate(links)), list(map(Draft, rows, specs)), draws, context)
+            if is_one_array and (result := remembered.run(links, rows[0], key, workspace)) is not None:
+                return result
+            specs = [UNKNOWN] * len(sample) if masks is None else [_MASK if flag else _NO_MASK for flag in masks]
+            keys = np.array([key or 0], np.uint64) if size is None else random.row_keys(key or 0, np.arange(size))
+            context = Context(Executor(workspace), batch_sizes=None if size is None else np.array([size]))
+            drafts = run_ops(list(enumerate(links)), list(map(Draft, rows, specs)), random.Draws(keys), context)
             output = workspace.finish([draft.column() for draft in drafts])
     except BadRows as error:
         raise (DamagedSampleError if error.damaged else DataError)(str(error)) from None
