@@ -43,6 +43,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on CUDA, emulated or real; set by the fixtures")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Every worker must collect the same ids, and a file's bytes may hold the time, as gzip's do."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
