@@ -78,6 +78,11 @@ def test_a_later_run_compiles_nothing_and_says_nothing(warm):
     assert run(SHUFFLE, NUMBA_CACHE_DIR=warm[0]) == (warm[1], [], "")
 
 
+def test_a_later_run_leaves_the_compilers_tables_unloaded(warm, tmp_path):
+    program = f"{SHUFFLE}; import sys; result = 'numba.np.arraymath' in sys.modules"
+    assert [run(program, NUMBA_CACHE_DIR=place)[0] for place in (tmp_path / "empty", warm[0])] == [True, False]
+
+
 def test_a_long_wait_is_explained_once(tmp_path):
     hurried = "from gpuloader.native import notice; notice._QUIET_SECONDS = 0\n"
     assert run(hurried + SHUFFLE, NUMBA_CACHE_DIR=tmp_path)[2].count("gpuloader: compiling") == 1

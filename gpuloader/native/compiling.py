@@ -11,6 +11,7 @@ from llvmlite.binding import ffi
 from numba import config, types
 from numba.core import caching, ccallback, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from gpuloader.native import notice, pipelines, store
 
@@ -64,7 +65,8 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own cache first loads all that its compiler knows, and SciPy. Stored code needs only the runtime.
+        rtsys.initialize(context)
         triple, processor, features = context.codegen().magic_tuple()
         name = self._name(signature, triple, processor, features)
         content = store.read(name)
