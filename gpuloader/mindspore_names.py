@@ -1,9 +1,10 @@
 """MindSpore's longer import paths, and errors for those of its names that are not offered.
 
-The package hands over its public modules once they are whole, so that no inner package imports an outer one.
+Each public module hands itself over once it is whole, so that no inner package imports an outer one.
 """
 
 import dis
+import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -15,7 +16,7 @@ _LONG_PATHS = {
         samplers engine.cache_client engine.datasets engine.datasets_standard_format engine.datasets_text
         engine.datasets_user_defined engine.datasets_vision engine.samplers
     """,
-    "vision": "vision.transforms vision.utils transforms.vision",
+    "vision": "vision.transforms vision.utils",
     "transforms": "transforms.transforms",
     "config": "core.config",
 }
@@ -54,22 +55,31 @@ _NOT_OFFERED = {
 }
 
 
-def add_to(package: ModuleType) -> None:
-    for name, paths in _LONG_PATHS.items():
-        home = getattr(package, name) if name else package
-        vars(home)["__getattr__"] = _refusing(home, name)
-        for path in paths.split():
-            parent, _, last = f"{package.__name__}.{path}".rpartition(".")
-            sys.modules[f"{parent}.{last}"] = vars(sys.modules[parent])[last] = home
+def add_to(module: ModuleType, on_first_use: Callable[[str], Any] | None = None) -> None:
+    """`on_first_use` gives the names of its `__all__` that it has not loaded."""
+    package, _, name = module.__name__.partition(".")
+    vars(module)["__getattr__"] = _missing(module, name, on_first_use)
+    for path in _LONG_PATHS[name].split():
+        _alias(f"{package}.{path}", module)
+
+
+def add_to_package(package: ModuleType, on_first_use: Callable[[str], Any]) -> None:
+    add_to(package, on_first_use)
     engine = package.engine  # ours is an inner package, and MindSpore's has the datasets
-    vars(engine).update({name: getattr(package, name) for name in package.__all__}, __all__=package.__all__)
-    vars(engine)["__getattr__"] = _refusing(engine, "")
+    vars(engine).update(__all__=package.__all__, __getattr__=_missing(engine, "", functools.partial(getattr, package)))
 
 
-def _refusing(module: ModuleType, listed_as: str) -> Callable[[str], Any]:
+def _alias(path: str, module: ModuleType) -> None:
+    parent, _, last = path.rpartition(".")
+    sys.modules[path] = vars(sys.modules[parent])[last] = module
+
+
+def _missing(module: ModuleType, listed_as: str, on_first_use: Callable[[str], Any] | None) -> Callable[[str], Any]:
     ways_out = {name: way for names, way in _NOT_OFFERED[listed_as].items() for name in names.split()}
 
     def __getattr__(name: str) -> Any:
+        if on_first_use and name in module.__all__:
+            return vars(module).setdefault(name, on_first_use(name))
         is_source = not listed_as and name.endswith("Dataset")
         if not (way_out := _OWN_READER if is_source else ways_out.get(name)):
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")

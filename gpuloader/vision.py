@@ -1,5 +1,8 @@
 """Ops on images, with the names and arguments of `mindspore.dataset.vision`. Sizes are (height, width)."""
 
+import sys
+
+from gpuloader import mindspore_names
 from gpuloader.core.passes import Border
 from gpuloader.ops.adjust import (
     AdjustBrightness,
@@ -151,3 +154,5 @@ __all__ = [
     "UniformAugment",
     "VerticalFlip",
 ]
+
+mindspore_names.add_to(sys.modules[__name__])

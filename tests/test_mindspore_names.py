@@ -29,8 +29,19 @@ def test_a_long_path_gives_the_same_thing(path, name, home):
     assert found["thing"] is getattr(found["module"], name) is getattr(home, name)
 
 
-def test_a_long_path_may_be_the_first_import():
-    subprocess.run([sys.executable, "-c", "from gpuloader.vision.utils import Inter"], check=True)
+@pytest.mark.parametrize(
+    "program",
+    [
+        "from gpuloader.vision.utils import Inter",
+        "from gpuloader.transforms.transforms import TypeCast",
+        "from gpuloader.engine import VOCDataset",
+        "from gpuloader.engine.datasets import Schema",
+        "from gpuloader import *; transforms.vision.utils.Inter, recipes.yolo, WebDataset",
+        "import gpuloader as ds; assert {'vision', 'CocoDataset'} <= set(dir(ds)) - set(vars(ds))",
+    ],
+)
+def test_any_name_may_be_the_first_that_is_used(program):
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_each_of_mindspores_names_is_offered_or_says_that_it_is_not():
