@@ -93,6 +93,13 @@ def test_nulls_and_missing_files_are_damaged_samples(tmp_path):
         rows(dataset)
 
 
+def test_fill_nulls_leaves_the_images_that_are_held_as_paths(tmp_path):
+    images = [str(put(tmp_path / "a.jpg", photo(8, 9))), None, {"bytes": photo(8, 10), "path": None}]
+    given = datasets.Dataset.from_dict({"image": images}, datasets.Features(image=datasets.Image()))
+    found = rows(ds.HuggingFaceDataset(given, fill_nulls={"image": b"blank"}))
+    assert [row["image"].tobytes() for row in found] == [photo(8, 9), b"blank", photo(8, 10)]
+
+
 def test_what_would_give_other_rows_is_refused(tmp_path):
     whole = pets(tmp_path)
     for given, message in [

@@ -11,7 +11,7 @@ from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.sources.base import IndexedSource
 from gpuloader.sources.records import arrow
-from gpuloader.sources.records.arrow import Leaf, pa
+from gpuloader.sources.records.arrow import Leaf, pa, pc
 from gpuloader.sources.records.indexed import bounds_of, digest, read_in_parts
 from gpuloader.storage import blocks, paths
 from gpuloader.storage.files import FileList, Names, pack_names
@@ -65,7 +65,8 @@ class _StoredFiles:
 
     def __init__(self, table: Any, held: _Stored, path: Leaf) -> None:
         self._held, self.paths = held, _Stored(table, path, "")
-        rows = np.flatnonzero(held.problems)
+        # Not `held.problems`: `fill_nulls` has filled the bytes of those that have a file too.
+        rows = np.flatnonzero(pc.struct_field(table.column(path.name), "bytes").is_null().to_numpy())
         listed = self.paths.take(rows).host.tolist() if len(rows) else []
         if remote := next((name for name in listed if "://" in name), None):
             raise DataError(
