@@ -65,7 +65,10 @@ class BlockCache:
         return BlockCache, (self._most_bytes, self._open_bytes)
 
     def get(self, keys: Sequence[Key], fetch: Callable[[list[Key]], list[tuple[Any, int]]]) -> list[Any]:
-        """The blocks with these distinct keys. `fetch` gives those that are missing, each with its size in bytes."""
+        """The blocks with these distinct keys. `fetch` gives those that are missing, each with its size in bytes.
+
+        One of size 0 is not kept, and so is fetched again the next time.
+        """
         if self._process != os.getpid():  # a forked child has none of the threads that hold the lock or are fetching
             self._start_empty()
         with self._lock:
@@ -91,7 +94,7 @@ class BlockCache:
             for key, future in futures.items():
                 del self._fetching[key]
                 future.set_result(fetched.get(key))
-            self._blocks.update(fetched)
+            self._blocks.update((key, (block, size)) for key, (block, size) in fetched.items() if size)
             self.held_bytes += sum(size for _, size in fetched.values())
             must_warn = self._is_short and self.held_bytes > self.budget_bytes
             self._is_short &= not must_warn

@@ -29,7 +29,7 @@ _SLASH = ord("/")
 _FILES_PER_THREAD = 16
 _FILES_PER_PROGRESS_STEP = 1 << 14
 _ATTEMPTS = 3
-_FAULTS_OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+FAULTS_OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,7 @@ def fault(path: str) -> str | None:
             return "the file's name on disk encodes its accents another way, as after a copy from macOS. Use that name."
         return "the file is missing: it was deleted or moved, or is a broken link. Restore it, or list the data again."
     except OSError as error:
-        if error.errno in _FAULTS_OF_THE_PROCESS:
+        if error.errno in FAULTS_OF_THE_PROCESS:
             raise  # skipping would drop good samples
         return f"the file cannot be read ({error.strerror}). Check its permissions and its disk."
     if state.st_size == 0:

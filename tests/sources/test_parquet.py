@@ -2,6 +2,7 @@ import datetime
 import decimal
 import json
 import pickle
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -199,6 +200,23 @@ def test_a_file_changed_after_indexing_is_not_misread_and_the_limit_holds(tmp_pa
     write(tmp_path / "a.parquet", {"x": [b"b", b"c"]})
     with pytest.raises(BadRows, match="changed or cut"):
         read(source)
+
+
+def test_rows_come_back_once_their_file_can_be_read_again(tmp_path):
+    source = source_of(write(tmp_path / "a.parquet", {"x": [1, 2, 3]}))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    assert plain(read(source, [2])["x"]) == [3]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        with pytest.raises(OSError, match="Too many open files"):  # no damage, so no loader skips it
+            read(source)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    (tmp_path / "a.parquet").rename(tmp_path / "away")
+    with pytest.raises(BadRows, match="the file is missing"):
+        read(source)
+    (tmp_path / "away").rename(tmp_path / "a.parquet")
+    assert plain(read(source)["x"]) == [1, 2, 3]
 
 
 def test_a_shuffled_epoch_mixes_classes_and_decodes_each_group_once_in_bounded_memory(tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from gpuloader.sources.records import arrow, parquet_nulls
 from gpuloader.sources.records.arrow import Decoded, Leaf, pa
 from gpuloader.sources.records.indexed import bounds_of, digest, each_row, refuse, saved_index
 from gpuloader.storage import blocks, paths
+from gpuloader.storage.files import FAULTS_OF_THE_PROCESS
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.spans import Files, FileView
 
@@ -192,31 +193,34 @@ class ParquetSource(IndexedSource):
                     "or has another type or other class names there. Leave it out of columns_list, or drop that file."
                 )
 
-    def _decode(self, group: int, leaves: list[Leaf]) -> Group:
+    def _decode(self, group: int, leaves: list[Leaf]) -> tuple[Group, int]:
+        """A row group and its size, which is 0 for a failure that may pass, so that the cache does not keep it."""
         file, number, rows, size = (int(self._index[name][group]) for name in ("files", "numbers", "rows", "bytes"))
         if size > rows * settings.max_record_bytes:
-            return over_limit() + "."
+            return over_limit() + ".", 0
         try:
             fields = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
             table = self._open(file, self._footer(file)).read_row_group(number, fields, use_threads=False)
             if table.num_rows != rows:
-                return "its row group has another number of rows than the footer says. Restore the file."
-            return [arrow.decode(table, leaf, self._fills.get(leaf.name)) for leaf in leaves]
+                return "its row group has another number of rows than the footer says. Restore the file.", 1
+            parts = [arrow.decode(table, leaf, self._fills.get(leaf.name)) for leaf in leaves]
+            return parts, sum(part.size_bytes for part in parts)
         except DamagedSampleError as error:
-            return str(error).removeprefix(f"{self.files.names[file]}: ")
+            return str(error).removeprefix(f"{self.files.names[file]}: "), 0
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            return f"its row group is damaged ({error}). Restore the file."
+            if getattr(error, "errno", None) in FAULTS_OF_THE_PROCESS:
+                raise
+            return f"its row group is damaged ({error}). Restore the file.", 1
 
-    def _decode_all(self, groups: Sequence[int], leaves: list[Leaf]) -> list[Group]:
-        found: dict[int, Group] = {}
+    def _decode_all(self, groups: Sequence[int], leaves: list[Leaf]) -> list[tuple[Group, int]]:
+        found: dict[int, tuple[Group, int]] = {}
         self.files.each(lambda at: found.update({at: self._decode(groups[at], leaves)}), len(groups))
         return [found[at] for at in range(len(groups))]
 
     def _fetch(self, keys: list[tuple[tuple[str, ...], int]]) -> list[tuple[Group, int]]:
-        groups = self._decode_all([group for _, group in keys], self._leaves)
-        return [(group, 0 if isinstance(group, str) else sum(part.size_bytes for part in group)) for group in groups]
+        return self._decode_all([group for _, group in keys], self._leaves)
 
     def only(self, names: Sequence[str]) -> Self:
         narrow = copy.copy(self)  # shares the row groups in memory, and their budget
@@ -246,7 +250,7 @@ class ParquetSource(IndexedSource):
         if leaf.is_bytes:
             return None
         groups = self._decode_all(range(len(self._index["rows"])), [leaf])
-        parts = [group[0].column for group in groups if not isinstance(group, str) and not group[0].problems.any()]
+        parts = [group[0].column for group, _ in groups if not isinstance(group, str) and not group[0].problems.any()]
         return gather.concatenate(parts) if len(parts) == len(groups) else None
 
 
