@@ -48,7 +48,8 @@ class _Inflater:
             if self._stream is None or self._stream.eof:
                 if exhausted:
                     break
-                self._pending = self._pending.lstrip(b"\0")  # tar pads its output to whole blocks
+                if self._stream is not None:
+                    self._pending = self._pending.lstrip(b"\0")  # tar pads its output to whole blocks
                 if not self._pending:
                     continue
                 self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: either kind of header

@@ -170,6 +170,16 @@ def test_compressed_files_are_streams_of_the_same_rows(tmp_path, monkeypatch, co
     assert as_bytes(read_stream(stream(tmp_path / "a", tmp_path / "a"))["x"]) == payloads * 2
 
 
+def test_a_failed_copy_among_compressed_files_is_named(tmp_path):
+    (tmp_path / "a").write_bytes(gzip.compress(tfrecord_bytes([{"x": [1]}])))
+    (tmp_path / "empty").touch()
+    (tmp_path / "zeros").write_bytes(bytes(500))
+    with pytest.warns(UserWarning, match="no sample in .*empty. Check for a failed copy"):
+        assert lists(read_stream(stream(tmp_path / "a", tmp_path / "empty"))["x"]) == [[1]]
+    with pytest.raises(DataError, match="zeros cannot be unpacked"):
+        read_stream(stream(tmp_path / "a", tmp_path / "zeros"))
+
+
 def test_a_plain_file_read_as_compressed_is_named(tmp_path):
     with pytest.raises(DataError, match="a.tfrecord cannot be unpacked"):
         stream(write_tfrecord(tmp_path / "a.tfrecord", [{"x": [1]}]))

@@ -75,6 +75,10 @@ def read_in_parts(
     return {name: gather.concatenate([part[name] for part in parts]).take(back) for name in parts[0]}
 
 
+def _warn_of_empty(names: list[str]) -> None:
+    warnings.warn(f"There is no sample in {paths.some(names)}. Check for a failed copy.", stacklevel=1)
+
+
 class _RemoteSpans:
     """Reads spans from blocks in memory. A block holds the records that start in one page of a file."""
 
@@ -126,7 +130,7 @@ class RecordSource(IndexedSource):
                 f"There is no sample in {files!r}. Check that these are the right {self.format_name} files."
             )
         if empty := [files.names[file] for file in np.flatnonzero(np.diff(index["first_rows"]) == 0).tolist()]:
-            warnings.warn(f"There is no sample in {paths.some(empty)}. Check for a failed copy.", stacklevel=1)
+            _warn_of_empty(empty)
         if isinstance(files, RemoteFiles):
             self._spans = _RemoteSpans(files, index, shuffle_window_mb)
             self.block_bounds, self.shuffle_window_rows = self._spans.row_bounds, self._spans.window_rows
@@ -225,6 +229,8 @@ class RecordStream(StreamSource):
             with self._counting:
                 self._rows_seen[file] = max(self._rows_seen[file], rows)
             yield item
+        if not rows:
+            _warn_of_empty([self.files.names[file]])
 
     @abc.abstractmethod
     def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:
