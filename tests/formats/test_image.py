@@ -498,3 +498,9 @@ def test_mutated_files_give_pixels_of_the_stated_size_or_a_clean_error():
         except (BadRows, DamagedSampleError):
             pass
     assert 100 < decoded < 800
+
+
+@pytest.mark.parametrize("largest", [3, 4, 15, 20])
+def test_a_pgm_mask_keeps_its_classes_whatever_its_largest_sample(largest):
+    file = b"P5 3 1 %d\n" % largest + bytes([0, 1, largest])
+    assert decode_file(np.frombuffer(file, np.uint8), "mask").tolist() == [[0, 1, largest]]

@@ -29,7 +29,10 @@ def picture(file: bytes, mode: str) -> Picture:
         numbers = re.findall(rb"\S" if kind == 1 else rb"\S+", _COMMENT.sub(b"", file[start:]))
         samples = np.fromiter(map(int, numbers), dtype, count)
     samples = samples.reshape(height, width, -1)
-    return Picture(samples, "white is zero", 1) if kind in (1, 4) else Picture.plain(samples, peak)
+    if kind in (1, 4):
+        return Picture(samples, "white is zero", 1)
+    # A mask's largest sample is its last class, which must not pass for the white of 2 or 4 bits.
+    return Picture.plain(samples, 256**dtype.itemsize - 1 if mode == "mask" else peak)
 
 
 def _description(file: bytes) -> tuple[int, int, int, int, int]:
