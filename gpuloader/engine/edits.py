@@ -135,7 +135,6 @@ class Levels(Edit):
         _set(records, {0: self.invert_from, 1: self.invert_to, 2: 256 - (256 >> self.bits), 3: self.lift})
 
 
-@dataclass(eq=False)
 class Equalize(Edit):
     kind, channels, dtypes = Kind.EQUALIZE, _MEASURABLE, ("uint8",)
 
@@ -273,27 +272,22 @@ class PillowBlend(Edit):
         _set(records, {0: self.gain, 1: np.array([(self.bias, *self.weights)])})
 
 
-@dataclass(eq=False)
 class PillowContrast(PillowBlend):
     kind, channels = Kind.PILLOW_CONTRAST, range(1, 4, 2)
 
 
-@dataclass(eq=False)
 class PillowHue(Hue):
     kind, dtypes = Kind.PILLOW_HUE, ("uint8",)
 
 
-@dataclass(eq=False)
 class PillowEqualize(Equalize):
     kind = Kind.PILLOW_EQUALIZE
 
 
-@dataclass(eq=False)
 class PillowSharpen(PillowBlend):
     kind, channels = Kind.PILLOW_SHARPEN, _MEASURABLE
 
 
-@dataclass(eq=False)
 class PillowWarp(Warp):
     """As `Image.transform` samples."""
 

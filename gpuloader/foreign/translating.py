@@ -125,7 +125,7 @@ def pair(given: Any) -> tuple[float, float]:
 
 
 def size(given: Any) -> tuple[int, int]:
-    return arguments.size("transform", given)
+    return arguments.size("transform", "size", given)
 
 
 def border(mode: str) -> Border:
@@ -135,4 +135,4 @@ def border(mode: str) -> Border:
 def fill(given: Any, form: Form) -> tuple[int, ...]:
     levels = numbers(0 if given is None else given)
     require(len(levels) in (1, form.channels) and all(level.is_integer() for level in levels), form, f"fill={given}")
-    return arguments.fill("transform", [int(level) for level in levels])
+    return arguments.fill("transform", "fill", [int(level) for level in levels])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,59 +12,57 @@ from gpuloader.engine import channels, edits
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Factor,
+    FactorRange,
+    Probability,
+)
 from gpuloader.ops.base import Op
-from gpuloader.ops.colour import MOST_FACTOR, AutoContrast, ColourOp, Equalize, Invert, RgbOp
-
-
-class _ByFactor(ColourOp):
-    keeps_pil = True
-
-    def __post_init__(self) -> None:
-        ((name, factor),) = vars(self).items()
-        self.settle(**{name: checks.within(self.name, name, factor, 0, MOST_FACTOR)})
+from gpuloader.ops.colour import AutoContrast, ColourOp, Equalize, Invert, RgbOp
 
 
 @dataclass(frozen=True)
-class AdjustBrightness(_ByFactor):
+class AdjustBrightness(ColourOp):
     """Multiply each level by `brightness_factor`.
 
     >>> AdjustBrightness(2)(np.uint8([[10, 200]])).tolist()
     [[20, 255]]
     """
 
-    brightness_factor: float
+    brightness_factor: Factor
+
+    keeps_pil = True
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Scale(self.brightness_factor)]
 
 
 @dataclass(frozen=True)
-class AdjustContrast(_ByFactor, RgbOp):
+class AdjustContrast(RgbOp):
     """Scale each level's distance from the image's mean grey: 0 is flat, and 1 changes nothing."""
 
-    contrast_factor: float
+    contrast_factor: Factor
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Contrast(self.contrast_factor)]
 
 
 @dataclass(frozen=True)
-class AdjustSaturation(_ByFactor, RgbOp):
+class AdjustSaturation(RgbOp):
     """Scale each pixel's distance from its grey: 0 is grey, and 1 changes nothing."""
 
-    saturation_factor: float
+    saturation_factor: Factor
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Blend(self.saturation_factor)]
 
 
 @dataclass(frozen=True)
-class AdjustSharpness(_ByFactor):
+class AdjustSharpness(ColourOp):
     """Sharpen: 0 smooths, 1 changes nothing, and 2 sharpens."""
 
-    sharpness_factor: float
-
-    keeps_pil = False
+    sharpness_factor: Factor
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Sharpen(self.sharpness_factor)]
@@ -74,10 +72,7 @@ class AdjustSharpness(_ByFactor):
 class AdjustHue(RgbOp):
     """Turn the hue by `hue_factor` of a circle, from -0.5 to 0.5."""
 
-    hue_factor: float
-
-    def __post_init__(self) -> None:
-        self.settle(hue_factor=checks.within(self.name, "hue_factor", self.hue_factor, -0.5, 0.5))
+    hue_factor: Annotated[float, Check(checks.within, -0.5, 0.5)]
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Hue(self.hue_factor)]
@@ -91,16 +86,10 @@ class AdjustGamma(Op):
     [[0, 64, 255]]
     """
 
-    gamma: float
-    gain: float = 1
+    gamma: Factor
+    gain: Factor = 1
 
     keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle(
-            gamma=checks.within(self.name, "gamma", self.gamma, 0, MOST_FACTOR),
-            gain=checks.within(self.name, "gain", self.gain, 0, MOST_FACTOR),
-        )
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         # MindSpore cuts the fraction off, from a scale that gives the top level as wide a share as the others.
@@ -122,10 +111,7 @@ class Posterize(ColourOp):
     [[0, 192]]
     """
 
-    bits: int
-
-    def __post_init__(self) -> None:
-        self.settle(bits=checks.integer(self.name, "bits", self.bits, 0, 8))
+    bits: Annotated[int, Check(checks.integer, 0, 8)]
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Levels(self.bits)]
@@ -143,7 +129,7 @@ class Solarize(ColourOp):
 
     def __post_init__(self) -> None:
         ends = self.threshold if np.ndim(self.threshold) else (self.threshold,) * 2
-        self.settle(threshold=arguments.around(self.name, "threshold", ends, 0, 0, 255))
+        self.settle(threshold=arguments.interval(self.name, "threshold", ends, 0, 255))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         low, high = self.threshold
@@ -154,76 +140,57 @@ class Solarize(ColourOp):
 class RandomColor(RgbOp):
     """`AdjustSaturation` by a factor drawn from `degrees`, (min, max)."""
 
-    degrees: Any = (0.1, 1.9)
+    degrees: FactorRange = (0.1, 1.9)
 
     is_random = True
-
-    def __post_init__(self) -> None:
-        degrees = arguments.interval(self.name, "degrees", self.degrees, 0)
-        self.settle(degrees=arguments.around(self.name, "degrees", degrees, 1, 0, MOST_FACTOR))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Blend(draws.uniform(*self.degrees))]
 
 
 class _Sometimes(ColourOp):
-    """Makes the edits of `_always` with probability `prob`."""
+    """Makes the edit of the class after it with probability `prob`."""
 
     prob: float
-    _always: Op
 
-    is_random = True
-
-    def settle_chance_of(self, op: Op) -> None:
-        self.settle(_always=op, prob=checks.within(self.name, "prob", self.prob, 0, 1))
+    is_random, keeps_pil = True, False
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
-        (edit,) = self._always.lower(images, draws)
+        (edit,) = super().lower(images, draws)
         assert isinstance(edit, edits.Edit)
         edit.chosen = draws.uniform() < self.prob
         return [edit]
 
 
 @dataclass(frozen=True)
-class RandomInvert(_Sometimes):
+class RandomInvert(_Sometimes, Invert):
     """`Invert`, with probability `prob`."""
 
-    prob: float = 0.5
-
-    def __post_init__(self) -> None:
-        self.settle_chance_of(Invert())
+    prob: Probability = 0.5
 
 
 @dataclass(frozen=True)
-class RandomEqualize(_Sometimes):
+class RandomEqualize(_Sometimes, Equalize):
     """`Equalize`, with probability `prob`."""
 
-    prob: float = 0.5
-
-    def __post_init__(self) -> None:
-        self.settle_chance_of(Equalize())
+    prob: Probability = 0.5
 
 
 @dataclass(frozen=True)
-class RandomAutoContrast(_Sometimes):
+class RandomAutoContrast(_Sometimes, AutoContrast):
     """`AutoContrast`, with probability `prob`."""
 
-    cutoff: float = 0.0
-    ignore: Any = None
-    prob: float = 0.5
-
-    def __post_init__(self) -> None:
-        self.settle_chance_of(always := AutoContrast(self.cutoff, self.ignore))
-        self.settle(cutoff=always.cutoff, ignore=always.ignore)
+    prob: Probability = 0.5
 
 
 @dataclass(frozen=True)
-class RandomAdjustSharpness(_Sometimes):
+class RandomAdjustSharpness(ColourOp):
     """`AdjustSharpness` by `degree`, with probability `prob`."""
 
-    degree: float
-    prob: float = 0.5
+    degree: Factor
+    prob: Probability = 0.5
 
-    def __post_init__(self) -> None:
-        self.settle(degree=checks.within(self.name, "degree", self.degree, 0, MOST_FACTOR))
-        self.settle_chance_of(AdjustSharpness(self.degree))
+    is_random = True
+
+    def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        return [edits.Sharpen(self.degree, chosen=draws.uniform() < self.prob)]

@@ -3,13 +3,17 @@
 import enum
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
-from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Checked,
+    Dtype,
+)
 
 
 def _plain(owner: str, name: str, value: Any) -> Any:
@@ -38,24 +42,21 @@ def _filled(shape: tuple[int, ...], value: Any, like: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Fill:
+class Fill(Checked):
     """Set every element to `fill_value`.
 
     >>> Fill(3)(np.int8([1, 2])).tolist()
     [3, 3]
     """
 
-    fill_value: Any
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "fill_value", _plain("Fill", "fill_value", self.fill_value))
+    fill_value: Annotated[Any, Check(_plain)]
 
     def __call__(self, row: Any) -> np.ndarray:
         return _filled(np.shape(row), self.fill_value, np.asarray(row))
 
 
 @dataclass(frozen=True)
-class PadEnd:
+class PadEnd(Checked):
     """Pad each axis at its end, or cut it, to `pad_shape`. A side of None stays. The default value is 0 or "".
 
     >>> PadEnd([4], -1)(np.int8([1, 2])).tolist()
@@ -63,15 +64,14 @@ class PadEnd:
     """
 
     pad_shape: Any
-    pad_value: Any = None
+    pad_value: Annotated[Any, Check(_plain)] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.pad_shape, list | tuple):
             raise TypeError(f"PadEnd: pad_shape must be a list of sides, not {self.pad_shape!r}.")
         sides = [side if side is None else checks.integer("PadEnd", "each side", side, 1) for side in self.pad_shape]
-        object.__setattr__(self, "pad_shape", tuple(sides))
-        if self.pad_value is not None:
-            object.__setattr__(self, "pad_value", _plain("PadEnd", "pad_value", self.pad_value))
+        self.settle(pad_shape=tuple(sides))
 
     def __call__(self, row: Any) -> np.ndarray:
         array = np.asarray(row)
@@ -163,7 +163,7 @@ class Relational(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Mask:
+class Mask(Checked):
     """Compare each element with `constant`, and give the answers as `dtype`.
 
     >>> Mask(Relational.NE, 0)(np.int8([5, 0])).tolist()
@@ -171,13 +171,8 @@ class Mask:
     """
 
     operator: Relational
-    constant: Any
-    dtype: Any = bool
-
-    def __post_init__(self) -> None:
-        arguments.member("Mask", "operator", self.operator, Relational)
-        object.__setattr__(self, "constant", _plain("Mask", "constant", self.constant))
-        object.__setattr__(self, "dtype", arguments.dtype("Mask", "dtype", self.dtype))
+    constant: Annotated[Any, Check(_plain)]
+    dtype: Dtype = bool
 
     def __call__(self, row: Any) -> np.ndarray:
         _check_alike(array := np.asarray(row), self.constant)

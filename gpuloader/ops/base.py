@@ -17,11 +17,12 @@ from gpuloader.engine.direct import run_on_sample
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.edits import Edit
 from gpuloader.engine.primitives import Primitive
+from gpuloader.ops.arguments import Checked
 
 _BLENDABLE = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
 
 
-class Op:
+class Op(Checked):
     """A transform of rows. Subclasses are frozen dataclasses that define `lower`, or `apply` if they need more."""
 
     # Subclasses set these without annotations, so that they do not become dataclass fields.
@@ -34,11 +35,6 @@ class Op:
     skips_rows: bool = False  # it asks only for edits, so the rows outside `Context.active` can be left alone
     keeps_pil: bool = False  # MindSpore runs it through Pillow on a PIL image, and gives one
     on_pil: bool = False  # set on the copy that works on PIL images
-
-    name: str
-
-    def __init_subclass__(cls) -> None:
-        cls.name = cls.__name__
 
     def __call__(self, *sample: Any, masks: Sequence[bool] | None = None) -> Any:
         """Apply the op to one array, `bytes` or PIL image, or with one draw to several."""
@@ -92,11 +88,6 @@ class Op:
                 f"{other_heights[row]}x{other_widths[row]}. Resize them first, or map each column on its own."
             ),
         )
-
-    def settle(self, **fields: Any) -> None:
-        """Store checked arguments in their plain form, so that equal ops compare, hash and print alike."""
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
 
     def refuse(self, bad: np.ndarray, reason: Callable[[int], str]) -> None:
         """Raise for the rows where `bad` is set, if there are any."""

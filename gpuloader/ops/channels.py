@@ -2,7 +2,7 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from gpuloader.engine import channels, edits
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Values
-from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+)
 from gpuloader.ops.base import Op
 from gpuloader.ops.values import Normalize
 
@@ -58,12 +60,12 @@ class Grayscale(_ChannelOp):
     [[76]]
     """
 
-    num_output_channels: int = 1
+    num_output_channels: Annotated[int, Check(checks.integer)] = 1
 
     keeps_pil = True
 
     def __post_init__(self) -> None:
-        self.settle(num_output_channels=checks.integer(self.name, "num_output_channels", self.num_output_channels))
+        super().__post_init__()
         checks.one_of(self.name, "num_output_channels", self.num_output_channels, (1, 3))
 
     def converted(self, images: Draft, draws: Draws) -> Draft:
@@ -103,9 +105,6 @@ class ConvertColor(_ChannelOp):
     """
 
     convert_mode: ConvertMode
-
-    def __post_init__(self) -> None:
-        arguments.member(self.name, "convert_mode", self.convert_mode, ConvertMode)
 
     def converted(self, images: Draft, draws: Draws) -> Draft:
         given, wanted = self.convert_mode.name.removeprefix("COLOR_").split("2")

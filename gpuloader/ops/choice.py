@@ -13,8 +13,9 @@ from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, lower, lower_apart
 from gpuloader.engine.draft import Draft
+from gpuloader.ops.arguments import Probability
 from gpuloader.ops.base import Op
-from gpuloader.ops.compose import Compose, checked_transforms, describe
+from gpuloader.ops.compose import Compose, Transforms, checked_transforms, describe
 from gpuloader.ops.functions import InTurn, Placed, given_to_function, placed_taking, runs_of, spread
 from gpuloader.ops.mix import first_rows
 
@@ -126,14 +127,11 @@ class RandomApply(_Choosing):
     [[250]]
     """
 
-    transforms: Sequence[Transform]
-    prob: float = 0.5
+    transforms: Transforms
+    prob: Probability = 0.5
 
     def __post_init__(self) -> None:
-        self.settle(
-            transforms=checked_transforms(self.name, self.transforms),
-            prob=checks.within(self.name, "prob", self.prob, 0, 1),
-        )
+        super().__post_init__()
         self.settle_branches([self.transforms, []])
 
     def __repr__(self) -> str:
@@ -147,10 +145,10 @@ class RandomApply(_Choosing):
 class RandomChoice(_Choosing):
     """Run one of `transforms`, each as likely as the others. Use `Compose` for a choice of several steps."""
 
-    transforms: Sequence[Transform]
+    transforms: Transforms
 
     def __post_init__(self) -> None:
-        self.settle(transforms=checked_transforms(self.name, self.transforms))
+        super().__post_init__()
         self.settle_branches([[transform] for transform in self.transforms])
 
     def __repr__(self) -> str:
@@ -160,7 +158,6 @@ class RandomChoice(_Choosing):
         return [draws.integers(len(self.transforms))]
 
 
-@dataclass(frozen=True, repr=False)
 class RandomOrder(RandomChoice):
     """Run all of `transforms`, in an order drawn for each row."""
 
@@ -172,11 +169,11 @@ class RandomOrder(RandomChoice):
 class UniformAugment(_Choosing):
     """Draw `num_ops` different ones of `transforms`, and run each with probability one half."""
 
-    transforms: Sequence[Transform]
+    transforms: Transforms
     num_ops: int = 2
 
     def __post_init__(self) -> None:
-        self.settle(transforms=checked_transforms(self.name, self.transforms))
+        super().__post_init__()
         self.settle(num_ops=checks.integer(self.name, "num_ops", self.num_ops, 1, len(self.transforms)))
         self.settle_branches([*([transform] for transform in self.transforms), []])
 
@@ -244,7 +241,9 @@ class Views(_Branching):
         if not views:
             raise ValueError(f"{self.name}: give a list of ops for each view, as in Views([...], [...]).")
         listed = [[view] if callable(view) else view for view in views]
-        self.settle(views=tuple(() if ops in ([], ()) else checked_transforms(self.name, ops) for ops in listed))
+        self.settle(
+            views=tuple(() if ops in ([], ()) else checked_transforms(self.name, "transforms", ops) for ops in listed)
+        )
         self.settle_branches(self.views)
 
     def __repr__(self) -> str:

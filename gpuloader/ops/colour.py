@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,14 +14,19 @@ from gpuloader.engine.channels import one_plane, picked
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Factor,
+    Probability,
+)
 from gpuloader.ops.base import EditOp
 
-MOST_FACTOR = 1 << 24
 # ImageNet's principal components of colour (Krizhevsky et al., 2012), each times its eigenvalue, in levels of 255.
 _AXES = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
 _COMPONENTS = _AXES * [55.46, 4.794, 1.148]
 _ADJUSTMENTS = (edits.Scale, edits.Contrast, edits.Blend, edits.Hue)
 _UNADJUSTED = (1.0, 1.0, 1.0, 0.0)
+_Jitter = Annotated[Any, Check(arguments.around, 1, 0, arguments.MOST_FACTOR)]
 
 
 class ColourOp(EditOp):
@@ -50,17 +55,12 @@ class RandomColorAdjust(RgbOp):
     [[[20, 200, 255]]]
     """
 
-    brightness: Any = (1, 1)
-    contrast: Any = (1, 1)
-    saturation: Any = (1, 1)
-    hue: Any = (0, 0)
+    brightness: _Jitter = (1, 1)
+    contrast: _Jitter = (1, 1)
+    saturation: _Jitter = (1, 1)
+    hue: Annotated[Any, Check(arguments.around, 0, -0.5, 0.5)] = (0, 0)
 
     is_random = True
-
-    def __post_init__(self) -> None:
-        for name in ("brightness", "contrast", "saturation"):
-            self.settle(**{name: arguments.around(self.name, name, getattr(self, name), 1, 0, MOST_FACTOR)})
-        self.settle(hue=arguments.around(self.name, "hue", self.hue, 0, -0.5, 0.5))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         ranges = np.array([self.brightness, self.contrast, self.saturation, self.hue])
@@ -96,15 +96,11 @@ class RandomHSV(ColourOp):
     [[[10, 100, 200]]]
     """
 
-    hue: float = 0.015
-    saturation: float = 0.7
-    value: float = 0.4
+    hue: Annotated[float, Check(checks.within, 0, 0.5)] = 0.015
+    saturation: Annotated[float, Check(checks.within, 0, 1)] = 0.7
+    value: Annotated[float, Check(checks.within, 0, 1)] = 0.4
 
     is_random = True
-
-    def __post_init__(self) -> None:
-        for name, most in {"hue": 0.5, "saturation": 1, "value": 1}.items():
-            self.settle(**{name: checks.within(self.name, name, getattr(self, name), 0, most)})
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         ranges = (0, self.hue), (1, self.saturation), (1, self.value)
@@ -119,12 +115,9 @@ class RandomGrayscale(ColourOp):
     [[[76, 76, 76]]]
     """
 
-    prob: float = 0.1
+    prob: Probability = 0.1
 
     is_random = keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         channels = images.channels
@@ -139,12 +132,9 @@ class RandomGrayscale(ColourOp):
 class RandomLighting(ColourOp):
     """Add AlexNet's lighting noise, of deviation `alpha` along ImageNet's colour axes, to levels of 0 to 255."""
 
-    alpha: float = 0.05
+    alpha: Factor = 0.05
 
     is_random = keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle(alpha=checks.within(self.name, "alpha", self.alpha, 0, MOST_FACTOR))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         normals = np.sqrt(-2 * np.log1p(-draws.uniforms(3))) * np.cos(2 * math.pi * draws.uniforms(3))
@@ -173,12 +163,9 @@ class RandomSolarize(ColourOp):
     [[127, 127, 5]]
     """
 
-    threshold: Any = (0, 255)
+    threshold: Annotated[Any, Check(arguments.integer_range, (2,), 0, 255)] = (0, 255)
 
     is_random = True
-
-    def __post_init__(self) -> None:
-        self.settle(threshold=arguments.integer_range(self.name, "threshold", self.threshold, (2,), 0, 255))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         low, high = self.threshold
@@ -194,12 +181,9 @@ class RandomPosterize(ColourOp):
     [[0, 192]]
     """
 
-    bits: Any = (8, 8)
+    bits: Annotated[Any, Check(arguments.integer_range, (1, 2), 1, 8)] = (8, 8)
 
     is_random = True
-
-    def __post_init__(self) -> None:
-        self.settle(bits=arguments.integer_range(self.name, "bits", self.bits, (1, 2), 1, 8))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         bits = self.bits[0] + draws.integers(self.bits[1] - self.bits[0] + 1)
@@ -216,17 +200,15 @@ class AutoContrast(ColourOp):
     [[0, 51, 255]]
     """
 
-    cutoff: float = 0.0
+    cutoff: Annotated[float, Check(checks.within, 0, 50)] = 0.0
     ignore: Any = None
 
     keeps_pil = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         listed = np.asarray([] if self.ignore is None else self.ignore, object).ravel()
-        self.settle(
-            cutoff=checks.within(self.name, "cutoff", self.cutoff, 0, 50),
-            ignore=tuple(checks.integer(self.name, "ignore", level, 0, 255) for level in listed),
-        )
+        self.settle(ignore=tuple(checks.integer(self.name, "ignore", level, 0, 255) for level in listed))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Stretch(self.cutoff / 100, self.ignore)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,8 +10,24 @@ from gpuloader.core import checks, pil
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
+from gpuloader.ops.arguments import Check
 from gpuloader.ops.base import Op, as_images, call_ops
 from gpuloader.ops.functions import runs_of, spread
+
+
+def checked_transforms(owner: str, name: str, transforms: Any) -> tuple[Callable[..., Any], ...]:
+    if not isinstance(transforms, list | tuple):
+        raise TypeError(f"{owner}: {name} must be a list of ops or functions, not {transforms!r}.")
+    if not transforms:
+        raise ValueError(f"{owner}: {name} must hold at least one op or function.")
+    for transform in transforms:
+        if isinstance(transform, type) and issubclass(transform, Op):
+            raise TypeError(f"{owner}: {transform.__name__} is a class. Write {transform.__name__}(...).")
+        checks.function(owner, "each transform", transform)
+    return tuple(transforms)
+
+
+Transforms = Annotated[Sequence[Callable[..., Any]], Check(checked_transforms)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,12 +40,12 @@ class Compose(Op):
     [[-4.0, -2.0]]
     """
 
-    transforms: Sequence[Callable[..., Any]]
+    transforms: Transforms
 
     takes_objects = True
 
     def __post_init__(self) -> None:
-        self.settle(transforms=checked_transforms(self.name, self.transforms))
+        super().__post_init__()
         ops = [item for item in self.flatten() if isinstance(item, Op)]
         self.settle(
             resamples=any(op.resamples for op in ops),
@@ -64,18 +80,6 @@ class Compose(Op):
         if len(ops) < len(items):
             raise TypeError(f"{self!r} holds a Python function, so it cannot run inside another op. Move it out.")
         return lower(list(enumerate(ops)), columns, draws, context)
-
-
-def checked_transforms(owner: str, transforms: Any) -> tuple[Callable[..., Any], ...]:
-    if not isinstance(transforms, list | tuple):
-        raise TypeError(f"{owner}: transforms must be a list of ops or functions, not {transforms!r}.")
-    if not transforms:
-        raise ValueError(f"{owner}: transforms must hold at least one op or function.")
-    for transform in transforms:
-        if isinstance(transform, type) and issubclass(transform, Op):
-            raise TypeError(f"{owner}: {transform.__name__} is a class. Write {transform.__name__}(...).")
-        checks.function(owner, "each transform", transform)
-    return tuple(transforms)
 
 
 def describe(item: Any) -> str:

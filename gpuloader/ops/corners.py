@@ -1,17 +1,15 @@
 """The crops of test-time augmentation: an image's corners and its middle, each in a column of its own."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gpuloader.core import checks
 from gpuloader.core.random import Draws
 from gpuloader.engine import annotations
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Flip, Frame, per_row
-from gpuloader.ops import arguments
+from gpuloader.ops.arguments import Size
 from gpuloader.ops.base import Op
 
 # Down and across, as shares of the room that a crop leaves.
@@ -26,12 +24,9 @@ class FiveCrop(Op):
     [0, 2, 6, 8, 4]
     """
 
-    size: Any
+    size: Size
 
     keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle(size=arguments.size(self.name, self.size))
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         return [self._cropped(column.branch(), *place) for place in _PLACES for column in columns]
@@ -54,10 +49,6 @@ class TenCrop(FiveCrop):
     """`FiveCrop` of the image, and then of it mirrored, or with `use_vertical_flip` upside down."""
 
     use_vertical_flip: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.flag(self.name, "use_vertical_flip", self.use_vertical_flip)
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         crops = super().apply(columns, draws, context)

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from gpuloader.core import checks
 from gpuloader.core.passes import Border
 from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Flip, Frame, Primitive, per_row
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    FillValue,
+    Probability,
+    Size,
+)
 from gpuloader.ops.base import Op
 
 
@@ -23,12 +28,8 @@ class Crop(Op):
     [[4, 5]]
     """
 
-    coordinates: Sequence[int]
-    size: Any
-
-    def __post_init__(self) -> None:
-        corner = arguments.integers(self.name, "coordinates", self.coordinates, (2,), 0, arguments.MAX_SIDE)
-        self.settle(coordinates=corner, size=arguments.size(self.name, self.size))
+    coordinates: Annotated[Sequence[int], Check(arguments.integers, (2,), 0, arguments.MAX_SIDE)]
+    size: Size
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
@@ -51,12 +52,9 @@ class CenterCrop(Op):
     [[2, 3]]
     """
 
-    size: Any
+    size: Size
 
     keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle(size=arguments.size(self.name, self.size))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
@@ -79,10 +77,6 @@ class _Padding(Op):
 
     keeps_pil = True
 
-    def _check_border(self) -> None:
-        arguments.member(self.name, "padding_mode", self.padding_mode, Border)
-        self.settle(fill_value=arguments.fill(self.name, self.fill_value))
-
     def _frame(self, images: Draft, *box: int | np.ndarray) -> Frame:
         if len(self.fill_value) > 1 and self.padding_mode == Border.CONSTANT and not images.is_mask:
             channels = images.channels
@@ -101,13 +95,9 @@ class Pad(_Padding):
     [[9, 1, 2, 9]]
     """
 
-    padding: Any
-    fill_value: Any = 0
+    padding: Annotated[Any, Check(arguments.padding)]
+    fill_value: FillValue = 0
     padding_mode: Border = Border.CONSTANT
-
-    def __post_init__(self) -> None:
-        self._check_border()
-        self.settle(padding=arguments.padding(self.name, self.padding))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
@@ -123,19 +113,16 @@ class PadToSize(_Padding):
     [[9, 1, 2, 9, 9]]
     """
 
-    size: Any
-    offset: Any = None
-    fill_value: Any = 0
+    size: Size
+    offset: Annotated[Any, Check(arguments.integers, (0, 1, 2), 0, arguments.MAX_SIDE)] = None
+    fill_value: FillValue = 0
     padding_mode: Border = Border.CONSTANT
 
     keeps_pil = False
 
     def __post_init__(self) -> None:
-        self._check_border()
-        self.settle(size=arguments.size(self.name, self.size))
-        if self.offset is not None:
-            corner = arguments.integers(self.name, "offset", self.offset, (0, 1, 2), 0, arguments.MAX_SIDE)
-            self.settle(offset=(corner[0], corner[-1]) if corner else None)
+        super().__post_init__()
+        self.settle(offset=(self.offset[0], self.offset[-1]) if self.offset else None)
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         (heights, widths), (height, width) = self.image_sizes(images), self.size
@@ -161,19 +148,17 @@ class RandomCrop(_Padding):
     (4, 4, 3)
     """
 
-    size: Any
+    size: Size
     padding: Any = None
     pad_if_needed: bool = False
-    fill_value: Any = 0
+    fill_value: FillValue = 0
     padding_mode: Border = Border.CONSTANT
 
     is_random = needs_equal_sizes = True
 
     def __post_init__(self) -> None:
-        self._check_border()
-        checks.flag(self.name, "pad_if_needed", self.pad_if_needed)
-        padding = arguments.padding(self.name, 0 if self.padding is None else self.padding)
-        self.settle(size=arguments.size(self.name, self.size), padding=padding)
+        super().__post_init__()
+        self.settle(padding=arguments.padding(self.name, "padding", 0 if self.padding is None else self.padding))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
@@ -198,8 +183,9 @@ class RandomCrop(_Padding):
         return [self._frame(images, tops, lefts, height, width)]
 
 
+@dataclass(frozen=True)
 class _Flip(Op):
-    axis: int
+    axis: ClassVar[int]
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.image_sizes(images)
@@ -211,18 +197,14 @@ class _Flip(Op):
 
 @dataclass(frozen=True)
 class _RandomFlip(_Flip):
-    prob: float = 0.5
+    prob: Probability = 0.5
 
     is_random = keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
 
     def _choose(self, draws: Draws) -> np.ndarray:
         return draws.uniforms(1)[:, 0] < self.prob
 
 
-@dataclass(frozen=True)
 class HorizontalFlip(_Flip):
     """Mirror each image.
 
@@ -233,7 +215,6 @@ class HorizontalFlip(_Flip):
     axis = 1
 
 
-@dataclass(frozen=True)
 class VerticalFlip(_Flip):
     """Turn each image upside down.
 
@@ -244,7 +225,6 @@ class VerticalFlip(_Flip):
     axis = 0
 
 
-@dataclass(frozen=True)
 class RandomHorizontalFlip(_RandomFlip):
     """Mirror each image with probability `prob`.
 
@@ -255,7 +235,6 @@ class RandomHorizontalFlip(_RandomFlip):
     axis = 1
 
 
-@dataclass(frozen=True)
 class RandomVerticalFlip(_RandomFlip):
     """Turn each image upside down with probability `prob`.
 

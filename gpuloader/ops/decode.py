@@ -47,14 +47,13 @@ class Decode(Op):
     takes_objects = True
 
     def __post_init__(self) -> None:
-        checks.flag(self.name, "apply_exif_orientation", self.apply_exif_orientation)
+        super().__post_init__()
         checks.one_of(self.name, "mode", self.mode, ("rgb", "grey", "uint16", "unchanged"))
         if self.background is not None:
             if self.mode == "unchanged":
                 raise ValueError('Decode: mode="unchanged" keeps the alpha channel, so it takes no background.')
             levels = arguments.integers(self.name, "background", self.background, (1, 3), 0, 255)
             self.settle(background=levels * (3 // len(levels)))
-        checks.flag(self.name, "to_pil", self.to_pil)
 
     def taking(self, as_pil: bool) -> tuple[Op, bool]:
         return self, self.to_pil

@@ -1,7 +1,7 @@
 """Ops that look at an image's boxes, or change only those."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame
 from gpuloader.native import jit
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+)
 from gpuloader.ops.base import Op
 
 _MOST_TRIALS = 1 << 12
@@ -47,8 +50,8 @@ class ConvertBoxes(_OnBoxes):
     takes_objects = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.one_of(self.name, "format", self.format, FORMATS)
-        checks.flag(self.name, "normalized", self.normalized)
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         if not any(column.role is Role.BOXES for column in columns):
@@ -77,13 +80,8 @@ class ConvertBoxes(_OnBoxes):
 class DropSmallBoxes(_OnBoxes):
     """Drop the boxes with a side under `min_size` pixels, or more than `max_aspect` times as long as the other."""
 
-    min_size: float = 1.0
-    max_aspect: float | None = None
-
-    def __post_init__(self) -> None:
-        self.settle(min_size=arguments.number(self.name, "min_size", self.min_size, 0))
-        if self.max_aspect is not None:
-            self.settle(max_aspect=arguments.number(self.name, "max_aspect", self.max_aspect, 1))
+    min_size: Annotated[float, Check(arguments.number, 0)] = 1.0
+    max_aspect: Annotated[float | None, Check(arguments.number, 1)] = None
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         for boxes, sizes in self.with_boxes(columns):
@@ -106,19 +104,16 @@ class RandomIoUCrop(_OnBoxes):
     max_scale: float = 1.0
     min_aspect_ratio: float = 0.5
     max_aspect_ratio: float = 2.0
-    sampler_options: Any = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
-    trials: int = 40
+    sampler_options: Annotated[Any, Check(arguments.numbers, 0)] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    trials: Annotated[int, Check(checks.integer, 1, _MOST_TRIALS)] = 40
 
     is_random = True
 
     def __post_init__(self) -> None:
-        scales = arguments.around(self.name, "the scales", (self.min_scale, self.max_scale), 0, 0, 1)
+        super().__post_init__()
+        scales = arguments.interval(self.name, "the scales", (self.min_scale, self.max_scale), 0, 1)
         ratios = arguments.interval(self.name, "the aspect ratios", (self.min_aspect_ratio, self.max_aspect_ratio), 0)
         self.settle(min_scale=scales[0], max_scale=scales[1], min_aspect_ratio=ratios[0], max_aspect_ratio=ratios[1])
-        self.settle(
-            sampler_options=arguments.numbers(self.name, "sampler_options", self.sampler_options, 0),
-            trials=checks.integer(self.name, "trials", self.trials, 1, _MOST_TRIALS),
-        )
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         self.check_equal_sizes(columns)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from gpuloader.engine import edits, values
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Offset,
+    Probability,
+    Side,
+)
 from gpuloader.ops.base import EditOp
 from gpuloader.ops.crop import Crop
 
@@ -48,16 +54,9 @@ def clipped_boxes(images: Draft, heights: Any, widths: Any, draws: Draws) -> np.
 class CutOut(_Erasing):
     """Set `num_patches` squares of side `length` to 0. Each is centred on any pixel, so it may hang over the edge."""
 
-    length: int
-    num_patches: int = 1
+    length: Side
+    num_patches: Annotated[int, Check(checks.integer, 1, _MOST_PATCHES)] = 1
     is_hwc: bool = True
-
-    def __post_init__(self) -> None:
-        checks.flag(self.name, "is_hwc", self.is_hwc)
-        self.settle(
-            length=checks.integer(self.name, "length", self.length, 1, arguments.MAX_SIDE),
-            num_patches=checks.integer(self.name, "num_patches", self.num_patches, 1, _MOST_PATCHES),
-        )
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         self.read_axes(images, self.is_hwc, f"is_hwc={self.is_hwc}")
@@ -72,18 +71,17 @@ class Erase(_Erasing):
     [[1, 9]]
     """
 
-    top: int
-    left: int
-    height: int
-    width: int
-    value: Any = 0.0
+    top: Offset
+    left: Offset
+    height: Side
+    width: Side
+    value: Annotated[Any, Check(arguments.numbers)] = 0.0
     inplace: bool = False
 
     is_random = False
 
     def __post_init__(self) -> None:
-        checks.flag(self.name, "inplace", self.inplace)
-        self.settle(value=arguments.numbers(self.name, "value", self.value), **arguments.box(self.name, self))
+        super().__post_init__()
         self.settle(_crop=Crop((self.top, self.left), (self.height, self.width)).but(name=self.name))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
@@ -104,31 +102,23 @@ class RandomErasing(_Erasing):
     48
     """
 
-    prob: float = 0.5
-    scale: Any = (0.02, 0.33)
-    ratio: Any = (0.3, 3.3)
+    prob: Probability = 0.5
+    scale: Annotated[Any, Check(arguments.interval, 0, 1)] = (0.02, 0.33)
+    ratio: Annotated[Any, Check(arguments.interval, 0)] = (0.3, 3.3)
     value: Any = 0
     inplace: bool = False
-    max_attempts: int = 10
+    max_attempts: Annotated[int, Check(checks.integer, 1, _MOST_ATTEMPTS)] = 10
     _: KW_ONLY
     is_hwc: bool = False
 
     def __post_init__(self) -> None:
-        checks.flag(self.name, "inplace", self.inplace)
-        checks.flag(self.name, "is_hwc", self.is_hwc)
-        scale, ratio = (arguments.interval(self.name, name, getattr(self, name), 0) for name in ("scale", "ratio"))
-        if ratio[0] == 0:
+        super().__post_init__()
+        if self.ratio[0] == 0:
             raise ValueError(f"{self.name}: ratio must be above 0, not {self.ratio!r}.")
         if isinstance(self.value, str):
             checks.one_of(self.name, "value, if it is a string,", self.value, ["random"])
         else:
             self.settle(value=arguments.numbers(self.name, "value", self.value))
-        self.settle(
-            prob=checks.within(self.name, "prob", self.prob, 0, 1),
-            scale=arguments.around(self.name, "scale", scale, 0, 0, 1),
-            ratio=ratio,
-            max_attempts=checks.integer(self.name, "max_attempts", self.max_attempts, 1, _MOST_ATTEMPTS),
-        )
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         self.read_axes(images, self.is_hwc, f"is_hwc={self.is_hwc}")

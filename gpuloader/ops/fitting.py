@@ -1,7 +1,7 @@
 """Ops that bring whole images to a size, keeping their proportions."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,6 +10,12 @@ from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Primitive, per_row
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    FillValue,
+    Probability,
+    Size,
+)
 from gpuloader.ops.base import Op
 from gpuloader.ops.resize import Inter, Resampling
 
@@ -35,17 +41,12 @@ class LetterBox(Resampling):
     [9, 1, 1, 9]
     """
 
-    size: Any
-    fill_value: Any = 114
+    size: Size
+    fill_value: FillValue = 114
     _: KW_ONLY
     enlarge: bool = True
     interpolation: Inter = Inter.BILINEAR
     antialias: bool = False
-
-    def __post_init__(self) -> None:
-        self.check_filter()
-        checks.flag(self.name, "enlarge", self.enlarge)
-        self.settle(size=arguments.size(self.name, self.size), fill_value=arguments.fill(self.name, self.fill_value))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         (heights, widths), (height, width) = self.image_sizes(images), self.size
@@ -64,7 +65,7 @@ class RandomShortestSize(Resampling):
     """
 
     min_size: Any
-    max_size: int | None = None
+    max_size: Annotated[int | None, Check(checks.integer, 1, arguments.MAX_SIDE)] = None
     interpolation: Inter = Inter.BILINEAR
     _: KW_ONLY
     antialias: bool = False
@@ -72,12 +73,10 @@ class RandomShortestSize(Resampling):
     needs_equal_sizes = True
 
     def __post_init__(self) -> None:
-        self.check_filter()
+        super().__post_init__()
         given = list(self.min_size) if isinstance(self.min_size, range) else self.min_size
         sides = arguments.integers(self.name, "min_size", given, (max(np.size(given), 1),), 1, arguments.MAX_SIDE)
         self.settle(min_size=sides, is_random=len(sides) > 1)
-        if self.max_size is not None:
-            checks.integer(self.name, "max_size", self.max_size, 1, arguments.MAX_SIDE)
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)
@@ -99,19 +98,11 @@ class RandomZoomOut(Op):
     (6, 8)
     """
 
-    fill_value: Any = 0
-    side_range: Any = (1.0, 4.0)
-    prob: float = 0.5
+    fill_value: FillValue = 0
+    side_range: Annotated[Any, Check(arguments.interval, 1, _MOST_ZOOM)] = (1.0, 4.0)
+    prob: Probability = 0.5
 
     is_random = needs_equal_sizes = True
-
-    def __post_init__(self) -> None:
-        sides = arguments.interval(self.name, "side_range", self.side_range, 1)
-        self.settle(
-            fill_value=arguments.fill(self.name, self.fill_value),
-            side_range=arguments.around(self.name, "side_range", sides, 1, 1, _MOST_ZOOM),
-            prob=checks.within(self.name, "prob", self.prob, 0, 1),
-        )
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         heights, widths = self.image_sizes(images)

@@ -1,6 +1,7 @@
 """Ops on labels, which run in NumPy on the host."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from gpuloader.core.spec import Spec
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import per_row
+from gpuloader.ops.arguments import (
+    Check,
+)
 from gpuloader.ops.base import Op
 
 
@@ -24,14 +28,8 @@ class OneHot(Op):
     [0, 1, 0]
     """
 
-    num_classes: int
-    smoothing_rate: float = 0.0
-
-    def __post_init__(self) -> None:
-        self.settle(
-            num_classes=checks.integer(self.name, "num_classes", self.num_classes, 1, 2**31 - 1),
-            smoothing_rate=checks.within(self.name, "smoothing_rate", self.smoothing_rate, 0, 1),
-        )
+    num_classes: Annotated[int, Check(checks.integer, 1, 2**31 - 1)]
+    smoothing_rate: Annotated[float, Check(checks.within, 0, 1)] = 0.0
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         context.executor.note(f"{self.name} on the host")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuloader.core import checks
 from gpuloader.core.column import Column
 from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws, mix, unit
@@ -16,6 +15,7 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Values
 from gpuloader.native import jit
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import Probability
 from gpuloader.ops.base import EditOp
 from gpuloader.ops.erase import clipped_boxes
 
@@ -45,6 +45,7 @@ class _Mixing(EditOp):
     alpha: float
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if arguments.number(self.name, "alpha", self.alpha) <= 0:
             raise ValueError(f"{self.name}: alpha must be above 0, not {self.alpha}.")
         self.settle(alpha=float(self.alpha))
@@ -124,12 +125,7 @@ class CutMixBatch(_Mixing):
 
     image_batch_format: ImageBatchFormat
     alpha: float = 1.0
-    prob: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        arguments.member(self.name, "image_batch_format", self.image_batch_format, ImageBatchFormat)
-        self.settle(prob=checks.within(self.name, "prob", self.prob, 0, 1))
+    prob: Probability = 1.0
 
     def _draw(
         self, images: Draft, draws: Draws, firsts: np.ndarray, partners: np.ndarray, active: np.ndarray

@@ -1,7 +1,6 @@
 """The op behind `Dataset.mosaic`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from gpuloader.engine.chain import Context
 from gpuloader.engine.collage import Tiles, collage
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Resample
-from gpuloader.ops import arguments
+from gpuloader.ops.arguments import FillValue, Probability, Size
 from gpuloader.ops.base import Op
 from gpuloader.ops.fitting import fitted_sizes
 from gpuloader.ops.mix import first_rows, shuffled_within
@@ -25,19 +24,15 @@ TILES = 4
 class Mosaic(Op):
     """Each image, fitted to a quarter of the canvas, meets three others of its group at a point in the middle half."""
 
-    size: Any
-    prob: float = 1.0
-    fill_value: Any = 114
+    size: Size
+    prob: Probability = 1.0
+    fill_value: FillValue = 114
 
     is_random = mixes_rows = True
 
     def __post_init__(self) -> None:
         self.settle(name="mosaic")
-        self.settle(
-            size=arguments.size(self.name, self.size),
-            prob=checks.within(self.name, "prob", self.prob, 0, 1),
-            fill_value=arguments.fill(self.name, self.fill_value),
-        )
+        super().__post_init__()
         checks.integer(self.name, "size", min(self.size), 2)
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:

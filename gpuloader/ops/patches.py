@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from gpuloader.engine import annotations, plan
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Merge, Patches, Primitive, per_row
-from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Side,
+)
 from gpuloader.ops.base import Op
 
 
@@ -29,14 +33,8 @@ class SliceMode(enum.IntEnum):
 
 @dataclass(frozen=True)
 class _Grid(Op):
-    num_height: int = 1
-    num_width: int = 1
-
-    def __post_init__(self) -> None:
-        self.settle(
-            num_height=checks.integer(self.name, "num_height", self.num_height, 1, arguments.MAX_SIDE),
-            num_width=checks.integer(self.name, "num_width", self.num_width, 1, arguments.MAX_SIDE),
-        )
+    num_height: Side = 1
+    num_width: Side = 1
 
     @property
     def _count(self) -> int:
@@ -55,12 +53,7 @@ class SlicePatches(_Grid):
     """
 
     slice_mode: SliceMode = SliceMode.PAD
-    fill_value: int = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        arguments.member(self.name, "slice_mode", self.slice_mode, SliceMode)
-        self.settle(fill_value=checks.integer(self.name, "fill_value", self.fill_value, 0, 255))
+    fill_value: Annotated[int, Check(checks.integer, 0, 255)] = 0
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         """Pad or crop to a size that the patches divide."""
@@ -105,7 +98,6 @@ class SlicePatches(_Grid):
         return views
 
 
-@dataclass(frozen=True)
 class MergePatches(_Grid):
     """The inverse of `SlicePatches`: join stacked patches, or one column for each patch, into one image.
 

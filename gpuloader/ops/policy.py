@@ -4,7 +4,7 @@ import enum
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,16 @@ from gpuloader.core.random import Draws
 from gpuloader.engine import edits
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
-from gpuloader.ops import arguments, learned_policies
+from gpuloader.ops import learned_policies
+from gpuloader.ops.arguments import (
+    Check,
+    FillValue,
+)
 from gpuloader.ops.resize import Inter
 from gpuloader.ops.warp import WarpOp
 
-_MOST_OPS, _MOST_BINS = 1 << 10, 1 << 24
+_MOST_OPS = 1 << 10
+_Bins = Annotated[int, Check(checks.integer, 2, 1 << 24)]
 
 
 class AutoAugmentPolicy(enum.Enum):
@@ -64,11 +69,6 @@ class Limits(NamedTuple):
 class _Policy(WarpOp):
     is_random = True
     limits = Limits()
-    interpolation: Inter
-    fill_value: Any
-
-    def __post_init__(self) -> None:
-        self.settle_sampling("interpolation", self.interpolation, self.fill_value)
 
     def draw(self, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each step, every row's `Change` and its magnitude from 0 to 1."""
@@ -97,20 +97,15 @@ class _Policy(WarpOp):
 class RandAugment(_Policy):
     """Make `num_ops` changes, each any of 14, at `magnitude` on a scale of `num_magnitude_bins` (arXiv 1909.13719)."""
 
-    num_ops: int = 2
+    num_ops: Annotated[int, Check(checks.integer, 0, _MOST_OPS)] = 2
     magnitude: int = 9
-    num_magnitude_bins: int = 31
+    num_magnitude_bins: _Bins = 31
     interpolation: Inter = Inter.NEAREST
-    fill_value: Any = 0
+    fill_value: FillValue = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        bins = checks.integer(self.name, "num_magnitude_bins", self.num_magnitude_bins, 2, _MOST_BINS)
-        self.settle(
-            num_ops=checks.integer(self.name, "num_ops", self.num_ops, 0, _MOST_OPS),
-            magnitude=checks.integer(self.name, "magnitude", self.magnitude, 0, bins - 1),
-            num_magnitude_bins=bins,
-        )
+        self.settle(magnitude=checks.integer(self.name, "magnitude", self.magnitude, 0, self.num_magnitude_bins - 1))
 
     def draw(self, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
         magnitudes = np.full(len(draws), self.magnitude / (self.num_magnitude_bins - 1))
@@ -121,16 +116,11 @@ class RandAugment(_Policy):
 class TrivialAugmentWide(_Policy):
     """Make one of 14 changes, at any of `num_magnitude_bins` magnitudes on a wide scale (arXiv 2103.10158)."""
 
-    num_magnitude_bins: int = 31
+    num_magnitude_bins: _Bins = 31
     interpolation: Inter = Inter.NEAREST
-    fill_value: Any = 0
+    fill_value: FillValue = 0
 
     limits = Limits(shear=0.99, shift_sides=0.0, shift_pixels=32.0, degrees=135.0, enhancement=0.99, lost_bits=6.0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        bins = checks.integer(self.name, "num_magnitude_bins", self.num_magnitude_bins, 2, _MOST_BINS)
-        self.settle(num_magnitude_bins=bins)
 
     def draw(self, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
         bins = self.num_magnitude_bins
@@ -143,11 +133,7 @@ class AutoAugment(_Policy):
 
     policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET
     interpolation: Inter = Inter.NEAREST
-    fill_value: Any = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        arguments.member(self.name, "policy", self.policy, AutoAugmentPolicy)
+    fill_value: FillValue = 0
 
     def draw(self, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
         changes, chances, magnitudes = _steps(self.policy)

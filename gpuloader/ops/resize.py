@@ -4,7 +4,7 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -16,6 +16,12 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Primitive, Resample, per_row
 from gpuloader.native import jit
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Offset,
+    Side,
+    Size,
+)
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import RandomChoice
 from gpuloader.ops.crop import Crop
@@ -69,9 +75,9 @@ class Resampling(Op):
     def taking(self, as_pil: bool) -> tuple[Op, bool]:
         return super().taking(as_pil and self.interpolation in _PILLOW_FILTERS)
 
-    def check_filter(self) -> None:
-        arguments.member(self.name, "interpolation", self.interpolation, Inter)
-        if _FILTERS[self.interpolation][checks.flag(self.name, "antialias", self.antialias)] is None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if _FILTERS[self.interpolation][self.antialias] is None:
             raise ValueError(
                 f"{self.name}: {self.interpolation!r} has no antialiased form. Use Inter.BILINEAR or Inter.BICUBIC."
             )
@@ -106,7 +112,7 @@ class Resize(Resampling):
     keeps_pil = True
 
     def __post_init__(self) -> None:
-        self.check_filter()
+        super().__post_init__()
         sides = arguments.integers(self.name, "size", self.size, (1, 2), 1, arguments.MAX_SIDE)
         self.settle(size=sides[0] if len(sides) == 1 else sides)
 
@@ -133,18 +139,17 @@ class ResizedCrop(Resampling):
     [[2, 2], [2, 2]]
     """
 
-    top: int
-    left: int
-    height: int
-    width: int
-    size: Any
+    top: Offset
+    left: Offset
+    height: Side
+    width: Side
+    size: Size
     interpolation: Inter = Inter.BILINEAR
     _: KW_ONLY
     antialias: bool = False
 
     def __post_init__(self) -> None:
-        self.check_filter()
-        self.settle(size=arguments.size(self.name, self.size), **arguments.box(self.name, self))
+        super().__post_init__()
         self.settle(_crop=Crop((self.top, self.left), (self.height, self.width)).but(name=self.name))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
@@ -207,24 +212,18 @@ class RandomResizedCrop(Resampling):
     (4, 4, 3)
     """
 
-    size: Any
-    scale: Sequence[float] = (0.08, 1.0)
-    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    size: Size
+    scale: Annotated[Sequence[float], Check(arguments.interval, 0)] = (0.08, 1.0)
+    ratio: Annotated[Sequence[float], Check(arguments.interval, 1 / arguments.MAX_SIDE)] = (3 / 4, 4 / 3)
     interpolation: Inter = Inter.BILINEAR
-    max_attempts: int = 10
+    max_attempts: Annotated[int, Check(checks.integer, 1, 2**31 - 1)] = 10
     _: KW_ONLY
     antialias: bool = False
 
     is_random = needs_equal_sizes = keeps_pil = True
 
     def __post_init__(self) -> None:
-        self.check_filter()
-        self.settle(
-            size=arguments.size(self.name, self.size),
-            scale=arguments.interval(self.name, "scale", self.scale, 0),
-            ratio=arguments.interval(self.name, "ratio", self.ratio, 1 / arguments.MAX_SIDE),
-            max_attempts=checks.integer(self.name, "max_attempts", self.max_attempts, 1, 2**31 - 1),
-        )
+        super().__post_init__()
         if self.scale[1] == 0 or self.ratio[1] > arguments.MAX_SIDE:
             raise ValueError(f"{self.name}: no box has scale {self.scale} and ratio {self.ratio}.")
 
@@ -233,11 +232,11 @@ class RandomResizedCrop(Resampling):
         return [Frame(boxes), *self.resample(images, boxes[:, 2], *self.size)]
 
 
-@dataclass(frozen=True)
 class RandomCropDecodeResize(RandomResizedCrop):
     """`Decode` and then `RandomResizedCrop`, which fuse to the same work when they are written apart."""
 
     takes_objects = True
+    _decode = Decode()
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return super().apply(Decode().decode(columns, context.executor, self.name), draws, context)
+        return super().apply(self._decode.decode(columns, context.executor, self.name), draws, context)

@@ -7,15 +7,15 @@ from gpuloader.core.random import Draws
 from gpuloader.engine import edits
 from gpuloader.engine.draft import Draft
 from gpuloader.ops import arguments
-from gpuloader.ops.base import EditOp
-from gpuloader.ops.colour import MOST_FACTOR
+from gpuloader.ops.arguments import FactorRange
+from gpuloader.ops.colour import ColourOp
 
 MOST_KERNEL_SIZE = 4095
 _LEAST_BLURRING_SIGMA = 0.3  # below it, a neighbour's weight is under one level in 255
 
 
 @dataclass(frozen=True)
-class GaussianBlur(EditOp):
+class GaussianBlur(ColourOp):
     """Blur as OpenCV does. `kernel_size` and `sigma` are one number or (width, height).
 
     Without `sigma`, it follows from the size. With `sigma_range`, (min, max), each image draws its own.
@@ -29,8 +29,6 @@ class GaussianBlur(EditOp):
     sigma: Any = None
     _: KW_ONLY
     sigma_range: Any = None
-
-    skips_masks = True
 
     def __post_init__(self) -> None:
         sizes = arguments.integers(self.name, "kernel_size", self.kernel_size, (1, 2), 1, MOST_KERNEL_SIZE)
@@ -60,17 +58,12 @@ class GaussianBlur(EditOp):
 
 
 @dataclass(frozen=True)
-class RandomSharpness(EditOp):
+class RandomSharpness(ColourOp):
     """Sharpen by a degree drawn from `degrees`, (min, max): 0 smooths, 1 changes nothing, and 2 sharpens."""
 
-    degrees: Any = (0.1, 1.9)
+    degrees: FactorRange = (0.1, 1.9)
 
     is_random = keeps_pil = True
-    skips_masks = True
-
-    def __post_init__(self) -> None:
-        degrees = arguments.interval(self.name, "degrees", self.degrees, 0)
-        self.settle(degrees=arguments.around(self.name, "degrees", degrees, 1, 0, MOST_FACTOR))
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         return [edits.Sharpen(draws.uniform(*self.degrees))]

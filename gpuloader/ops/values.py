@@ -1,16 +1,19 @@
 """Ops on values, dtypes and the order of axes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from gpuloader.core import checks
 from gpuloader.core.passes import Arithmetic
 from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import (
+    Check,
+    Dtype,
+)
 from gpuloader.ops.base import Op
 
 _FLOAT32 = np.dtype(np.float32)
@@ -24,16 +27,10 @@ class Rescale(Op):
     [[2.0, 2.5]]
     """
 
-    rescale: float
-    shift: float
+    rescale: Annotated[float, Check(arguments.number)]
+    shift: Annotated[float, Check(arguments.number)]
 
     skips_masks = True
-
-    def __post_init__(self) -> None:
-        self.settle(
-            rescale=arguments.number(self.name, "rescale", self.rescale),
-            shift=arguments.number(self.name, "shift", self.shift),
-        )
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_numbers(images)
@@ -49,20 +46,19 @@ class Normalize(Op):
     [[[2.0, -2.0]]]
     """
 
-    mean: Any
-    std: Any
+    mean: Annotated[Any, Check(arguments.numbers)]
+    std: Annotated[Any, Check(arguments.numbers)]
     is_hwc: bool = True
 
     skips_masks = True
 
     def __post_init__(self) -> None:
-        checks.flag(self.name, "is_hwc", self.is_hwc)
-        mean, std = arguments.numbers(self.name, "mean", self.mean), arguments.numbers(self.name, "std", self.std)
-        if min(std) <= 0:
+        super().__post_init__()
+        if min(self.std) <= 0:
             raise ValueError(f"{self.name}: std must be above 0, not {self.std!r}.")
-        if len(mean) != len(std) and 1 not in (len(mean), len(std)):
-            raise ValueError(f"{self.name}: mean has {len(mean)} values but std has {len(std)}; give one per channel.")
-        self.settle(mean=mean, std=std)
+        means, stds = len(self.mean), len(self.std)
+        if means != stds and 1 not in (means, stds):
+            raise ValueError(f"{self.name}: mean has {means} values but std has {stds}; give one per channel.")
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_numbers(images)
@@ -113,10 +109,7 @@ class ToTensor(Op):
     [[[0.0, 1.0]]]
     """
 
-    output_type: Any = np.float32
-
-    def __post_init__(self) -> None:
-        self.settle(output_type=arguments.dtype(self.name, "output_type", self.output_type))
+    output_type: Dtype = np.float32
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_channels_last(images)
@@ -134,10 +127,7 @@ class TypeCast(Op):
     [1, 44]
     """
 
-    data_type: Any
-
-    def __post_init__(self) -> None:
-        self.settle(data_type=arguments.dtype(self.name, "data_type", self.data_type))
+    data_type: Dtype
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         if images.dtype == self.data_type:
@@ -146,6 +136,5 @@ class TypeCast(Op):
         return [Values((), self.data_type)]
 
 
-@dataclass(frozen=True)
 class ToType(TypeCast):
     """`TypeCast`, under its name in `vision`."""

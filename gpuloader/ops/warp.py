@@ -3,7 +3,7 @@
 import functools
 import itertools
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpuloader.engine import annotations, edits
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Move, Primitive, Resample, affine, per_row
 from gpuloader.ops import arguments
+from gpuloader.ops.arguments import Check, DegreeRange, Degrees, FillValue, Probability, Size
 from gpuloader.ops.base import EditOp, Op
 from gpuloader.ops.fitting import scaled_sizes
 from gpuloader.ops.resize import Inter
@@ -24,20 +25,21 @@ _FILTERS = {
     Inter.AREA: Filter.LINEAR,
     Inter.BICUBIC: Filter.CUBIC,
 }
-_MOST_DEGREES = 1 << 24
 
 
 class WarpOp(EditOp):
     resamples = True
     needs_equal_sizes = True
-    fill_value: Any
+    fill_value: Any = (0,)
     _interpolation: Inter
     _filter: Filter
 
-    def settle_sampling(self, name: str, interpolation: Any, fill_value: Any = 0) -> None:
-        checks.one_of(self.name, name, arguments.member(self.name, name, interpolation, Inter), _FILTERS)
+    def __post_init__(self) -> None:
+        """MindSpore's ops have two names for one argument. An op with neither is bilinear."""
+        super().__post_init__()
+        name = "resample" if hasattr(self, "resample") else "interpolation"
+        checks.one_of(self.name, name, interpolation := getattr(self, name, Inter.BILINEAR), _FILTERS)
         self.settle(_interpolation=interpolation, _filter=_FILTERS[interpolation])
-        self.settle(fill_value=arguments.fill(self.name, fill_value))
 
     def taking(self, as_pil: bool) -> tuple[Op, bool]:
         return super().taking(as_pil and self._interpolation != Inter.AREA)
@@ -68,23 +70,17 @@ class Rotate(WarpOp):
     [[3], [2], [1]]
     """
 
-    degrees: Any
+    degrees: Degrees
     resample: Inter = Inter.NEAREST
     expand: bool = False
-    center: Any = None
-    fill_value: Any = 0
+    center: Annotated[Any, Check(arguments.numbers)] = None
+    fill_value: FillValue = 0
 
     def __post_init__(self) -> None:
-        self.settle_sampling("resample", self.resample, self.fill_value)
-        self.settle(degrees=self._checked_degrees(), skips_rows=not checks.flag(self.name, "expand", self.expand))
-        if self.center is not None:
-            point = arguments.numbers(self.name, "center", self.center)
-            if len(point) != 2 or max(map(abs, point)) > arguments.MAX_SIDE:
-                raise ValueError(f"{self.name}: center must be (x, y) in pixels, not {self.center!r}.")
-            self.settle(center=point)
-
-    def _checked_degrees(self) -> Any:
-        return arguments.number(self.name, "degrees", self.degrees, -_MOST_DEGREES, _MOST_DEGREES)
+        super().__post_init__()
+        self.settle(skips_rows=not self.expand)
+        if self.center is not None and (len(self.center) != 2 or max(map(abs, self.center)) > arguments.MAX_SIDE):
+            raise ValueError(f"{self.name}: center must be (x, y) in pixels, not {self.center!r}.")
 
     def _angles(self, draws: Draws) -> np.ndarray:
         return np.full(len(draws), self.degrees)
@@ -111,10 +107,9 @@ class Rotate(WarpOp):
 class RandomRotation(Rotate):
     """`Rotate` by an angle drawn from `degrees`: (min, max), or a number `x` for (-x, x)."""
 
-    is_random = keeps_pil = True
+    degrees: DegreeRange
 
-    def _checked_degrees(self) -> Any:
-        return arguments.around(self.name, "degrees", self.degrees, 0, -_MOST_DEGREES, _MOST_DEGREES)
+    is_random = keeps_pil = True
 
     def _angles(self, draws: Draws) -> np.ndarray:
         return draws.uniform(*self.degrees)
@@ -133,22 +128,21 @@ class RandomAffine(WarpOp):
     [[0, 0, 1, 2]]
     """
 
-    degrees: Any
+    degrees: DegreeRange
     translate: Any = None
-    scale: Any = None
+    scale: Annotated[Any, Check(arguments.interval, 0)] = None
     shear: Any = None
     resample: Inter = Inter.NEAREST
-    fill_value: Any = 0
+    fill_value: FillValue = 0
     _: KW_ONLY
-    output_size: Any = None
-    min_visible: float = 0.0
+    output_size: Size = None
+    min_visible: Annotated[float, Check(checks.within, 0, 1)] = 0.0
 
     is_random = keeps_pil = True
 
     def __post_init__(self) -> None:
-        self.settle_sampling("resample", self.resample, self.fill_value)
-        scale = (1.0, 1.0) if self.scale is None else arguments.interval(self.name, "scale", self.scale, 0)
-        if scale[1] == 0:
+        super().__post_init__()
+        if self.scale and self.scale[1] == 0:
             raise ValueError(f"{self.name}: scale must reach above 0, not {self.scale!r}.")
         if np.shape(self.translate) == (2,) and min(arguments.numbers(self.name, "translate", self.translate)) >= 0:
             across, down = self.translate
@@ -158,19 +152,14 @@ class RandomAffine(WarpOp):
                     f"to the right. For torchvision's meaning, write ({-across}, {across}, {-down}, {down}); if that "
                     f"shift is meant, write ({across}, {down}, 0, 0)."
                 )
-        self.settle(min_visible=checks.within(self.name, "min_visible", self.min_visible, 0, 1))
-        if self.output_size is not None:
-            self.settle(output_size=arguments.size(self.name, self.output_size), skips_rows=False)
-        if self.min_visible:  # boxes are dropped for all rows at once
-            self.settle(skips_rows=False)
         shear = self.shear
         if shear is not None and np.ndim(shear) == 0:
             shear = arguments.around(self.name, "shear", shear, 0, -180, 180)
         self.settle(
-            degrees=arguments.around(self.name, "degrees", self.degrees, 0, -_MOST_DEGREES, _MOST_DEGREES),
             translate=self._for_both_axes("translate", self.translate, 1),
-            scale=scale,
+            scale=self.scale or (1.0, 1.0),
             shear=self._for_both_axes("shear", shear, 180),
+            skips_rows=not (self.output_size or self.min_visible),  # boxes are dropped for all rows at once
         )
 
     def _for_both_axes(self, name: str, value: Any, most: float) -> tuple[float, ...]:
@@ -179,7 +168,7 @@ class RandomAffine(WarpOp):
             raise ValueError(
                 f"{self.name}: {name} must be (x_min, x_max) or (x_min, x_max, y_min, y_max), not {value!r}."
             )
-        check = functools.partial(arguments.around, self.name, name, centre=0, low=-most, high=most)
+        check = functools.partial(arguments.interval, self.name, name, low=-most, high=most)
         return *check(ends[:2]), *check(ends[2:] or (0, 0))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
@@ -221,19 +210,17 @@ class Affine(WarpOp):
     [[0, 0, 1, 2]]
     """
 
-    degrees: float
+    degrees: Degrees
     translate: Any
-    scale: float
+    scale: Annotated[float, Check(arguments.number, 1 / arguments.MAX_SIDE)]
     shear: Any
     resample: Inter = Inter.NEAREST
-    fill_value: Any = 0
+    fill_value: FillValue = 0
 
     def __post_init__(self) -> None:
-        self.settle_sampling("resample", self.resample, self.fill_value)
+        super().__post_init__()
         self.settle(
-            degrees=arguments.number(self.name, "degrees", self.degrees, -_MOST_DEGREES, _MOST_DEGREES),
             translate=self._pair("translate", self.translate, 1),
-            scale=arguments.number(self.name, "scale", self.scale, 1 / arguments.MAX_SIDE),
             shear=self._pair("shear", self.shear if np.ndim(self.shear) else (self.shear, 0), 180),
         )
         turn, shift, scale, shear = (np.repeat(x, 2) for x in (self.degrees, self.translate, self.scale, self.shear))
@@ -248,6 +235,15 @@ class Affine(WarpOp):
         return self._drawn.lower(images, draws)  # type: ignore[attr-defined]
 
 
+def _quadrilateral(owner: str, name: str, value: Any) -> tuple[tuple[float, ...], ...]:
+    if np.asarray(value, object).shape != (4, 2):
+        raise ValueError(f"{owner}: {name} must be four (x, y) points, not {value!r}.")
+    points = tuple(arguments.numbers(owner, name, point) for point in value)
+    if any(np.linalg.matrix_rank(np.diff(three, axis=0)) < 2 for three in itertools.combinations(points, 3)):
+        raise ValueError(f"{owner}: three of {name} {value!r} lie on one line. Give four corners.")
+    return points
+
+
 @dataclass(frozen=True)
 class Perspective(WarpOp):
     """Warp each image so that the four (x, y) `start_points` go to `end_points`.
@@ -257,22 +253,11 @@ class Perspective(WarpOp):
     [[0, 1, 2]]
     """
 
-    start_points: Any
-    end_points: Any
+    start_points: Annotated[Any, Check(_quadrilateral)]
+    end_points: Annotated[Any, Check(_quadrilateral)]
     interpolation: Inter = Inter.BILINEAR
 
     keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle_sampling("interpolation", self.interpolation)
-        for name in ("start_points", "end_points"):
-            given = getattr(self, name)
-            if np.asarray(given, object).shape != (4, 2):
-                raise ValueError(f"{self.name}: {name} must be four (x, y) points, not {given!r}.")
-            points = tuple(arguments.numbers(self.name, name, point) for point in given)
-            if any(np.linalg.matrix_rank(np.diff(three, axis=0)) < 2 for three in itertools.combinations(points, 3)):
-                raise ValueError(f"{self.name}: three of {name} {given!r} lie on one line. Give four corners.")
-            self.settle(**{name: points})
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         points = np.array([self.start_points, self.end_points]) - self.on_pil / 2  # Pillow's are pixels' corners
@@ -284,18 +269,11 @@ class Perspective(WarpOp):
 class RandomPerspective(WarpOp):
     """With probability `prob`, pull each corner inwards by up to `distortion_scale` of half of each side."""
 
-    distortion_scale: float = 0.5
-    prob: float = 0.5
+    distortion_scale: Annotated[float, Check(checks.within, 0, 1)] = 0.5
+    prob: Probability = 0.5
     interpolation: Inter = Inter.BICUBIC
 
     is_random = keeps_pil = True
-
-    def __post_init__(self) -> None:
-        self.settle_sampling("interpolation", self.interpolation)
-        self.settle(
-            distortion_scale=checks.within(self.name, "distortion_scale", self.distortion_scale, 0, 1),
-            prob=checks.within(self.name, "prob", self.prob, 0, 1),
-        )
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         chosen = draws.uniform() < self.prob

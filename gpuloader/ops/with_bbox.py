@@ -1,7 +1,5 @@
 """MindSpore's spellings of ops on an image and its boxes, which are (x, y, width, height) unless declared otherwise."""
 
-from dataclasses import dataclass
-
 from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws
 from gpuloader.core.spec import Role, Spec
@@ -41,22 +39,18 @@ class _WithBBox(Op):
         return [images, given.holding(boxes.column())]
 
 
-@dataclass(frozen=True)
 class ResizeWithBBox(_WithBBox, resize.Resize):
     """`Resize`, on an image and its boxes."""
 
 
-@dataclass(frozen=True)
 class RandomResizedCropWithBBox(_WithBBox, resize.RandomResizedCrop):
     """`RandomResizedCrop`, on an image and its boxes."""
 
 
-@dataclass(frozen=True)
 class RandomCropWithBBox(_WithBBox, crop.RandomCrop):
     """`RandomCrop`, on an image and its boxes."""
 
 
-@dataclass(frozen=True)
 class RandomHorizontalFlipWithBBox(_WithBBox, crop.RandomHorizontalFlip):
     """`RandomHorizontalFlip`, on an image and its boxes.
 
@@ -66,11 +60,9 @@ class RandomHorizontalFlipWithBBox(_WithBBox, crop.RandomHorizontalFlip):
     """
 
 
-@dataclass(frozen=True)
 class RandomVerticalFlipWithBBox(_WithBBox, crop.RandomVerticalFlip):
     """`RandomVerticalFlip`, on an image and its boxes."""
 
 
-@dataclass(frozen=True)
 class RandomResizeWithBBox(_WithBBox, resize.RandomResize):
     """`RandomResize`, on an image and its boxes."""

@@ -135,7 +135,6 @@ class CenterCrop(Op):
         return [Frame(per_row(len(images), *starts, *self.size), self.border, self.fill)]
 
 
-@dataclass(frozen=True)
 class RandomCropOrPad(CenterCrop):
     is_random = needs_equal_sizes = True
 

@@ -37,7 +37,6 @@ class Alias(Transform):
         return self._op.apply(columns, draws, context)
 
 
-@dataclass(frozen=True, repr=False)
 class Compose(Transform, compose.Compose):
     """Run transforms and plain functions in turn."""
 

@@ -1,19 +1,18 @@
 """Transforms of the colour of RGB images. An amount `x` draws a factor from max(0, 1 - x) to 1 + x."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from gpuloader.core import checks
 from gpuloader.gluon.data.vision.base import Alias
-from gpuloader.ops import colour
+from gpuloader.ops import arguments, colour
 
 
-@dataclass(frozen=True)
 class _Jitter(Alias):
     """Its fields are arguments of `RandomColorAdjust`."""
 
     def __post_init__(self) -> None:
         amounts = {
-            name: checks.within(self.name, name, given, 0, colour.MOST_FACTOR) for name, given in asdict(self).items()
+            name: checks.within(self.name, name, given, 0, arguments.MOST_FACTOR) for name, given in vars(self).items()
         }
         amounts["hue"] = min(amounts.get("hue", 0), 0.5)  # half a turn each way is the whole circle
         self.stand_for(colour.RandomColorAdjust(**amounts))

@@ -12,6 +12,7 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Primitive, per_row
 from gpuloader.gluon.data.vision.base import Alias, Transform
 from gpuloader.ops import arguments, crop, resize
+from gpuloader.ops.arguments import Offset, Side
 from gpuloader.ops.resize import Inter
 
 _BY_OPENCV_NUMBER = (Inter.NEAREST, Inter.BILINEAR, Inter.BICUBIC, Inter.AREA, Inter.LANCZOS)
@@ -29,7 +30,9 @@ class _Resizing(Transform):
     resamples = True
 
     def settle_resize(self, size: Any, interpolation: Any) -> None:
-        self.settle(_resize=resize.Resize(arguments.size(self.name, size)[::-1], _inter(self.name, interpolation)))
+        self.settle(
+            _resize=resize.Resize(arguments.size(self.name, "size", size)[::-1], _inter(self.name, interpolation))
+        )
 
     def to_size(self, images: Draft, heights: np.ndarray) -> list[Primitive]:
         return self._resize.resample(images, heights, *self._resize.size)
@@ -48,7 +51,7 @@ class Resize(_Resizing):
     interpolation: int = 1
 
     def __post_init__(self) -> None:
-        checks.flag(self.name, "keep_ratio", self.keep_ratio)
+        super().__post_init__()
         self.settle_resize(self.size, self.interpolation)
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
@@ -88,21 +91,21 @@ class CenterCrop(_Resizing):
 class CropResize(_Resizing):
     """Cut out the box whose corner is at (`x`, `y`), and resize it if `size` is given."""
 
-    x: int
-    y: int
-    width: int
-    height: int
+    x: Offset
+    y: Offset
+    width: Side
+    height: Side
     size: Any = None
     interpolation: int | None = None
 
     def __post_init__(self) -> None:
-        for name, least in {"x": 0, "y": 0, "width": 1, "height": 1}.items():
-            checks.integer(self.name, name, getattr(self, name), least, arguments.MAX_SIDE)
+        super().__post_init__()
+        self.settle(_crop=crop.Crop((self.y, self.x), (self.height, self.width)))
         if self.size is not None:
             self.settle_resize(self.size, 1 if self.interpolation is None else self.interpolation)
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
-        frames = crop.Crop((self.y, self.x), (self.height, self.width)).lower(images, draws)
+        frames = self._crop.lower(images, draws)  # type: ignore[attr-defined]
         return frames if self.size is None else [*frames, *self.to_size(images, np.full(len(images), self.height))]
 
 
@@ -116,7 +119,7 @@ class RandomResizedCrop(Alias):
     interpolation: int = 1
 
     def __post_init__(self) -> None:
-        size, inter = arguments.size(self.name, self.size)[::-1], _inter(self.name, self.interpolation)
+        size, inter = arguments.size(self.name, "size", self.size)[::-1], _inter(self.name, self.interpolation)
         scale = self.scale if np.ndim(self.scale) else (self.scale, 1.0)
         self.stand_for(resize.RandomResizedCrop(size, scale, self.ratio, inter))
 
