@@ -11,12 +11,14 @@ from gpuloader.ops.adjust import (
     AdjustHue,
     AdjustSaturation,
     AdjustSharpness,
+    GaussianBlur,
     Posterize,
     RandomAdjustSharpness,
     RandomAutoContrast,
     RandomColor,
     RandomEqualize,
     RandomInvert,
+    RandomSharpness,
     Solarize,
 )
 from gpuloader.ops.channels import ConvertColor, ConvertMode, Grayscale, NormalizePad
@@ -53,7 +55,6 @@ from gpuloader.ops.mix import CutMixBatch, ImageBatchFormat, MixUpBatch
 from gpuloader.ops.patches import MergePatches, SliceMode, SlicePatches
 from gpuloader.ops.policy import AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
 from gpuloader.ops.resize import Inter, RandomCropDecodeResize, RandomResize, RandomResizedCrop, Resize, ResizedCrop
-from gpuloader.ops.stencil import GaussianBlur, RandomSharpness
 from gpuloader.ops.values import HWC2CHW, Normalize, Rescale, ToTensor, ToType
 from gpuloader.ops.warp import Affine, Perspective, RandomAffine, RandomPerspective, RandomRotation, Rotate
 from gpuloader.ops.with_bbox import (

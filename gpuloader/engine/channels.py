@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuloader.core.column import packed_offsets, split_rows
+from gpuloader.core.column import split_rows
 from gpuloader.core.passes import Pass
 from gpuloader.engine import geometry, plan
 from gpuloader.engine.draft import Draft
@@ -35,8 +35,7 @@ def _planes(images: Draft, picks: Sequence[int], axes: str, op: str) -> Draft:
     shapes = source.shapes.copy()
     shapes[:, -3] = len(picks)
     shapes = shapes if axes == "CHW" else np.delete(shapes, -3, axis=1)
-    work = plan.Copying((packed_offsets(planes.shapes)[0],), inputs=(planes,), shapes=shapes, dtype=source.dtype)
-    return images.holding(work.column(), replace(images.spec, axes=axes))
+    return images.holding(plan.regrouped(planes, shapes), replace(images.spec, axes=axes))
 
 
 def looked_up(images: Draft, table: np.ndarray, op: str) -> Draft:

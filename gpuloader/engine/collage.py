@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuloader.core.column import Column, packed_offsets, same_shapes
+from gpuloader.core.column import Column, same_shapes
 from gpuloader.core.errors import UsageError
 from gpuloader.core.spec import Role
 from gpuloader.engine import annotations, plan, values
@@ -71,8 +71,7 @@ def _joined(draft: Draft, count: int) -> Draft:
     if draft.is_mask:
         shapes = column.shapes[::count].copy()
         shapes[:, 0] = column.shapes[:, 0].reshape(-1, count).sum(axis=1)
-        offsets = (packed_offsets(column.shapes)[0],)
-        joined = plan.Copying(offsets, inputs=(column,), shapes=shapes, dtype=draft.dtype).column()
+        joined = plan.regrouped(column, shapes)
     else:
         rows = column.rows()
         joined = Column.from_rows(

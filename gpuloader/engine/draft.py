@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuloader.core import gather
-from gpuloader.core.column import BFLOAT16, Column, packed_offsets, same_shapes, sizes_of
+from gpuloader.core.column import BFLOAT16, Column, same_shapes, sizes_of
 from gpuloader.core.edits import Edits
 from gpuloader.core.errors import refuse
 from gpuloader.core.passes import OUT_H, OUT_W, Border, Filter, Pass
@@ -151,6 +151,9 @@ class Draft:
             return same_shapes(len(self), [axis[0] for axis in axes])
         return per_row(len(self), *axes)
 
+    def shape_of(self, row: int) -> tuple[int, ...]:
+        return tuple(self.shapes[row].tolist())
+
     @property
     def _leading_rank(self) -> int:
         return 0 if _Slot.DECODE in self._filled else self._source.rank - len(self._source_axes)
@@ -210,11 +213,10 @@ class Draft:
         """Leave `counts` entries on each row's first axis: `objects`, which are flat rows of `sources()[0]`."""
         shapes = self._source.shapes.copy()
         shapes[:, 0] = counts
-        if not self.is_mask:
+        if self.is_mask:
+            self._source = plan.regrouped(objects, shapes)
+        else:
             self._source = Column.packed(gather.packed_copy(objects).host, shapes)
-            return
-        offsets = (packed_offsets(objects.shapes)[0],)
-        self._source = plan.Copying(offsets, inputs=(objects,), shapes=shapes, dtype=objects.dtype).column()
 
     def column(self) -> Column:
         """The rows. Where there is work to do, they are unwritten until an executor runs it."""
@@ -327,7 +329,7 @@ class Draft:
                 op,
                 (channels < counts[0]) | (channels > counts[-1]),
                 lambda row: (
-                    f"it needs {wanted} channels, last, but shape {tuple(self.shapes[row].tolist())} has "
+                    f"it needs {wanted} channels, last, but shape {self.shape_of(row)} has "
                     f"{channels[row]}. Convert the image to RGB first."
                 ),
             )
@@ -384,9 +386,8 @@ class Draft:
         frames = source.shapes[:, : self._leading_rank].prod(axis=1) if self._leading_rank else None
         if len(self) and (source.shapes.strides[0] == 0 or (channels == channels[0]).all()):
             return [(self._pass(int(channels[0])), None)], frames
-        return [
-            (self._pass(count), np.flatnonzero(channels == count)) for count in np.unique(channels).tolist()
-        ], frames
+        counts = np.unique(channels).tolist()
+        return [(self._pass(count), np.flatnonzero(channels == count)) for count in counts], frames
 
     def _pass(self, channels: int) -> Pass:
         assert self._geometry is not None

@@ -80,6 +80,11 @@ class Collage(Work):
     windows: np.ndarray | None = None  # where only a box of each canvas is ever read, no more is written
 
 
+def regrouped(pieces: Column, shapes: np.ndarray) -> Column:
+    """Rows of these shapes, filled by the rows of `pieces` in turn."""
+    return Copying((packed_offsets(pieces.shapes)[0],), inputs=(pieces,), shapes=shapes, dtype=pieces.dtype).column()
+
+
 def work_for(columns: Iterable[Column]) -> list[Work]:
     """What must run, in order, before these columns are written."""
     found: dict[Work, None] = {}

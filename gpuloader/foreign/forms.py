@@ -39,11 +39,8 @@ def form_of(value: Any) -> Form | None:
         return {"RGB": RGB_IMAGE, "L": GREY_IMAGE}.get(value.mode) if min(value.size) else None
     if type(value) is np.ndarray:
         channels = {(): 1, (1,): 1, (3,): 3}.get(value.shape[2:])
-        return (
-            Form(Kind.ARRAY, channels)
-            if channels and value.dtype == np.uint8 and value.ndim > 1 and value.size
-            else None
-        )
+        is_pixels = value.dtype == np.uint8 and value.ndim > 1 and value.size
+        return Form(Kind.ARRAY, channels) if channels and is_pixels else None
     torch, tv_tensors = sys.modules.get("torch"), sys.modules.get("torchvision.tv_tensors")
     kinds = {getattr(torch, "Tensor", None): Kind.TENSOR, getattr(tv_tensors, "Image", None): Kind.TV_IMAGE}
     if type(value) not in kinds or not value.is_cpu or value.requires_grad or value.ndim != 3 or not value.numel():

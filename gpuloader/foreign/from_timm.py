@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from gpuloader.core import checks
@@ -10,12 +9,12 @@ from gpuloader.core.passes import Filter
 from gpuloader.foreign import recognising
 from gpuloader.foreign import translating as given
 from gpuloader.foreign.forms import Form, Kind
-from gpuloader.foreign.from_torchvision import Made, resize_filter
+from gpuloader.foreign.from_torchvision import resize_filter
 from gpuloader.foreign.ops import geometry, policies
 from gpuloader.foreign.ops.changes import Change, Painter
 from gpuloader.foreign.ops.choice import RandomChoice
 from gpuloader.foreign.ops.policies import Scale, TimmStep
-from gpuloader.foreign.translating import Unknown, require, rule
+from gpuloader.foreign.translating import Made, Unknown, require, rule
 from gpuloader.ops import arguments, erase
 from gpuloader.ops.base import Op
 
@@ -51,14 +50,10 @@ _STEPS: dict[tuple[str, str | None], tuple[Change, Scale]] = {
 }
 
 
-def _plain(form: Form) -> Form:
-    return replace(form, kind=Kind.TENSOR) if form.is_tensor else form
-
-
 def _with_each_filter(transform: Any, form: Form, make: Callable[[Filter], Op]) -> Made:
     modes = transform.interpolation if isinstance(transform.interpolation, list | tuple) else [transform.interpolation]
     ops = [make(resize_filter(mode, form)) for mode in modes]
-    return [ops[0] if len(ops) == 1 else RandomChoice(tuple(zip(ops)), (1,) * len(ops)), _plain(form)]
+    return [ops[0] if len(ops) == 1 else RandomChoice(tuple(zip(ops)), (1,) * len(ops))]
 
 
 @rule("timm.RandomResizedCropAndInterpolation")
@@ -78,14 +73,14 @@ def _resize(transform: Any, form: Form) -> Made:
 
 @rule("timm.CenterCropOrPad", "timm.RandomCropOrPad")
 def _crop_or_pad(transform: Any, form: Form) -> Made:
-    is_random = recognising.library_class(transform).__name__ == "RandomCropOrPad"
+    is_random = recognising.class_name(transform) == "RandomCropOrPad"
     fields = given.size(transform.size), given.border(transform.padding_mode), given.fill(transform.fill, form)
-    return [(geometry.RandomCropOrPad if is_random else geometry.CenterCrop)(*fields), _plain(form)]
+    return [(geometry.RandomCropOrPad if is_random else geometry.CenterCrop)(*fields)]
 
 
 @rule("timm.TrimBorder")
 def _trim(transform: Any, form: Form) -> Made:
-    return [geometry.TrimBorder(checks.integer("TrimBorder", "border_size", transform.border_size, 0)), _plain(form)]
+    return [geometry.TrimBorder(checks.integer("TrimBorder", "border_size", transform.border_size, 0))]
 
 
 @rule("timm.RandomErasing")
@@ -98,7 +93,7 @@ def _erasing(transform: Any, form: Form) -> Made:
         for count in counts
     ]
     weights = (1 - transform.probability, *[transform.probability / len(counts)] * len(counts))
-    return [RandomChoice(((), *boxes), weights)]
+    return [RandomChoice(((), *boxes), weights), form]  # it works in place
 
 
 def _step(op: Any) -> TimmStep:

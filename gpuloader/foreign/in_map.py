@@ -73,8 +73,7 @@ class _OnEngine(Op):
 
     def __init__(self, transform: Any, likely_ops: Sequence[Op]) -> None:
         self._pipeline, self.name = Pipeline(transform), type(transform).__name__
-        self.is_random = any(op.is_random for op in likely_ops)
-        self.resamples = any(op.resamples for op in likely_ops)
+        self.take_traits_of(likely_ops)
 
     def __repr__(self) -> str:
         return self.name
@@ -86,10 +85,8 @@ class _OnEngine(Op):
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         pipeline = self._pipeline = self._pipeline.of(self._pipeline.transform)
-        images, as_picture = (
-            [each for each in columns if not each.is_mask] or columns,
-            self.on_pil or pipeline.wants_picture,
-        )
+        images = [each for each in columns if not each.is_mask] or columns
+        as_picture = self.on_pil or pipeline.wants_picture
         rows = {(each.axes, count, str(each.dtype)) for each in images for count in set(each.channels.tolist())}
         forms = {_form(*each, as_picture) for each in rows}
         found = pipeline.translation(0, form) if len(forms) == 1 and (form := forms.pop()) else None

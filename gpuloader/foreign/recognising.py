@@ -19,6 +19,11 @@ def library_class(thing: Any) -> type:
     return next((kind for kind in type(thing).__mro__ if library_of(kind.__module__)), object)
 
 
+def class_name(thing: Any) -> str:
+    """Such as "Resize"."""
+    return library_class(thing).__name__
+
+
 def name_of_class(kind: type) -> str:
     """Such as "v2.Resize"."""
     return f"{library_of(kind.__module__)}.{kind.__name__}"

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from gpuloader.foreign.ops.layout import Layout
 from gpuloader.ops import arguments
 from gpuloader.ops.base import Op
 
-# A transform's ops, and if it changes the form, the new one. Between ops, uint8 is HWC or HW and float32 is CHW.
-Rule = Callable[[Any, Form], Sequence[Op | Form]]
+# A transform's ops, and the new form unless that is `worked_on`. Between ops, uint8 is HWC or HW and float32 is CHW.
+Made = list[Op | Form]
+Rule = Callable[[Any, Form], Made]
 
 _RULES: dict[str, Rule] = {}
 _CONTAINERS = ("torchvision.Compose", "v2.Compose", "torch.Sequential")
@@ -59,9 +60,7 @@ def is_torchvision(transform: Any) -> bool:
 
 def wants_picture(steps: Sequence[Any]) -> bool:
     """Whether the first is one of the libraries' that refuse an array, or hand it back untouched."""
-    return (
-        bool(steps) and is_torchvision(steps[0]) and recognising.library_class(steps[0]).__name__ not in _TAKING_ARRAYS
-    )
+    return bool(steps) and is_torchvision(steps[0]) and recognising.class_name(steps[0]) not in _TAKING_ARRAYS
 
 
 @dataclass(frozen=True)
@@ -101,8 +100,17 @@ def ops_of(transforms: Sequence[Any], form: Form) -> tuple[tuple[Op, ...], Form]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Unknown(f"the engine does not take its arguments ({error})") from error
         ops += [each for each in made if isinstance(each, Op)]
-        form = next((each for each in made if isinstance(each, Form)), form)
+        form = next((each for each in made if isinstance(each, Form)), worked_on(step, form) if made else form)
     return tuple(ops), form
+
+
+def is_v2(transform: Any) -> bool:
+    return recognising.name_of_class(recognising.library_class(transform)).startswith("v2.")
+
+
+def worked_on(transform: Any, form: Form) -> Form:
+    """Only version 2 keeps a tensor's subclass through its arithmetic."""
+    return replace(form, kind=Kind.TENSOR) if form.kind is Kind.TV_IMAGE and not is_v2(transform) else form
 
 
 def require(condition: Any, form: Form, what: str = "it") -> None:

@@ -50,6 +50,13 @@ class Checked:
             object.__setattr__(self, name, value)
 
 
+class Option(enum.Enum):
+    """It prints as users write it."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 

@@ -9,11 +9,7 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
-from gpuloader.ops.arguments import (
-    Check,
-    Checked,
-    Dtype,
-)
+from gpuloader.ops.arguments import Check, Checked, Dtype
 
 
 def _plain(owner: str, name: str, value: Any) -> Any:

@@ -52,6 +52,11 @@ class Op(Checked):
         twin.settle(**fields)
         return twin
 
+    def take_traits_of(self, ops: Sequence["Op"]) -> None:
+        """For an op that runs these."""
+        for trait in ("is_random", "mixes_rows", "resamples"):
+            self.settle(**{trait: any(getattr(op, trait) for op in (self, *ops))})
+
     def flatten(self) -> "list[Op | Callable[..., Any]]":
         """The ops and plain functions that this op runs in turn."""
         return [self]
@@ -117,7 +122,7 @@ class Op(Checked):
         if images.may_be_empty:
             self.refuse(
                 heights * widths * images.channels == 0,
-                lambda row: f"the image of shape {tuple(images.shapes[row].tolist())} is empty. Filter such rows out.",
+                lambda row: f"the image of shape {images.shape_of(row)} is empty. Filter such rows out.",
             )
         return heights, widths
 
@@ -152,6 +157,16 @@ class EditOp(Op):
         for column in columns:
             self.image_sizes(column)
         return super().apply(columns, draws, context)
+
+
+class ConvertingOp(Op):
+    """It puts another column in each image's place, and leaves masks alone."""
+
+    def converted(self, images: Draft, draws: Draws) -> Draft:
+        raise NotImplementedError
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        return [column if column.is_mask else self.converted(column, draws) for column in columns]
 
 
 def taking(ops: Iterable[Op], as_pil: bool) -> tuple[tuple[Op, ...], bool]:

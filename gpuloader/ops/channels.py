@@ -10,32 +10,23 @@ from gpuloader.core import checks
 from gpuloader.core.passes import Arithmetic
 from gpuloader.core.random import Draws
 from gpuloader.engine import channels, edits
-from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Values
-from gpuloader.ops.arguments import (
-    Check,
-)
-from gpuloader.ops.base import Op
+from gpuloader.ops.arguments import Check, Option
+from gpuloader.ops.base import ConvertingOp
 from gpuloader.ops.values import Normalize
 
 _OPAQUE = {"uint8": 255, "uint16": 65535, "float32": 1}
 
 
-class _ChannelOp(Op):
-    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return [column if column.is_mask else self.converted(column, draws) for column in columns]
-
-    def converted(self, images: Draft, draws: Draws) -> Draft:
-        raise NotImplementedError
-
+class _ChannelOp(ConvertingOp):
     def check_channels(self, images: Draft, *wanted: int) -> None:
         self.image_sizes(images)
         counts, words = images.channels, " or ".join(map(str, wanted))
         self.refuse(
             ~np.isin(counts, wanted),
             lambda row: (
-                f"it needs {words} channels, but shape {tuple(images.shapes[row].tolist())} has {counts[row]}. "
+                f"it needs {words} channels, but shape {images.shape_of(row)} has {counts[row]}. "
                 "Convert the image first."
             ),
         )
@@ -76,7 +67,7 @@ class Grayscale(_ChannelOp):
         return images if (images.channels == 3).all() else channels.picked(images, [0, 0, 0], self.name)
 
 
-class ConvertMode(enum.IntEnum):
+class ConvertMode(Option, enum.IntEnum):
     """OpenCV's codes. Names that do the same are aliases."""
 
     COLOR_BGR2BGRA = COLOR_RGB2RGBA = 0
@@ -91,9 +82,6 @@ class ConvertMode(enum.IntEnum):
     COLOR_GRAY2BGRA = COLOR_GRAY2RGBA = 9
     COLOR_BGRA2GRAY = 10
     COLOR_RGBA2GRAY = 11
-
-    def __repr__(self) -> str:
-        return f"ConvertMode.{self.name}"
 
 
 @dataclass(frozen=True)

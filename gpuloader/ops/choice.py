@@ -52,10 +52,8 @@ class _Branching(Op):
 
     def settle_branches(self, branches: Sequence[Sequence[Transform]]) -> None:
         self.settle(_branches=tuple(_as_ops(Compose(branch).flatten() if branch else []) for branch in branches))
-        for name in ("mixes_rows", "resamples"):
-            self.settle(**{name: any(getattr(op, name) for op in self._inner_ops)})
-        # The ops that a function calls draw from the row's key.
-        if any(op.is_random or isinstance(op, _Functions) for op in self._inner_ops):
+        self.take_traits_of(self._inner_ops)
+        if any(isinstance(op, _Functions) for op in self._inner_ops):  # the ops that they call draw from the row's key
             self.settle(is_random=True)
 
     @property

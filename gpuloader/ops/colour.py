@@ -14,11 +14,7 @@ from gpuloader.engine.channels import one_plane, picked
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-    Factor,
-    Probability,
-)
+from gpuloader.ops.arguments import Check, Factor, Probability
 from gpuloader.ops.base import EditOp
 
 # ImageNet's principal components of colour (Krizhevsky et al., 2012), each times its eigenvalue, in levels of 255.

@@ -46,12 +46,7 @@ class Compose(Op):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        ops = [item for item in self.flatten() if isinstance(item, Op)]
-        self.settle(
-            resamples=any(op.resamples for op in ops),
-            is_random=any(op.is_random for op in ops),
-            mixes_rows=any(op.mixes_rows for op in ops),
-        )
+        self.take_traits_of([item for item in self.flatten() if isinstance(item, Op)])
 
     def __repr__(self) -> str:
         return f"{self.name}({describe(self.transforms)})"

@@ -32,7 +32,7 @@ class ToPIL(Op):
         self.refuse(
             ~pil.holds(images.dtype, counts),
             lambda row: (
-                f"Pillow has no mode for {images.dtype} of shape {tuple(images.shapes[row].tolist())}. "
+                f"Pillow has no mode for {images.dtype} of shape {images.shape_of(row)}. "
                 "Give it uint8 with up to 4 channels, last."
             ),
         )

@@ -11,13 +11,21 @@ from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Flip, Frame, Primitive, per_row
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-    FillValue,
-    Probability,
-    Size,
-)
+from gpuloader.ops.arguments import Check, FillValue, Probability, Size
 from gpuloader.ops.base import Op
+
+
+def fitting_box(op: Op, images: Draft, *box: int) -> np.ndarray:
+    """One (top, left, height, width) for each image, which must hold it."""
+    (heights, widths), (top, left, height, width) = op.image_sizes(images), box
+    op.refuse(
+        (heights < top + height) | (widths < left + width),
+        lambda row: (
+            f"a {height}x{width} box at ({top}, {left}) does not fit in the {heights[row]}x{widths[row]} image. "
+            "Resize or Pad it first."
+        ),
+    )
+    return per_row(len(images), *box)
 
 
 @dataclass(frozen=True)
@@ -32,16 +40,7 @@ class Crop(Op):
     size: Size
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
-        heights, widths = self.image_sizes(images)
-        (top, left), (height, width) = self.coordinates, self.size
-        self.refuse(
-            (heights < top + height) | (widths < left + width),
-            lambda row: (
-                f"a {height}x{width} box at ({top}, {left}) does not fit in the {heights[row]}x{widths[row]} image. "
-                "Resize or Pad it first."
-            ),
-        )
-        return [Frame(per_row(len(images), top, left, height, width))]
+        return [Frame(fitting_box(self, images, *self.coordinates, *self.size))]
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,7 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-)
+from gpuloader.ops.arguments import Check
 from gpuloader.ops.base import Op
 
 _MOST_TRIALS = 1 << 12

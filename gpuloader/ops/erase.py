@@ -12,14 +12,9 @@ from gpuloader.engine import edits, values
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-    Offset,
-    Probability,
-    Side,
-)
+from gpuloader.ops.arguments import Check, Offset, Probability, Side
 from gpuloader.ops.base import EditOp
-from gpuloader.ops.crop import Crop
+from gpuloader.ops.crop import fitting_box
 
 _MOST_PATCHES = _MOST_ATTEMPTS = 1 << 12
 
@@ -80,14 +75,9 @@ class Erase(_Erasing):
 
     is_random = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.settle(_crop=Crop((self.top, self.left), (self.height, self.width)).but(name=self.name))
-
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         self._check_value(images)
-        (frame,) = self._crop.lower(images, draws)  # type: ignore[attr-defined]
-        return [edits.Fill(frame.boxes, self.value)]
+        return [edits.Fill(fitting_box(self, images, self.top, self.left, self.height, self.width), self.value)]
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,7 @@ from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Primitive, per_row
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-    FillValue,
-    Probability,
-    Size,
-)
+from gpuloader.ops.arguments import Check, FillValue, Probability, Size
 from gpuloader.ops.base import Op
 from gpuloader.ops.resize import Inter, Resampling
 

@@ -12,9 +12,7 @@ from gpuloader.core.spec import Spec
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import per_row
-from gpuloader.ops.arguments import (
-    Check,
-)
+from gpuloader.ops.arguments import Check
 from gpuloader.ops.base import Op
 
 

@@ -15,7 +15,7 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Values
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import Probability
+from gpuloader.ops.arguments import Option, Probability
 from gpuloader.ops.base import EditOp
 from gpuloader.ops.erase import clipped_boxes
 
@@ -23,12 +23,9 @@ _FLOAT32 = np.dtype(np.float32)
 _ONE_HOT = "Put transforms.OneHot(num_classes) on the label column first."
 
 
-class ImageBatchFormat(enum.IntEnum):
+class ImageBatchFormat(Option, enum.IntEnum):
     NHWC = 0
     NCHW = 1
-
-    def __repr__(self) -> str:
-        return f"ImageBatchFormat.{self.name}"
 
 
 def first_rows(owner: str, context: Context) -> np.ndarray:

@@ -49,11 +49,8 @@ class Mosaic(Op):
         annotations.add(images, Resample(sizes, Filter.LINEAR), self.name)
         mixed = (draws.uniform() < self.prob)[:, None]
         down, across = (draws.uniform(side / 4, 3 * side / 4).astype(np.int64)[:, None] for side in self.size)
-        rows, corners = (
-            np.where(mixed, self._members(draws, context).T, np.arange(len(images))[:, None]),
-            np.arange(TILES),
-        )
-        heights, widths = sizes[rows, 0], sizes[rows, 1]
+        rows = np.where(mixed, self._members(draws, context).T, np.arange(len(images))[:, None])
+        heights, widths, corners = sizes[rows, 0], sizes[rows, 1], np.arange(TILES)
         tops = np.where(mixed, down - (corners < 2) * heights, (height - heights) // 2)
         lefts = np.where(mixed, across - (corners % 2 == 0) * widths, (width - widths) // 2)
         tiles = Tiles(rows, tops, lefts, mixed | (corners == 0))

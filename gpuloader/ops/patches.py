@@ -14,21 +14,15 @@ from gpuloader.engine import annotations, plan
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Merge, Patches, Primitive, per_row
-from gpuloader.ops.arguments import (
-    Check,
-    Side,
-)
+from gpuloader.ops.arguments import Check, Option, Side
 from gpuloader.ops.base import Op
 
 
-class SliceMode(enum.IntEnum):
+class SliceMode(Option, enum.IntEnum):
     """What happens at the bottom and right of an image that the patches do not divide."""
 
     PAD = 0
     DROP = 1
-
-    def __repr__(self) -> str:
-        return f"SliceMode.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,7 @@ class SlicePatches(_Grid):
         self.refuse(
             (heights < down) | (widths < across),
             lambda row: (
-                f"shape {tuple(images.shapes[row].tolist())} is read as an image {heights[row]} high and {widths[row]} "
+                f"shape {images.shape_of(row)} is read as an image {heights[row]} high and {widths[row]} "
                 f"wide, too small for {down}x{across} patches. Ask for fewer, or give (H, W) or (H, W, C) rows."
             ),
         )
@@ -139,12 +133,10 @@ class MergePatches(_Grid):
             self.refuse_all(stacked, f"it needs patches stacked as {wanted}. Check num_height and num_width.")
         if stacked.spec.per:
             self.check_channels_last(stacked)
-        shapes = stacked.shapes
         self.refuse(
-            shapes[:, 0] != self._count,
+            stacked.shapes[:, 0] != self._count,
             lambda row: (
-                f"it needs patches stacked as {wanted}, not {tuple(shapes[row].tolist())}. "
-                "Check num_height and num_width."
+                f"it needs patches stacked as {wanted}, not {stacked.shape_of(row)}. Check num_height and num_width."
             ),
         )
         stacked.read_as("HWC" if stacked.rank == 4 else "HW")

@@ -15,10 +15,7 @@ from gpuloader.engine import edits
 from gpuloader.engine.draft import Draft
 from gpuloader.native import jit
 from gpuloader.ops import learned_policies
-from gpuloader.ops.arguments import (
-    Check,
-    FillValue,
-)
+from gpuloader.ops.arguments import Check, FillValue, Option
 from gpuloader.ops.resize import Inter
 from gpuloader.ops.warp import WarpOp
 
@@ -26,33 +23,32 @@ _MOST_OPS = 1 << 10
 _Bins = Annotated[int, Check(checks.integer, 2, 1 << 24)]
 
 
-class AutoAugmentPolicy(enum.Enum):
+class AutoAugmentPolicy(Option):
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"
 
-    def __repr__(self) -> str:
-        return f"AutoAugmentPolicy.{self.name}"
-
 
 class Change(enum.IntEnum):
-    """Those up to ROTATE move pixels. Only AutoAugment has INVERT."""
+    """With its amount. Those up to ROTATE move pixels, and RandAugment draws those before INVERT."""
 
     IDENTITY = 0
-    SHEAR_X = 1
+    SHEAR_X = 1  # the slope, about the top left corner
     SHEAR_Y = 2
-    TRANSLATE_X = 3
+    TRANSLATE_X = 3  # pixels to the left
     TRANSLATE_Y = 4
-    ROTATE = 5
-    BRIGHTNESS = 6
+    ROTATE = 5  # degrees, counter-clockwise
+    BRIGHTNESS = 6  # a factor
     COLOR = 7
     CONTRAST = 8
     SHARPNESS = 9
-    POSTERIZE = 10
-    SOLARIZE = 11
+    POSTERIZE = 10  # bits kept
+    SOLARIZE = 11  # the threshold
     AUTOCONTRAST = 12
     EQUALIZE = 13
     INVERT = 14
+    HUE = 15  # turns
+    SOLARIZE_ADD = 16  # levels added to the darker half
 
 
 class Limits(NamedTuple):

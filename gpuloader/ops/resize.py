@@ -16,19 +16,14 @@ from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Primitive, Resample, per_row
 from gpuloader.native import jit
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-    Offset,
-    Side,
-    Size,
-)
+from gpuloader.ops.arguments import Check, Offset, Option, Side, Size
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import RandomChoice
-from gpuloader.ops.crop import Crop
+from gpuloader.ops.crop import fitting_box
 from gpuloader.ops.decode import Decode
 
 
-class Inter(enum.IntEnum):
+class Inter(Option, enum.IntEnum):
     """How to resample. `ANTIALIAS` is Pillow's bicubic and `PILCUBIC` MindSpore's copy of it; the rest are OpenCV's."""
 
     NEAREST = 0
@@ -40,9 +35,6 @@ class Inter(enum.IntEnum):
     AREA = 4
     PILCUBIC = 5
     LANCZOS = 6
-
-    def __repr__(self) -> str:
-        return f"Inter.{self.name}"
 
 
 # Each mode's filter without and with `antialias`.
@@ -148,13 +140,9 @@ class ResizedCrop(Resampling):
     _: KW_ONLY
     antialias: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.settle(_crop=Crop((self.top, self.left), (self.height, self.width)).but(name=self.name))
-
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
-        cropping = self._crop.lower(images, draws)  # type: ignore[attr-defined]
-        return [*cropping, *self.resample(images, np.full(len(images), self.height), *self.size)]
+        boxes = fitting_box(self, images, self.top, self.left, self.height, self.width)
+        return [Frame(boxes), *self.resample(images, boxes[:, 2], *self.size)]
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,11 @@ from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.ops import arguments
-from gpuloader.ops.arguments import (
-    Check,
-    Dtype,
-)
+from gpuloader.ops.arguments import Check, Dtype
 from gpuloader.ops.base import Op
 
 _FLOAT32 = np.dtype(np.float32)
+DIVIDING = ((Arithmetic.DIVIDE, (255.0,)),)
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Normalize(Op):
             self.refuse(
                 channels != count,
                 lambda row: (
-                    f"mean and std are for {count} channels, but shape {tuple(images.shapes[row].tolist())} has "
+                    f"mean and std are for {count} channels, but shape {images.shape_of(row)} has "
                     f"{channels[row]} with is_hwc={self.is_hwc}. Give one value per channel, or change is_hwc."
                 ),
             )
@@ -111,12 +109,14 @@ class ToTensor(Op):
 
     output_type: Dtype = np.float32
 
+    scaling = ((Arithmetic.MULTIPLY, (1 / 255,)),)  # other libraries divide, which differs in the last bit
+
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_channels_last(images)
         if images.is_mask:
             return [Store("CHW")]
         self.check_numbers(images)
-        return [Values(((Arithmetic.MULTIPLY, (1 / 255,)),), self.output_type), Store("CHW")]
+        return [Values(self.scaling, self.output_type), Store("CHW")]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 torchvision has Pillow do them on a PIL image, and does them itself, rounding a little otherwise, on a tensor.
 """
 
-import enum
 import math
 from dataclasses import dataclass
 
@@ -16,31 +15,10 @@ from gpuloader.engine.draft import Draft
 from gpuloader.foreign.ops.geometry import IS_PILLOW_13
 from gpuloader.native import jit
 from gpuloader.ops.base import EditOp
+from gpuloader.ops.policy import Change
 
 _TENSOR_GREY = (0.2989, 0.587, 0.114, 0.0)
 _LAST_DARK_LEVEL = 127
-
-
-class Change(enum.IntEnum):
-    """With its amount. The first are `gpuloader.ops.policy.Change`'s, and those up to ROTATE move pixels."""
-
-    IDENTITY = 0
-    SHEAR_X = 1  # the slope, about the top left corner
-    SHEAR_Y = 2
-    TRANSLATE_X = 3  # pixels to the left
-    TRANSLATE_Y = 4
-    ROTATE = 5  # degrees, counter-clockwise
-    BRIGHTNESS = 6  # a factor
-    COLOR = 7
-    CONTRAST = 8
-    SHARPNESS = 9
-    POSTERIZE = 10  # bits kept
-    SOLARIZE = 11  # the threshold
-    AUTOCONTRAST = 12
-    EQUALIZE = 13
-    INVERT = 14
-    HUE = 15  # turns
-    SOLARIZE_ADD = 16  # levels added to the darker half
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,22 @@
 """From files to pixels, and from pixels to a tensor's dtype, channels and axes."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from gpuloader.core.errors import BadRows
-from gpuloader.core.passes import Arithmetic
 from gpuloader.core.random import Draws
 from gpuloader.engine import channels, edits
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
-from gpuloader.engine.primitives import Primitive, Store, Values
+from gpuloader.engine.primitives import Primitive, Store
 from gpuloader.formats.headers import OTHER
 from gpuloader.formats.parsing import parse_headers
 from gpuloader.native import jit
-from gpuloader.ops.base import Op
+from gpuloader.ops import values
+from gpuloader.ops.base import ConvertingOp, Op
 
 
 @dataclass(frozen=True)
@@ -54,33 +55,26 @@ class Layout(Op):
 
 
 @dataclass(frozen=True)
-class ToTensor(Op):
-    """uint8 to float32, channels first. The libraries divide in some places and multiply in others."""
+class ToTensor(values.ToTensor):
+    """The libraries divide in some places and multiply in others."""
 
-    steps: tuple[tuple[Arithmetic, tuple[float, ...]], ...] = ((Arithmetic.DIVIDE, (255,)),)
-
-    def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
-        self.image_sizes(images)
-        return [*([] if images.is_mask else [Values(self.steps, np.dtype(np.float32))]), Store("CHW")]
+    scaling: Any = values.DIVIDING
 
 
 @dataclass(frozen=True)
-class Grayscale(Op):
+class Grayscale(ConvertingOp):
     """From three channels to no channel axis."""
 
     weights: tuple[float, ...]
 
-    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return [images if images.is_mask else self._grey(images) for images in columns]
-
-    def _grey(self, images: Draft) -> Draft:
+    def converted(self, images: Draft, draws: Draws) -> Draft:
         images.add(edits.PillowBlend(0, 0, self.weights), self.name)
         return channels.one_plane(images, self.name)
 
 
 @dataclass(frozen=True)
-class RGB(Op):
+class RGB(ConvertingOp):
     """From one channel to three."""
 
-    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return [images if images.is_mask else channels.picked(images, [0, 0, 0], self.name) for images in columns]
+    def converted(self, images: Draft, draws: Draws) -> Draft:
+        return channels.picked(images, [0, 0, 0], self.name)

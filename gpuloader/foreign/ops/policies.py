@@ -95,10 +95,8 @@ class _TimmPolicy(_Policy):
         raise NotImplementedError
 
     def draw(self, images: Draft, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
-        table, sides = (
-            np.array([(*step[:-1], *step.scale) for step in self.steps], float),
-            (images.widths, images.heights),
-        )
+        table = np.array([(*step[:-1], *step.scale) for step in self.steps], float)
+        sides = images.widths, images.heights
         return [_timm_changes(table[turn], draws.uniforms(4), sides) for turn in self.choose(draws)]
 
 
