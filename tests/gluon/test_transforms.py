@@ -94,3 +94,12 @@ def test_mistakes_say_the_way_out():
         data.SimpleDataset([IMAGE]).transform_first(transforms.ToTensor)
     with pytest.raises(ValueError, match="interpolation must be between 0 and 4"):
         transforms.Resize(4, interpolation=9)
+
+
+def test_a_random_resized_crop_in_a_map_must_be_told_which_columns_are_masks():
+    rows = ds.GeneratorDataset([(IMAGE, 9 * (IMAGE[..., 0] // 128))], ["image", "mask"])
+    crop = transforms.RandomResizedCrop(32)
+    with pytest.raises(ds.DataError, match="would blend the class ids"):
+        list(rows.map(crop, ["image", "mask"]))
+    [(_, mask)] = rows.map([crop, transforms.ToTensor()], ["image", "mask"], masks="mask")
+    assert np.unique(mask.asnumpy()).tolist() == [0, 9]

@@ -65,7 +65,8 @@ class Alias(Transform):
 
     def stand_for(self, op: Op) -> None:
         op.settle(name=self.name)
-        self.settle(_op=op, is_random=op.is_random, skips_rows=op.skips_rows, mixes_rows=op.mixes_rows)
+        self.settle(_op=op, skips_rows=op.skips_rows)
+        self.take_traits_of([op])
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         return self._op.apply(columns, draws, context)
@@ -208,8 +209,6 @@ class CropResize(Alias):
     height: Side
     size: Any = None
     interpolation: int | None = None
-
-    resamples = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
