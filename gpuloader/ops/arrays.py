@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.errors import DataError
+from gpuloader.engine.values import cast
 from gpuloader.ops.arguments import Check, Checked, Dtype
 
 
@@ -172,7 +173,7 @@ class Mask(Checked):
 
     def __call__(self, row: Any) -> np.ndarray:
         _check_alike(array := np.asarray(row), self.constant)
-        return np.asarray(getattr(operator, self.operator.name.lower())(array, self.constant), self.dtype)
+        return cast(np.asarray(getattr(operator, self.operator.name.lower())(array, self.constant)), self.dtype)
 
 
 @dataclass(frozen=True)

@@ -115,3 +115,8 @@ def test_token_lists_may_be_empty_and_of_any_length():
 def test_bad_arguments_and_rows_are_named(make, words):
     with pytest.raises(ValueError, match=words):
         make()
+
+
+def test_a_mask_of_bfloat16_holds_ones_and_zeros():
+    answers = transforms.Mask(transforms.Relational.NE, 0, "bfloat16")(np.int8([5, 0]))
+    assert (answers.view(np.uint16).astype(np.uint32) << 16).view(np.float32).tolist() == [1, 0]
