@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from gpuloader.core import gather
 from gpuloader.core.column import Column, packed_offsets
-from gpuloader.core.errors import BadRows, DataError, UsageError
+from gpuloader.core.errors import BadRows, DataError, UsageError, refuse
 from gpuloader.core.random import Draws
 from gpuloader.core.spec import Role
-from gpuloader.engine import plan
+from gpuloader.engine import annotations, attaching, plan
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
+
+UNDECLARED_BOXES = "\0"  # their name among the annotations of their image, while ops are lowered
 
 
 @dataclass(slots=True)
@@ -35,6 +37,7 @@ class Link(Protocol):
     mixes_rows: bool
     resamples: bool
     takes_objects: bool
+    takes_boxes: bool
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]: ...
 
@@ -44,9 +47,12 @@ Links = Sequence[tuple[int, Link]]  # with each one's place in the chain, which 
 
 def run_ops(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
     """Lower the ops, then execute the plan. Raises `BadRows` for rows that an op cannot take."""
-    if len(columns) > 1:
-        _check_masks_are_known(links, columns)
-    drafts = lower(links, columns, draws, context)
+    if len(columns) == 2 and _are_image_and_boxes(links, *columns):
+        drafts = _lower_with_boxes(links, columns, draws, context)
+    else:
+        if len(columns) > 1:
+            _check_masks_are_known(links, columns)
+        drafts = lower(links, columns, draws, context)
     write(drafts, context.executor, temporary=False)
     return drafts
 
@@ -69,6 +75,36 @@ def write(drafts: Sequence[Draft], executor: Executor, temporary: bool = True) -
     every = with_annotations(drafts)
     for draft, column in zip(every, executor.run([draft.column() for draft in every], temporary), strict=True):
         draft.begin(column)
+
+
+def _are_image_and_boxes(links: Links, first: Draft, second: Draft) -> bool:
+    """As an op says, or as one said in an earlier map. Unlike declared boxes, those are not `per` object."""
+    said_before = first.role is Role.IMAGE and second.role is Role.BOXES and not second.spec.per
+    return (said_before or any(link.takes_boxes for _, link in links)) and not annotations.boxes_of(first)
+
+
+def _lower_with_boxes(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+    """The boxes follow the image through all the ops, as declared ones do, and are then a column again."""
+    images, given = columns
+    spec = given.spec if given.role is Role.BOXES else replace(given.spec, role=Role.BOXES, format="xywh")
+    boxes = attaching.annotation("bbox", given.column(), replace(spec, axes=None, per="object"), context.executor)
+    if images.role is Role.OTHER:
+        images = images.holding(images.column(), replace(images.spec, role=Role.IMAGE))
+    counts, images.annotations = boxes.shapes[:, 0], images.annotations | {UNDECLARED_BOXES: boxes}
+    made: list[Draft] = []
+    for view in lower(links, [images], draws, replace(context, outputs=context.outputs and context.outputs // 2)):
+        boxes = view.annotations.pop(UNDECLARED_BOXES)
+        # Nobody has said which other columns have an entry for each box, so none may be lost.
+        refuse(
+            ", ".join(link.name for _, link in links),
+            (boxes.shapes[:, 0] != counts) & (boxes.shapes[:, 1] == 4),
+            lambda row: (
+                "a box has left the image, and its label would stay behind. Put the labels in a fifth value of each "
+                "box, or declare(bbox=ds.Boxes('xywh', fields=[...]))."
+            ),
+        )
+        made += view, Draft(boxes.column(), replace(boxes.spec, per=spec.per))
+    return made
 
 
 def _check_masks_are_known(links: Links, columns: list[Draft]) -> None:

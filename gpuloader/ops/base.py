@@ -32,6 +32,7 @@ class Op(Checked):
     skips_masks: bool = False  # it is not lowered for masks, since they would fail its checks
     needs_equal_sizes: bool = False  # its draws mean the same only on columns of one size
     takes_objects: bool = False  # it handles columns of Python objects itself
+    takes_boxes: bool = False  # of two columns, the second is the first one's boxes, though nobody has declared it
     skips_rows: bool = False  # it asks only for edits, so the rows outside `Context.active` can be left alone
     keeps_pil: bool = False  # MindSpore runs it through Pillow on a PIL image, and gives one
     on_pil: bool = False  # set on the copy that works on PIL images
@@ -54,7 +55,7 @@ class Op(Checked):
 
     def take_traits_of(self, ops: Sequence["Op"]) -> None:
         """For an op that runs these."""
-        for trait in ("is_random", "mixes_rows", "resamples"):
+        for trait in ("is_random", "mixes_rows", "resamples", "takes_boxes"):
             self.settle(**{trait: any(getattr(op, trait) for op in (self, *ops))})
 
     def flatten(self) -> "list[Op | Callable[..., Any]]":

@@ -11,7 +11,8 @@ import numpy as np
 from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws
-from gpuloader.engine.chain import Context, lower, lower_apart
+from gpuloader.engine import attaching
+from gpuloader.engine.chain import UNDECLARED_BOXES, Context, lower, lower_apart
 from gpuloader.engine.draft import Draft
 from gpuloader.ops.arguments import Probability
 from gpuloader.ops.base import Op
@@ -31,6 +32,15 @@ class _Functions(Op):
     takes_objects = keeps_pil = True
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        if UNDECLARED_BOXES not in columns[0].annotations:
+            return self._called(columns, draws, context)
+        views = [self._called([each, each.annotations[UNDECLARED_BOXES]], draws, context) for each in columns]
+        for images, made in views:
+            boxes = attaching.annotation("bbox", made.column(), made.spec, context.executor)
+            images.annotations[UNDECLARED_BOXES] = boxes
+        return [images for images, _ in views]
+
+    def _called(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         in_turn, name = InTurn(self.functions), ", ".join(describe(function) for _, function in self.functions)
         as_pil = [self.on_pil] * len(draws)
         inputs = [given_to_function(context.executor.on_host(each.column()), each.spec, as_pil) for each in columns]

@@ -336,6 +336,47 @@ def test_mindspores_spellings_move_boxes_with_or_without_a_declaration():
             vision.RandomCropWithBBox(4)(image, boxes[:, :4])
 
 
+@pytest.mark.parametrize("place", ["before", "after", "in a choice", "in a later map"])
+@pytest.mark.parametrize(
+    "op", [vision.Invert(), vision.Rescale(0.5, 1), vision.Normalize([9], [2]), vision.ToTensor()], ids=repr
+)
+def test_boxes_that_only_mindspores_spellings_name_are_not_taken_for_pixels(op, place):
+    image, flip, names = painted(1)[0], vision.RandomHorizontalFlipWithBBox(1), ["image", "bbox"]
+    data = ds.GeneratorDataset([(image, np.float32([[4, 2, 10, 6]]))] * 2, names)
+    maps = {
+        "before": [[op, flip]],
+        "after": [[flip, op]],
+        "in a choice": [[op, transforms.RandomApply([flip], 1)]],
+        "in a later map": [[flip], [op]],
+    }
+    for ops in maps[place]:
+        data = data.map(ops, names)
+    [batch] = rows_of(data.batch(2))
+    assert batch["bbox"].tolist() == [[[image.shape[1] - 14, 2, 10, 6]]] * 2
+    np.testing.assert_array_equal(batch["image"][0], op(image[:, ::-1]))
+
+
+def test_boxes_that_only_mindspores_spellings_name_follow_plain_ops_and_views():
+    views = transforms.Views([vision.ResizeWithBBox((40, 80))], [vision.VerticalFlip()])
+    file, boxes = png(np.zeros((20, 40, 3), np.uint8)), np.float32([[4, 2, 10, 6]])
+    large, scaled, _, flipped = transforms.Compose([vision.Decode(), views])(file, boxes)
+    assert (large.shape, scaled.tolist(), flipped.tolist()) == ((40, 80, 3), [[8, 4, 20, 12]], [[4, 12, 10, 6]])
+
+
+def test_a_function_in_a_choice_is_given_such_boxes():
+    sometimes = transforms.RandomApply([lambda image, boxes: (image + 1, boxes + np.float32([1, 0, 0, 0]))])
+    data = ds.GeneratorDataset([(np.zeros((20, 40, 3), np.uint8), np.float32([[4, 2, 10, 6]]))] * 40, ["image", "bbox"])
+    rows = rows_of(data.map([sometimes, vision.RandomHorizontalFlipWithBBox(1)], ["image", "bbox"]))
+    assert {(row["image"].max(), row["bbox"][0, 0]) for row in rows} == {(0, 26), (1, 25)}
+
+
+def test_such_boxes_are_cast_beside_their_labels():
+    row = np.zeros((20, 40, 3), np.uint8), np.float32([[4, 2, 10, 6]]), np.int64([[7]])
+    data = ds.GeneratorDataset([row], ["image", "bbox", "label"]).map(vision.ResizeWithBBox(20), ["image", "bbox"])
+    [cast] = rows_of(data.map(transforms.TypeCast("int32"), ["label", "bbox"]))
+    assert cast["bbox"].dtype == cast["label"].dtype == np.int32
+
+
 def test_padding_images_to_a_batch_leaves_them_on_the_device(emulator):
     rows = [painted(seed) for seed in range(3)]
     data = declared(rows).project(["image", "mask"]).map([vision.HorizontalFlip(), vision.HWC2CHW()])
