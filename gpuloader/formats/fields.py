@@ -7,6 +7,7 @@ import numpy as np
 from gpuloader.native import simd
 
 signed: Any = np.int64  # Numba would keep bytes unsigned, and their sums with signed numbers would be floats
+BIG_ENDIAN, LITTLE_ENDIAN = False, True
 
 
 def text(value: bytes) -> np.ndarray:

@@ -7,9 +7,8 @@ import numpy as np
 
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DamagedSampleError
-from gpuloader.formats.limits import check_pixels
 from gpuloader.formats.parsing import parse_headers
-from gpuloader.formats.picture import MODES, Colour, pixels
+from gpuloader.formats.picture import MODES, Colour, check_pixels, pixels
 from gpuloader.formats.readers import reader_for
 
 IMAGE_EXTENSIONS = (

@@ -8,7 +8,7 @@ Integers in arrays are packed: their count in 4 big-endian bytes, two bits for t
 
 import numpy as np
 
-from gpuloader.formats.fields import number, signed
+from gpuloader.formats.fields import BIG_ENDIAN, LITTLE_ENDIAN, number, signed
 from gpuloader.native import jit
 
 LENGTH_BYTES = 8
@@ -20,7 +20,7 @@ def entry_bounds(page: np.ndarray, count: int) -> np.ndarray:
     bounds = np.zeros(min(count, len(page) // LENGTH_BYTES) + 1, np.int64)
     for entry in range(len(bounds) - 1):
         start = bounds[entry] + LENGTH_BYTES
-        size = number(page, bounds[entry], signed(LENGTH_BYTES), np.bool_(True)) if start <= len(page) else -1
+        size = number(page, bounds[entry], LENGTH_BYTES, LITTLE_ENDIAN) if start <= len(page) else -1
         if not 0 <= size <= len(page) - start:
             return bounds[: entry + 1]
         bounds[entry + 1] = start + size
@@ -36,7 +36,7 @@ def field_spans(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, fields:
         for field in range(fields):
             size = end - at
             if fields > 1:
-                size = number(data, at, signed(LENGTH_BYTES), np.bool_(False)) if size >= LENGTH_BYTES else -1
+                size = number(data, at, LENGTH_BYTES, BIG_ENDIAN) if size >= LENGTH_BYTES else -1
                 at += LENGTH_BYTES
             if not 0 <= size <= end - at:
                 at = -1
@@ -54,14 +54,14 @@ def unpack_integers(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> 
     values, counts, done = np.empty(sizes.sum(), np.int64), np.full(len(starts), -1), 0
     for row in range(len(starts)):
         widths, end = starts[row] + 4, starts[row] + sizes[row]
-        count = number(data, starts[row], signed(4), np.bool_(False)) if widths <= end else 0
+        count = number(data, starts[row], 4, BIG_ENDIAN) if widths <= end else 0
         at, index = widths + (count + 3) // 4, 0
         while index < count and at < end:
             width = 1 << (signed(data[widths + index // 4]) >> 6 - 2 * (index % 4) & 3)
             if at + width > end:
                 break
             spare_bits = 64 - 8 * width
-            values[done + index] = number(data, at, width, np.bool_(True)) << spare_bits >> spare_bits
+            values[done + index] = number(data, at, width, LITTLE_ENDIAN) << spare_bits >> spare_bits
             at, index = at + width, index + 1
         if index == count and at == end:
             counts[row], done = count, done + count

@@ -14,20 +14,19 @@ _EQUALS, _QUOTE, _CLOSE, _ZERO = b'=">0'
 @simd.internal
 def _in_exif(exif: np.ndarray) -> int:
     """-1 if it does not say."""
-    while starts_with(exif, signed(0), len(exif), EXIF_PREFIX):  # some writers repeat it
+    while starts_with(exif, 0, len(exif), EXIF_PREFIX):  # some writers repeat it
         exif = exif[len(EXIF_PREFIX) :]
     if len(exif) < 8 or exif[0] != exif[1] or (exif[0] != 0x49 and exif[0] != 0x4D):
         return -1
     little = exif[0] == 0x49
-    short, long = signed(2), signed(4)  # typed, since Numba compiles a callee once for each literal
-    directory = number(exif, long, long, little)
+    directory = number(exif, 4, 4, little)
     if directory + 2 > len(exif):
         return -1
-    end = min(directory + 2 + 12 * number(exif, directory, short, little), len(exif))
+    end = min(directory + 2 + 12 * number(exif, directory, 2, little), len(exif))
     for entry in range(directory + 2, end - 11, 12):
-        if number(exif, entry, short, little) == _TAG:
-            kind = number(exif, entry + 2, short, little)
-            return number(exif, entry + 8, short if kind == _SHORT else long, little) if _SHORT <= kind <= _LONG else 1
+        if number(exif, entry, 2, little) == _TAG:
+            kind = number(exif, entry + 2, 2, little)
+            return number(exif, entry + 8, 2 if kind == _SHORT else 4, little) if _SHORT <= kind <= _LONG else 1
     return -1
 
 

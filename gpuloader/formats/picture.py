@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuloader.core.errors import DamagedSampleError
+from gpuloader.core.settings import settings
 
 MODES = ("rgb", "grey", "mask", "uint16", "unchanged")
 Colour = tuple[int, int, int]
@@ -39,6 +40,16 @@ class Picture:
         palette[: len(colours), :3], palette[:, 3] = colours, 255
         palette[: len(opacities), 3] = np.frombuffer(opacities, np.uint8)
         return cls(np.atleast_3d(indices), "palette", 255, palette=palette if opacities else palette[:, :3])
+
+
+def check_pixels(height: int, width: int, bands: int = 1) -> None:
+    """Call it before anything is allocated for an image. Every four bands count as an image."""
+    if height * width * max(bands, 4) > 4 * settings.max_image_pixels:
+        size = f"{height} x {width} pixels" + (f" of {bands} bands" if bands > 4 else "")
+        raise DamagedSampleError(
+            f"the header claims {size}, more than the limit of {settings.max_image_pixels:,}. "
+            "If the image is real, raise the limit with gpuloader.config.set_max_image_pixels."
+        )
 
 
 def pixels(picture: Picture, mode: str, background: Colour | None) -> np.ndarray:

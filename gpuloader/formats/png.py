@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuloader.formats.fields import number, signed, starts_with, text
+from gpuloader.formats.fields import BIG_ENDIAN, number, signed, starts_with, text
 from gpuloader.formats.headers import OTHER, PNG
 from gpuloader.formats.orientation import find_orientation
 from gpuloader.native import jit, simd
@@ -23,8 +23,7 @@ def chunk_at(file: np.ndarray, at: int) -> tuple[int, int]:
     """The name and the length of the body of the chunk that starts here. The name is 0 once no whole one follows."""
     if at + 12 > len(file):
         return 0, 0
-    word, little = signed(4), np.bool_(False)
-    length, name = number(file, at, word, little), number(file, at + 4, word, little)
+    length, name = number(file, at, 4, BIG_ENDIAN), number(file, at + 4, 4, BIG_ENDIAN)
     for letter in file[at + 4 : at + 8]:
         if not 0x61 <= letter | 0x20 <= 0x7A:
             return 0, 0
@@ -34,10 +33,9 @@ def chunk_at(file: np.ndarray, at: int) -> tuple[int, int]:
 @jit()
 def parse_png(file: np.ndarray, header: np.void) -> None:
     """Fill in a zeroed header, if this is a PNG. The orientation stays 0 where a text chunk may hold it."""
-    if len(file) <= INTERLACING or not starts_with(file, signed(0), len(file), _START):
+    if len(file) <= INTERLACING or not starts_with(file, 0, len(file), _START):
         return
-    word, little = signed(4), np.bool_(False)
-    width, height = number(file, 4 * word, word, little), number(file, 5 * word, word, little)
+    width, height = number(file, 16, 4, BIG_ENDIAN), number(file, 20, 4, BIG_ENDIAN)
     bits, colour = signed(file[24]), signed(file[25])
     if colour >= len(_DEPTHS) or bits & bits - 1 or not bits & _DEPTHS[colour] or (width | height) >> 31:
         return
@@ -45,7 +43,7 @@ def parse_png(file: np.ndarray, header: np.void) -> None:
         return
     header["height"], header["width"], header["kind"] = height, width, OTHER if file[INTERLACING] else PNG
     header["components"], header["bits"], header["indexed"] = _COMPONENTS[colour], bits, colour == _PALETTE
-    exif, at = file[:0], signed(FIRST_CHUNK)
+    exif, at = file[:0], FIRST_CHUNK
     while True:
         name, length = chunk_at(file, at)
         if name == 0:

@@ -5,7 +5,6 @@ A record that holds the magic word is split there into several parts, and the wo
 An image record starts with a header (label count, label, two ids) and then its vector of labels, if it has one.
 """
 
-import numba
 import numpy as np
 
 from gpuloader.core.settings import settings
@@ -63,7 +62,7 @@ def _join(data: np.ndarray, at: int, out: np.ndarray) -> None:
         filled += 4
 
 
-@jit(nogil=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
+@jit(nogil=True)
 def _scan(data: np.ndarray, limit: int, records: np.ndarray) -> tuple[int, int, int]:
     head = np.empty(IMAGE_HEADER_BYTES + 4, np.uint8)
     at = count = 0

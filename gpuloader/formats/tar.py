@@ -4,12 +4,10 @@ An entry is a 512-byte header and its data, padded to whole blocks. An entry of 
 of the next one. Blocks of zeros end the archive; reading goes on past them, so that joined archives lose nothing.
 """
 
-from dataclasses import dataclass
-
-import numba
 import numpy as np
 
 from gpuloader.core.settings import settings
+from gpuloader.formats.fields import starts_with, text
 from gpuloader.formats.framing import Malformed, over_limit
 from gpuloader.native import jit
 
@@ -30,9 +28,7 @@ _SIZE_AT, _CHECKSUM_AT, _TYPE_AT, _MAGIC_AT, _PREFIX_AT = 124, 148, 156, 257, 34
 _NAME_BYTES, _PREFIX_BYTES = 100, 155
 _FILE, _CONTIGUOUS_FILE, _FOLDER, _NAME, _LINK_NAME, _PAX, _GLOBAL_PAX, _VOLUME = b"075LKxgV"
 _SPACE, _SLASH, _ZERO, _NEWLINE = b" /0\n"
-_USTAR, _PATH, _SIZE, _SPARSE = (
-    np.frombuffer(text, np.uint8) for text in (b"ustar\0", b"path=", b"size=", b"GNU.sparse.")
-)
+_USTAR, _PATH, _SIZE, _SPARSE = map(text, (b"ustar\0", b"path=", b"size=", b"GNU.sparse."))
 
 
 @jit(nogil=True)
@@ -70,14 +66,6 @@ def member_size(data: np.ndarray, at: int) -> int:
 
 
 @jit(nogil=True)
-def _starts_with(data: np.ndarray, at: int, end: int, text: np.ndarray) -> bool:
-    index = 0
-    while index < min(len(text), end - at) and data[at + index] == text[index]:
-        index += 1
-    return index == len(text)
-
-
-@jit(nogil=True)
 def _copy_text(data: np.ndarray, at: int, end: int, out: np.ndarray, to: int) -> int:
     """Copy up to the first NUL, and return where the copy ends."""
     while at < end and data[at]:
@@ -99,18 +87,17 @@ def _read_pax(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, bool,
         key += 1
         if not key < at <= end or data[at - 1] != _NEWLINE:
             return name, name_end, size, sparse, False
-        if _starts_with(data, key, at - 1, _PATH):
+        if starts_with(data, key, at - 1, _PATH):
             name, name_end = key + len(_PATH), at - 1
-        elif _starts_with(data, key, at - 1, _SIZE):
+        elif starts_with(data, key, at - 1, _SIZE):
             size = digits(data, key + len(_SIZE), at - 1, 10)
             if size < 0:
                 return name, name_end, size, sparse, False
-        sparse |= _starts_with(data, key, at - 1, _SPARSE)
+        sparse |= starts_with(data, key, at - 1, _SPARSE)
     return name, name_end, size, sparse, True
 
 
-# Without these types, callees are also compiled for the literal 0.
-@jit(nogil=True, locals={"at": numba.int64, "names_end": numba.int64})
+@jit(nogil=True)
 def _scan(data: np.ndarray, limit: int, members: np.ndarray, names: np.ndarray) -> tuple[int, int, int, int, bool]:
     """Returns a status, the members found, where the last whole entry starts and ends, and whether it is zeros."""
     at = entry = last_entry = count = names_end = 0
@@ -148,7 +135,7 @@ def _scan(data: np.ndarray, limit: int, members: np.ndarray, names: np.ndarray) 
         to = names_end
         if name < 0:
             name, name_end = header, header + _NAME_BYTES
-            if _starts_with(data, header + _MAGIC_AT, start, _USTAR) and data[header + _PREFIX_AT]:
+            if starts_with(data, header + _MAGIC_AT, start, _USTAR) and data[header + _PREFIX_AT]:
                 to = _copy_text(data, header + _PREFIX_AT, header + _PREFIX_AT + _PREFIX_BYTES, names, to) + 1
                 names[to - 1] = _SLASH
         to = _copy_text(data, name, name_end, names, to)
@@ -163,21 +150,15 @@ def _scan(data: np.ndarray, limit: int, members: np.ndarray, names: np.ndarray) 
     return _GOOD, count, last_entry, entry, closed
 
 
-@dataclass(frozen=True)
-class Listing:
-    """The whole members in a window."""
+def scan(window: np.ndarray, at_end: bool) -> tuple[np.ndarray, np.ndarray, int]:
+    """The whole MEMBERs in a window that starts at an entry. The window that ends a file must end the archive.
 
-    members: np.ndarray  # of MEMBER
-    names: np.ndarray  # their names' bytes, one after another
-    last_entry: int  # where the last whole entry starts: a safe place for the next window to begin
-
-
-def scan(window: np.ndarray, at_end: bool) -> Listing:
-    """List a window that starts at an entry. The window that ends a file must end the archive."""
+    Also their names' bytes in turn, and where the last whole entry starts: a safe place for the next window to begin.
+    """
     members, names = np.empty(len(window) // BLOCK_BYTES, MEMBER), np.empty(len(window), np.uint8)
     status, count, at, end, closed = _scan(window, settings.max_record_bytes, members, names)
     if status != _GOOD:
         raise Malformed(at, over_limit() if status == _TOO_LARGE else _PROBLEMS[status])
     if at_end and (not closed or window[end:].any()):
         raise Malformed(end, "the file ends before the tar archive does, so it is cut short or in another format")
-    return Listing(members[:count], names[: members["name_end"][count - 1] if count else 0], at)
+    return members[:count], names[: members["name_end"][count - 1] if count else 0], at

@@ -6,7 +6,6 @@ An example is a protocol buffer that maps each feature's name to a list of byte 
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from gpuloader.core import threads
@@ -43,7 +42,7 @@ def _length(data: np.ndarray, at: int) -> int:
     return uint32_at(data, at) | min(uint32_at(data, at + 4), 1 << 30) << 32
 
 
-@jit(nogil=True, locals={"at": numba.int64})  # or callees also compile for the literal 0
+@jit(nogil=True)
 def _scan(data: np.ndarray, limit: int, bounds: np.ndarray) -> tuple[int, int]:
     at = count = 0
     while True:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuloader.formats.fields import number, signed, starts_with, text
+from gpuloader.formats.fields import LITTLE_ENDIAN, number, starts_with, text
 from gpuloader.formats.headers import WEBP
 from gpuloader.formats.orientation import find_orientation
 from gpuloader.native import jit
@@ -16,25 +16,25 @@ _LOSSY, _LOSSLESS, _EXTENDED, _EXIF, _XMP = (
 @jit()
 def parse_webp(file: np.ndarray, header: np.void) -> None:
     """Fill in a zeroed header, if this is a WebP file that is as long as it says."""
-    size, word, little = len(file), signed(4), np.bool_(True)
-    if not (starts_with(file, signed(0), size, _RIFF) and starts_with(file, 2 * word, size, _WEBP)):
+    size = len(file)
+    if not (starts_with(file, 0, size, _RIFF) and starts_with(file, 8, size, _WEBP)):
         return
-    end = 8 + number(file, word, word, little)
+    end = 8 + number(file, 4, 4, LITTLE_ENDIAN)
     if not 26 <= end <= size:
         return
     exif = xmp = file[:0]
     at = 12
     while at + 8 <= end:
-        kind, length = number(file, at, word, little), number(file, at + 4, word, little)
+        kind, length = number(file, at, 4, LITTLE_ENDIAN), number(file, at + 4, 4, LITTLE_ENDIAN)
         body = file[at + 8 : at + 8 + length]
         if at == 12 and kind == _LOSSY and len(body) >= 10:
-            sides = number(file, at + 14, word, little)
+            sides = number(file, at + 14, 4, LITTLE_ENDIAN)
             header["width"], header["height"] = sides & 0x3FFF, sides >> 16 & 0x3FFF
         elif at == 12 and kind == _LOSSLESS and len(body) >= 5:
-            sides = number(file, at + 9, word, little)
+            sides = number(file, at + 9, 4, LITTLE_ENDIAN)
             header["width"], header["height"] = (sides & 0x3FFF) + 1, (sides >> 14 & 0x3FFF) + 1
         elif at == 12 and kind == _EXTENDED and len(body) >= 10:
-            sides = number(file, at + 12, word + 2, little)
+            sides = number(file, at + 12, 6, LITTLE_ENDIAN)
             header["width"], header["height"] = (sides & 0xFFFFFF) + 1, (sides >> 24) + 1
         elif kind == _EXIF:
             exif = body

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuloader.core import launcher, machine, threads
 from gpuloader.native import jit
-from gpuloader.storage import libc
+from gpuloader.native.routines import copy_bytes
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -114,7 +114,7 @@ def _copy(cursor: np.ndarray, targets: np.ndarray, sources: np.ndarray, sizes: n
         row = threads.claim(cursor)
         if row >= len(sizes):
             return
-        libc.memcpy(targets[row], sources[row], sizes[row])
+        copy_bytes(targets[row], sources[row], sizes[row])
 
 
 def copy_spans(

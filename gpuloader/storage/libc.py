@@ -12,7 +12,6 @@ pread = types.ExternalFunction("pread", types.intp(types.intc, types.intp, types
 readv = types.ExternalFunction("readv", types.intp(types.intc, types.intp, types.intc))
 close = types.ExternalFunction("close", types.intc(types.intc))
 statx = types.ExternalFunction("statx", types.intc(types.intc, types.intp, types.intc, types.intc, types.intp))
-memcpy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # a pipe in a file's place must not hang the reader
 AT_FDCWD, AT_EMPTY_PATH = -100, 0x1000

@@ -4,9 +4,8 @@ import struct
 
 import imagecodecs
 
-from gpuloader.formats.limits import check_pixels
 from gpuloader.formats.orientation import orientation_in
-from gpuloader.formats.picture import Picture
+from gpuloader.formats.picture import Picture, check_pixels
 
 _START, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"  # of the codestream, which opens with the image's geometry
 _CMYK_BOX, _PALETTE_BOX = b"colr\1\0\0\0\0\0\x0c", b"pclr"

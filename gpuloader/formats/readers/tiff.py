@@ -9,9 +9,8 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from gpuloader.core.errors import DamagedSampleError
-from gpuloader.formats.limits import check_pixels
 from gpuloader.formats.orientation import orientation_in
-from gpuloader.formats.picture import Picture
+from gpuloader.formats.picture import Picture, check_pixels
 
 _SPACES = {
     PHOTOMETRIC.MINISWHITE: ("white is zero", 1),

@@ -76,16 +76,16 @@ def _zero_ended(strings: np.ndarray) -> np.ndarray:
     return padded[np.arange(padded.shape[1]) <= np.char.str_len(strings)[:, None]]
 
 
-def _split_names(listing: tar.Listing) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _split_names(members: np.ndarray, packed_names: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The members that are not hidden, with their keys and extensions."""
-    if not len(listing.members):
-        return listing.members, np.empty(0, "S1"), np.empty(0, "S1")
-    folders, slashes, names = np.char.rpartition(_strings(listing.names, listing.members["name_end"]), b"/").T
+    if not len(members):
+        return members, np.empty(0, "S1"), np.empty(0, "S1")
+    folders, slashes, names = np.char.rpartition(_strings(packed_names, members["name_end"]), b"/").T
     stems, _, extensions = np.char.partition(names, b".").T
     distinct, folder_of = np.unique(folders, return_inverse=True)
     hidden = np.array([paths.is_hidden(os.fsdecode(folder)) for folder in distinct.tolist()])
     shown = ~hidden[folder_of] & (stems != b"")
-    return listing.members[shown], np.char.add(np.char.add(folders, slashes), stems)[shown], extensions[shown]
+    return members[shown], np.char.add(np.char.add(folders, slashes), stems)[shown], extensions[shown]
 
 
 def _firsts(keys: np.ndarray) -> np.ndarray:
@@ -100,9 +100,9 @@ def _lowered(spellings: np.ndarray) -> list[str]:
 
 def scan(window: np.ndarray, at_end: bool) -> tuple[Samples, int]:
     """The whole samples in `window`, and the bytes that they take."""
-    listing = tar.scan(window, at_end)
-    members, keys, extensions = _split_names(listing)
-    used = len(window) if at_end else listing.last_entry
+    members, names, last_entry = tar.scan(window, at_end)
+    members, keys, extensions = _split_names(members, names)
+    used = len(window) if at_end else last_entry
     if not at_end and len(keys):  # the last sample may go on in the next window
         held_back = np.flatnonzero(_firsts(keys))[-1]
         count, size = len(keys) - held_back, len(window) - members["entry"][held_back]
