@@ -1,6 +1,6 @@
 """An image's samples as its file stores them, and what each decoding mode makes of them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _CHANNELS = {"grey": 1, "white is zero": 1, "palette": 1, "rgb": 3, "CMYK": 4, "
 _WAY_OUT = 'Decode(mode="unchanged") gives them as they are.'
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     samples: np.ndarray  # (height, width, channels)
     space: str  # a key of _CHANNELS, or words for samples that are no colours
     peak: int  # the value of a full sample

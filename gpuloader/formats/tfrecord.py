@@ -4,7 +4,7 @@ A record is its length (8 bytes), a checksum of the length, the data, and a chec
 An example is a protocol buffer that maps each feature's name to a list of byte strings, floats or integers.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -217,8 +217,7 @@ def _fill(data: np.ndarray, found: np.ndarray, out: np.ndarray) -> None:
                 at += entry[3]
 
 
-@dataclass(frozen=True)
-class Feature:
+class Feature(NamedTuple):
     """One feature of many examples."""
 
     kinds: np.ndarray  # of each row

@@ -69,7 +69,7 @@ def list_archive(
     kind = f"archive-1-{digest(inner, extensions, classes and sorted(classes))}"
     index = saved_index(kind, file, lambda: _build(owner, archive, inner, extensions, classes))
     notes = json.loads(index["notes"].tobytes())
-    return Listing.of(f"{archive}/{notes['root']}".rstrip("/"), Members(file, index["members"]), index)
+    return Listing(f"{archive}/{notes['root']}".rstrip("/"), Members(file, index["members"]), index)
 
 
 def _entries(owner: str, archive: str) -> dict[str, tuple[int, ...]]:

@@ -61,15 +61,13 @@ class ArraySource(IndexedSource):
     Read-only arrays and memory maps are used where they lie.
     """
 
-    _owner = _OWNER
-
-    def __init__(self, data: Any, column_names: str | Sequence[str] | None = None) -> None:
-        named = _name_columns(self._owner, data, column_names)
+    def __init__(self, data: Any, column_names: str | Sequence[str] | None = None, owner: str = _OWNER) -> None:
+        named = _name_columns(owner, data, column_names)
         self.columns = tuple(named)
-        self._stored = {name: _store(f"{self._owner}: column {name!r}", values) for name, values in named.items()}
+        self._stored = {name: _store(f"{owner}: column {name!r}", values) for name, values in named.items()}
         lengths = {name: len(rows) for name, rows in self._stored.items()}
         if len(set(lengths.values())) > 1:
-            raise DataError(f"{self._owner}: all columns must have the same number of rows, but they have {lengths}.")
+            raise DataError(f"{owner}: all columns must have the same number of rows, but they have {lengths}.")
         self._rows = lengths[self.columns[0]]
 
     def __repr__(self) -> str:

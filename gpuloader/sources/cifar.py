@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ DOWNLOADS = {
 }
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     owner: str
     folder: str  # that the archive unpacks to
     patterns: dict[str, str]  # of each split's file names

@@ -10,7 +10,6 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,24 +33,17 @@ class Readable(Protocol):
     def read(self, indices: np.ndarray, staging: Staging) -> Column: ...
 
 
-@dataclass(frozen=True)
 class Listing:
-    root: str
-    files: Readable  # by class, then folder, then name, each in byte order
-    folders: list[str]  # those that hold files, relative to the root
-    classes: list[str]  # every class folder that was walked, in byte order
-    left_out: Counter[str]  # how many other files there are, by the reason
-    examples: list[str]  # a few of those
-    archived: dict[str, list[str]] | None  # in an archive, what the root and the folders in it hold besides samples
-    index: Index
+    """What `index_of` made. `files` are by class, then folder, then name, each in byte order."""
 
-    @classmethod
-    def of(cls, root: str, files: Readable, index: Index) -> "Listing":
-        notes = json.loads(index["notes"].tobytes())
-        folders, classes = Names.of(index["folders"]).tolist(), Names.of(index["classes"]).tolist()
-        return cls(
-            root, files, folders, classes, Counter(notes["left_out"]), notes["examples"], notes.get("entries"), index
-        )
+    def __init__(self, root: str, files: Readable, index: Index) -> None:
+        self.root, self.files, self.index, notes = root, files, index, json.loads(index["notes"].tobytes())
+        self.folders = Names.of(index["folders"]).tolist()  # those that hold files, relative to the root
+        self.classes = Names.of(index["classes"]).tolist()  # every class folder that was walked, in byte order
+        self.left_out: Counter[str] = Counter(notes["left_out"])  # how many other files there are, by the reason
+        self.examples: list[str] = notes["examples"]  # a few of those
+        # In an archive, what the root and the folders in it hold besides samples.
+        self.archived: dict[str, list[str]] | None = notes.get("entries")
 
     def names(self, indices: np.ndarray | None = None) -> list[str]:
         """These files' paths from the root, or all."""
@@ -106,7 +98,7 @@ def list_folder(
         lambda: _Walk(root, extensions, classes, loose).run(),
         lambda saved: _is_current(root, saved),
     )
-    return Listing.of(root, _file_list(root, index), index)
+    return Listing(root, _file_list(root, index), index)
 
 
 def list_images(root: str) -> Listing:
@@ -142,17 +134,14 @@ def _keeps_folder_times(folder: str) -> bool:
     return ctypes.CDLL(None).statfs(os.fsencode(folder), state) == 0 and state[0] != _FUSE_MAGIC
 
 
-@dataclass
 class _Walk:
-    root: str
-    extensions: tuple[str, ...]
-    wanted: Collection[str] | None
-    loose: bool
-    classes: list[str] = field(default_factory=list)
-    names: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # by folder, `packed`
-    versions: dict[str, str] = field(default_factory=dict)
-    left_out: Counter[str] = field(default_factory=Counter)
-    examples: list[str] = field(default_factory=list)
+    def __init__(self, root: str, extensions: tuple[str, ...], wanted: Collection[str] | None, loose: bool) -> None:
+        self.root, self.extensions, self.wanted, self.loose = root, extensions, wanted, loose
+        self.classes: list[str] = []
+        self.names: dict[str, tuple[int, bytes]] = {}  # by folder, `packed`
+        self.versions: dict[str, str] = {}
+        self.left_out: Counter[str] = Counter()
+        self.examples: list[str] = []
 
     def run(self) -> Index:
         self._walk()

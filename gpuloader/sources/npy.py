@@ -19,8 +19,6 @@ _MOST_BYTES_HELD = 1 << 28  # a larger file is read a chunk at a time
 class NpySource(ArraySource):
     """One `.npy` file for each column. Unless named, columns take the names of their files."""
 
-    _owner = _OWNER
-
     def __init__(
         self,
         files: paths.Path | Sequence[paths.Path] | Mapping[str, paths.Path],
@@ -34,7 +32,7 @@ class NpySource(ArraySource):
         if by_name and len(set(names)) < len(names):
             raise ValueError(f"{_OWNER}: each file is a column, but their names repeat. Pass column_names.")
         arrays = tuple(map(_open, self._paths))
-        super().__init__(dict(zip(names, arrays, strict=True)) if by_name else arrays, column_names)
+        super().__init__(dict(zip(names, arrays, strict=True)) if by_name else arrays, column_names, _OWNER)
 
     def __repr__(self) -> str:
         return f"npy files {paths.some(self._paths)}"

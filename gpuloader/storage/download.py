@@ -7,9 +7,8 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from gpuloader.core.progress import progress
 from gpuloader.storage import index_cache, throttling
@@ -20,8 +19,7 @@ _TIMEOUT_SECONDS = 30
 _BLOCK_BYTES = 1 << 18
 
 
-@dataclass(frozen=True)
-class Published:
+class Published(NamedTuple):
     url: str
     md5: str  # the only checksum that these datasets' makers publish
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -100,8 +100,7 @@ class VocSource(AnnotatedSource):
         return paths.printable(f"{self._folder}/{self._names[row].rpartition('.')[0]}.xml")
 
 
-@dataclass(frozen=True)
-class _Parsed:
+class _Parsed(NamedTuple):
     sides: tuple[int, int] = (0, 0)
     objects: Sequence[tuple[str, dict[str, list[float]]]] = ()  # each one's class and values
     fault: tuple[str, object] | None = None  # its place, and what is wrong

@@ -10,8 +10,8 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,7 @@ _MARGIN = 0.5  # how far beyond the image a share may reach before it is taken f
 _MOST_CLASSES = 1 << 20
 
 
-@dataclass(frozen=True)
-class _Settings:
+class _Settings(NamedTuple):
     places: list[str]  # folders of images, and text files that list images
     root: str
     classes: list[str]

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,7 @@ _SPELLED_LIST = re.compile(r"""[\[({]\s*([-+.\d'"\[({].*)?[\])}]""", re.DOTALL) 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([. ]\d{3})+")
 
 
-@dataclass(frozen=True)
-class Labels:
+class Labels(NamedTuple):
     values: list[Any] | np.ndarray  # of the rows that are kept
     rows: np.ndarray
     class_indexing: dict[str, int] | None = None

@@ -6,8 +6,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,8 +35,7 @@ _LABEL_NAMES = (
 )
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     path_column: str | int | None = None
     label_column: str | int | None = None  # False for none
     class_indexing: Mapping[str, int] | None = None
@@ -46,16 +44,12 @@ class Options:
     encoding: str = "utf-8"
 
 
-class _Others(ArraySource):
-    _owner = OWNER
-
-
 class ImageListSource(IndexedSource):
     """`listed` has what the list calls each of `files`."""
 
     def __init__(self, place: str, files: FileList, listed: Names, others: Mapping[str, Any] | None = None) -> None:
         self._place, self._files, self._listed = place, files, listed
-        self._others = _Others(others) if others else None
+        self._others = ArraySource(others, owner=OWNER) if others else None
         self.columns = ("image", *(others or ()))
 
     def __len__(self) -> int:

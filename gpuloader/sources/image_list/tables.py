@@ -4,8 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +20,7 @@ NOT_THERE = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _OTHER_FILES = (".json", ".xls", ".xlsx", ".parquet", ".mat", ".zip", ".tar", ".gz", ".pkl")
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     place: str
     columns: dict[str, list[Any] | np.ndarray]  # None is a missing value
     lines: Sequence[int] | None = None  # each row's, in a file

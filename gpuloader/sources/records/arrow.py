@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,8 +50,7 @@ class Leaf:
         return _widened(other.type) in (_widened(self.type), pa.null())
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     column: Column
     problems: np.ndarray  # of each row
     size_bytes: int

@@ -4,8 +4,7 @@ import copy
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,14 +34,12 @@ _MOST_HEADER_BYTES = 1 << 27
 _NAME_COLUMNS = ("file_name", "filename", "img_name", "image_name", "name")
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     type: str
     shape: tuple[int, ...] | None  # of an array, with -1 for a side that varies
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     fields: dict[str, Field]
     blob_fields: list[str]  # in their order in a blob
     shards: list[str]  # the names of all the files that were written together

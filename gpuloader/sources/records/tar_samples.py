@@ -152,14 +152,10 @@ def _suffixes(extension: str) -> list[str]:
     return [".".join(pieces[first:]) for first in range(len(pieces))]
 
 
-@dataclass(frozen=True)
 class Endings:
     """The extensions that the samples really have. What stands between one and the first dot belongs to a name."""
 
-    known: frozenset[str]
-
-    @classmethod
-    def of(cls, place: str, parts: Sequence[Samples], columns_list: Sequence[str] | None) -> "Endings":
+    def __init__(self, place: str, parts: Sequence[Samples], columns_list: Sequence[str] | None) -> None:
         counts, total = _counts(parts)
         ending_in: Counter[str] = Counter()
         for extension, count in counts.items():
@@ -181,7 +177,7 @@ class Endings:
                     f"{sorted({name.rpartition('.')[2] for name in numbered})}. Otherwise list those extensions in it."
                 )
             known.difference_update(numbered)
-        return cls(frozenset(known).union(set(columns_list or ()) - {KEY, IMAGE}))
+        self.known = known.union(set(columns_list or ()) - {KEY, IMAGE})
 
     def regroup(self, samples: Samples) -> Samples:
         """Make samples of their own of the members whose names only seemed to end at the first dot."""
@@ -218,16 +214,10 @@ class Endings:
         return _grouped(keys[order], spellings, spelling_of, *members)
 
 
-@dataclass(frozen=True)
 class Layout:
     """Which extension goes to which column."""
 
-    columns: tuple[str, ...]
-    column_of: dict[str, int]
-    usual: frozenset[str]  # a group of members with none of these extensions is a stray file, not a sample
-
-    @classmethod
-    def of(cls, place: str, parts: Sequence[Samples], columns_list: Sequence[str] | None) -> "Layout":
+    def __init__(self, place: str, parts: Sequence[Samples], columns_list: Sequence[str] | None) -> None:
         """The listed columns, or else one for each extension that at least half of the samples have."""
         counts, total = _counts(parts)
         if not counts:
@@ -246,13 +236,14 @@ class Layout:
 
         common = [name for name, count in counts.items() if 2 * count >= total]
         common.sort(key=lambda name: (name.rpartition(".")[2] not in (IMAGE, *IMAGE_EXTENSIONS), name))
-        columns = tuple(columns_list or common)
+        columns = self.columns = tuple(columns_list or common)
         if not columns:
             raise DataError(f"The samples of {place} share no extension (found: {found}). {SORT_ADVICE}")
         if unknown := [name for name in columns if name != KEY and name not in members]:
             raise ValueError(f"columns_list names {unknown[0]!r}, but the extensions in {place} are {found}.")
-        column_of = {extension: at for at, name in enumerate(columns) for extension in members.get(name, ())}
-        return cls(columns, column_of, frozenset(column_of).union(*(members[name] for name in common)))
+        self.column_of = {extension: at for at, name in enumerate(columns) for extension in members.get(name, ())}
+        # A group of members with none of these extensions is a stray file, not a sample.
+        self.usual = frozenset(self.column_of).union(*(members[name] for name in common))
 
     def tabulate(self, samples: Samples) -> dict[str, np.ndarray]:
         """For each sample but stray files: its key and label, and the start and size of each column's member."""

@@ -93,8 +93,8 @@ def _build_index(files: Files, columns_list: Sequence[str] | None) -> Index:
 
     found = scanning.scan_all(files, tar_samples.scan, place)
     parts = [part for in_file in found for part in in_file]
-    parts = list(map(Endings.of(repr(files), parts, columns_list).regroup, parts))
-    layout = Layout.of(repr(files), parts, columns_list)
+    parts = list(map(Endings(repr(files), parts, columns_list).regroup, parts))
+    layout = Layout(repr(files), parts, columns_list)
     left_out = set().union(*map(layout.left_out, parts))
     tables = [layout.tabulate(part) for part in parts]
     index = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
@@ -191,9 +191,9 @@ class WebDatasetStream(RecordStream):
         super().__init__(files, shuffle_files)
         parts = (window.found for file in range(len(files)) for window in self._windows(file))
         first = _first_samples(parts)
-        self._endings = Endings.of(repr(files), first, columns_list)
+        self._endings = Endings(repr(files), first, columns_list)
         first = list(map(self._endings.regroup, first))
-        self._layout = Layout.of(repr(files), first, columns_list)
+        self._layout = Layout(repr(files), first, columns_list)
         self.columns, self._chosen, self._reported = self._layout.columns, bool(columns_list), False
         self.label_columns = (LABEL,) if LABEL in self.columns else ()
         sizes = np.concatenate([self._layout.tabulate(part)["member_sizes"] for part in first])
