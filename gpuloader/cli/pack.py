@@ -18,6 +18,7 @@ from gpuloader.order.permutation import shuffled
 from gpuloader.sources.folder import FolderSource
 from gpuloader.storage import paths
 from gpuloader.storage.atomic import new_file
+from gpuloader.storage.files import host_bytes
 from gpuloader.storage.shards import UNFINISHED
 
 FORMAT_VERSION = 1
@@ -86,7 +87,7 @@ def _write(source: FolderSource, folder: Path, shard_bytes: float) -> int:
 def _members(source: FolderSource, key: int, row: int) -> Iterator[tuple[str, bytes]]:
     rows = np.array([row])
     try:
-        data = source.files.read(rows, lambda size: np.empty(size, np.uint8)).row(0).tobytes()
+        data = source.files.read(rows, host_bytes).row(0).tobytes()
     except BadRows as bad:
         raise DataError(f"{source.describe(row)}: {bad}") from None
     extension = Path(*source.names(rows)).suffix[1:].lower()

@@ -1,6 +1,5 @@
 """Class folders inside a zip or tar archive, listed as they would be once unpacked, and read in place."""
 
-import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -14,11 +13,12 @@ from gpuloader.core.settings import settings
 from gpuloader.formats import archives
 from gpuloader.formats.framing import over_limit
 from gpuloader.sources import listing
+from gpuloader.sources.base import digest, each_row, refuse
 from gpuloader.sources.listing import Listing
-from gpuloader.sources.records.indexed import digest, each_row, refuse, saved_index
+from gpuloader.sources.records.indexed import saved_index
 from gpuloader.storage import paths
-from gpuloader.storage.files import Names
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.files import host_bytes, unpack_names
+from gpuloader.storage.index_cache import Index, notes_in
 from gpuloader.storage.spans import LocalFiles
 
 _ENTRIES_KEPT = 1000  # of each folder near the top, for messages
@@ -48,7 +48,7 @@ class Members:
             | each_row(np.maximum(sizes, stored) > settings.max_record_bytes, over_limit() + ".")
         )
         in_place = archives.DEFLATED not in methods
-        memory = staging if in_place else lambda size: np.empty(size, np.uint8)
+        memory = staging if in_place else host_bytes
         data, offsets, failures = self._archive.read_spans(np.zeros_like(starts), starts, stored, memory)
         refuse(failures)
         total = int(sizes.sum())
@@ -68,7 +68,7 @@ def list_archive(
     file, inner = LocalFiles([paths.file(owner, "dataset_dir", archive)]), root[len(archive) + 1 :]
     kind = f"archive-1-{digest(inner, extensions, classes and sorted(classes))}"
     index = saved_index(kind, file, lambda: _build(owner, archive, inner, extensions, classes))
-    notes = json.loads(index["notes"].tobytes())
+    notes = notes_in(index)
     return Listing(f"{archive}/{notes['root']}".rstrip("/"), Members(file, index["members"]), index)
 
 
@@ -133,5 +133,5 @@ def _build(owner: str, archive: str, inner: str, extensions: tuple[str, ...], cl
     }
     packed = {folder: listing.packed(names) for folder, names in files.items()}
     index = listing.index_of(sorted(found, key=os.fsencode), packed, notes)
-    names = listing.names_in(index, Names.of(index["folders"]).tolist())
+    names = listing.names_in(index, unpack_names(index["folders"]))
     return index | {"members": np.array([members[root + name] for name in names], archives.MEMBER)}

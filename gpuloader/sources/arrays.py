@@ -1,7 +1,6 @@
 """Arrays in memory or mapped from disk. Reading chooses rows of one buffer, and copies nothing."""
 
 import abc
-import copy
 import hashlib
 import math
 import mmap
@@ -89,8 +88,8 @@ class ArraySource(IndexedSource):
         return f"arrays:{self._rows}:{digest.hexdigest()[:16]}"
 
     def only(self, names: Sequence[str]) -> Self:
-        narrow = copy.copy(self)
-        narrow.columns, narrow._stored = tuple(names), {name: self._stored[name] for name in names}
+        narrow = self._with_columns(names)
+        narrow._stored = {name: self._stored[name] for name in names}
         return narrow
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:

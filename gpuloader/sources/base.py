@@ -1,13 +1,19 @@
 """What the pipeline asks of a source. A source knows its format, and nothing of order, decoding or devices."""
 
 import abc
+import copy
+import hashlib
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from gpuloader.core.column import Column, Staging
+from gpuloader.core.errors import BadRows
 from gpuloader.core.spec import Role, Spec
+
+_FINGERPRINT_ROWS = 4096
 
 
 class Source(abc.ABC):
@@ -47,6 +53,12 @@ class Source(abc.ABC):
     def only(self, names: Sequence[str]) -> Self:
         """A source of the same rows, for reading these columns. It leaves out the others where that saves work."""
         return self
+
+    def _with_columns(self, names: Sequence[str]) -> Self:
+        """For `only`: a copy that shares all else."""
+        narrow = copy.copy(self)
+        narrow.columns = tuple(names)
+        return narrow
 
 
 class IndexedSource(Source):
@@ -91,3 +103,30 @@ class StreamSource(Source):
     def unshuffled(self) -> Self:
         """The same rows under the same numbers, with the files in their own order."""
         return self
+
+
+def digest(*parts: object) -> str:
+    """A fingerprint of values and arrays, from a few thousand rows of each array."""
+    samples = [
+        (len(part), part[:: len(part) // _FINGERPRINT_ROWS + 1].tobytes()) if isinstance(part, np.ndarray) else part
+        for part in parts
+    ]
+    return hashlib.sha256(repr(samples).encode()).hexdigest()[:32]
+
+
+def checksum(*buffers: Any) -> str:
+    """A fingerprint of every byte of these."""
+    value = 0
+    for buffer in buffers:
+        value = zlib.crc32(buffer, value)
+    return f"{value:08x}"
+
+
+def refuse(reasons: dict[int, str]) -> None:
+    """Raise for the damaged rows of a chunk, if there are any."""
+    if reasons:
+        raise BadRows(reasons, damaged=True)
+
+
+def each_row(mask: np.ndarray, reason: str) -> dict[int, str]:
+    return dict.fromkeys(np.flatnonzero(mask).tolist(), reason) if mask.any() else {}

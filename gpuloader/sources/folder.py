@@ -2,7 +2,6 @@
 
 import os
 import warnings
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.formats.image import IMAGE_EXTENSIONS
 from gpuloader.sources import archive, arrangement, decrypting, labels
-from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.base import IndexedSource, checksum
 from gpuloader.sources.listing import Listing, Readable, list_folder
 from gpuloader.storage import paths
 from gpuloader.storage.files import FileList
@@ -70,10 +69,8 @@ class FolderSource(IndexedSource):
         return [os.path.join(self.root, name) for name in self._listing.names()]
 
     def fingerprint(self) -> str:
-        checksum, index = 0, self._listing.index
-        for part in (index["folders"], index["first_files"], index["names"], self.labels):
-            checksum = zlib.crc32(part.data, checksum)
-        return f"folder:{len(self)}:{checksum:08x}"
+        parts = (self._listing.index[name] for name in ("folders", "first_files", "names"))
+        return f"folder:{len(self)}:{checksum(*parts, self.labels)}"
 
     def describe(self, index: int) -> str:
         return paths.printable(os.path.join(self.root, *self.names(np.array([index]))))

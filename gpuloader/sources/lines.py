@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
@@ -15,7 +14,7 @@ from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
-from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.base import IndexedSource, checksum
 from gpuloader.storage import paths
 
 T = TypeVar("T")
@@ -118,10 +117,8 @@ class LineSource(IndexedSource):
         return np.array([0, *self._file_ends])
 
     def fingerprint(self) -> str:
-        checksum = zlib.crc32(repr(self.columns).encode())
-        for stored in self._stored.values():
-            checksum = zlib.crc32(stored.data, checksum)
-        return f"lines:{len(self)}:{checksum:08x}"
+        values = (stored.data for stored in self._stored.values())
+        return f"lines:{len(self)}:{checksum(repr(self.columns).encode(), *values)}"
 
     def describe(self, index: int) -> str:
         path = self.files[int(np.searchsorted(self._file_ends, index, side="right"))]

@@ -19,8 +19,8 @@ from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
 from gpuloader.formats.image import IMAGE_EXTENSIONS
 from gpuloader.storage import index_cache, paths
-from gpuloader.storage.files import FileList, Names, pack_names
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.files import FileList, Names, pack_names, unpack_names
+from gpuloader.storage.index_cache import Index, notes_in, pack_notes
 
 _FUSE_MAGIC = 0x65735546
 EXAMPLES = 5
@@ -37,9 +37,9 @@ class Listing:
     """What `index_of` made. `files` are by class, then folder, then name, each in byte order."""
 
     def __init__(self, root: str, files: Readable, index: Index) -> None:
-        self.root, self.files, self.index, notes = root, files, index, json.loads(index["notes"].tobytes())
-        self.folders = Names.of(index["folders"]).tolist()  # those that hold files, relative to the root
-        self.classes = Names.of(index["classes"]).tolist()  # every class folder that was walked, in byte order
+        self.root, self.files, self.index, notes = root, files, index, notes_in(index)
+        self.folders = unpack_names(index["folders"])  # those that hold files, relative to the root
+        self.classes = unpack_names(index["classes"])  # every class folder that was walked, in byte order
         self.left_out: Counter[str] = Counter(notes["left_out"])  # how many other files there are, by the reason
         self.examples: list[str] = notes["examples"]  # a few of those
         # In an archive, what the root and the folders in it hold besides samples.
@@ -56,7 +56,7 @@ class Listing:
 
 def names_in(index: Index, folders: list[str], indices: np.ndarray | None = None) -> list[str]:
     own = Names(index["names"], index["name_bounds"])
-    rows, names = (np.arange(len(own)), own.tolist()) if indices is None else (indices, own.take(indices))
+    rows, names = (np.arange(len(own)), unpack_names(own.data)) if indices is None else (indices, own.take(indices))
     used, folder_of = np.unique(index["first_files"].searchsorted(rows, "right") - 1, return_inverse=True)
     starts = np.array(list(map(folders.__getitem__, used.tolist())), object)
     starts[starts != ""] += "/"
@@ -79,7 +79,7 @@ def index_of(classes: list[str], files: dict[str, tuple[int, bytes]], notes: dic
         "first_files": np.cumsum([0, *counts]),
         "names": names.data,
         "name_bounds": names.bounds,
-        "notes": np.frombuffer(json.dumps(notes).encode(), np.uint8),
+        **pack_notes(**notes),
     }
 
 
@@ -107,7 +107,7 @@ def list_images(root: str) -> Listing:
 
 
 def _file_list(root: str, index: Index) -> FileList:
-    folders = pack_names(os.path.join(root, folder, "") for folder in Names.of(index["folders"]).tolist())
+    folders = pack_names(os.path.join(root, folder, "") for folder in unpack_names(index["folders"]))
     names = Names(index["names"], index["name_bounds"])
     return FileList(Names.of(folders), index["first_files"], names, index.get("sizes"))
 
@@ -124,7 +124,7 @@ def _version(state: os.stat_result | None) -> str:
 
 
 def _is_current(root: str, index: Index) -> bool:
-    watched = zip(Names.of(index["watched"]).tolist(), Names.of(index["versions"]).tolist(), strict=True)
+    watched = zip(unpack_names(index["watched"]), unpack_names(index["versions"]), strict=True)
     return all(_version(_stat(os.path.join(root, folder))) == version for folder, version in watched)
 
 

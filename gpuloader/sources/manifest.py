@@ -3,7 +3,6 @@
 import json
 import os
 import warnings
-import zlib
 from array import array
 from collections import Counter
 from collections.abc import Mapping
@@ -15,10 +14,10 @@ from gpuloader.core import checks
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.sources import labels, lines
-from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.base import IndexedSource, checksum
 from gpuloader.storage import index_cache, paths
 from gpuloader.storage.files import FileList, Names
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.index_cache import Index, notes_in, pack_notes
 
 _OWNER = "ManifestDataset"
 _USAGES = ("train", "eval", "inference")
@@ -51,7 +50,7 @@ class ManifestSource(IndexedSource):
         index = index_cache.cached_index("manifest-1", location, stamp, lambda: _build(path, usage))
         self._names, self._files = Names(index["names"], index["name_bounds"]), _file_list(path, index)
 
-        notes = json.loads(index["notes"].tobytes())
+        notes = notes_in(index)
         if chosen is None:
             labels.refuse_near_twins(_OWNER, self._place, notes["classes"])
         self.class_indexing = labels.number(_OWNER, path, notes["classes"], chosen)
@@ -78,10 +77,7 @@ class ManifestSource(IndexedSource):
         return len(self._rows)
 
     def fingerprint(self) -> str:
-        checksum = 0
-        for part in (self._names.data, self._rows, self._counts, self._labels):
-            checksum = zlib.crc32(part.data, checksum)
-        return f"manifest:{len(self)}:{checksum:08x}"
+        return f"manifest:{len(self)}:{checksum(self._names.data, self._rows, self._counts, self._labels)}"
 
     def describe(self, index: int) -> str:
         return paths.printable(self._files.path(int(self._rows[index])))
@@ -135,7 +131,7 @@ def _build(path: str, usage: str) -> Index:
         "name_bounds": listed.bounds,
         "classes": np.array(classes, np.int32),
         "class_bounds": np.array(class_bounds, np.int64),
-        "notes": np.frombuffer(json.dumps({"classes": list(known), "usages": usages}).encode(), np.uint8),
+        **pack_notes(classes=list(known), usages=usages),
     }
     return index | {"sizes": _file_list(path, index).sizes}
 

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gpuloader.core.column import Column, same_shapes
-from gpuloader.core.errors import BadRows, DataError
+from gpuloader.core.errors import DataError
 from gpuloader.sources.arrays import ArraySource, Rows
+from gpuloader.sources.base import refuse
 from gpuloader.storage import paths
+from gpuloader.storage.files import host_bytes
 from gpuloader.storage.spans import LocalFiles
 
 _OWNER = "NpyDataset"
@@ -74,15 +76,10 @@ class _FileRows(Rows):
     def take(self, rows: np.ndarray) -> Column:
         starts = np.add.outer(self._first_starts, rows * self._row_step).ravel()
         sizes = np.full(len(starts), self._span_bytes)
-        data, offsets, failures = self._file.read_spans(np.zeros_like(starts), starts, sizes, _host_bytes)
-        if failures:
-            raise BadRows({span % len(rows): f"{self._file!r}: {why}" for span, why in failures.items()}, damaged=True)
+        data, offsets, failures = self._file.read_spans(np.zeros_like(starts), starts, sizes, host_bytes)
+        refuse({span % len(rows): f"{self._file!r}: {why}" for span, why in failures.items()})
         values, offsets = data.view(self._dtype), offsets // self._dtype.itemsize
         if len(starts) > len(rows):
             values, offsets = values[offsets.reshape(-1, len(rows)).T.ravel()], np.arange(len(rows)) * self._row_size
         native = values.astype(self._dtype.newbyteorder("="), copy=False)
         return Column(native, offsets, same_shapes(len(rows), self._shape))
-
-
-def _host_bytes(size_bytes: int) -> np.ndarray:
-    return np.empty(size_bytes, np.uint8)

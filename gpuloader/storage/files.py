@@ -9,7 +9,6 @@ import os
 import stat
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -32,12 +31,11 @@ _ATTEMPTS = 3
 FAULTS_OF_THE_PROCESS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-@dataclass(frozen=True)
 class Names:
-    """Byte strings in one buffer, each ended by a zero byte."""
+    """Byte strings in one buffer of uint8, each ended by a zero byte. `bounds` has each one's start, then the end."""
 
-    data: np.ndarray  # uint8
-    bounds: np.ndarray  # int64 (count + 1,)
+    def __init__(self, data: np.ndarray, bounds: np.ndarray) -> None:
+        self.data, self.bounds = data, bounds
 
     @classmethod
     def of(cls, data: np.ndarray) -> "Names":
@@ -51,15 +49,21 @@ class Names:
 
     def take(self, indices: np.ndarray) -> list[str]:
         starts = self.bounds[indices]
-        return os.fsdecode(self.data[runs(starts, self.bounds[indices + 1] - starts)].tobytes()).split("\0")[:-1]
-
-    def tolist(self) -> list[str]:
-        return os.fsdecode(self.data.tobytes()).split("\0")[:-1]
+        return unpack_names(self.data[runs(starts, self.bounds[indices + 1] - starts)])
 
 
 def pack_names(names: Iterable[str]) -> np.ndarray:
     """The buffer of `Names`."""
     return np.frombuffer(bytearray(os.fsencode("\0".join([*names, ""]))), np.uint8)
+
+
+def unpack_names(data: np.ndarray) -> list[str]:
+    return os.fsdecode(data.tobytes()).split("\0")[:-1]
+
+
+def host_bytes(size_bytes: int) -> np.ndarray:
+    """The `Staging` for bytes that go to no device."""
+    return np.empty(size_bytes, np.uint8)
 
 
 @linked()

@@ -17,6 +17,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def cache_folder() -> Path:
 def cached_index(
     kind: str,
     location: str,
-    stamp: Callable[[], str] | str,
+    stamp: str,
     build: Callable[[], Index],
     is_current: Callable[[Index], bool] = lambda index: True,
 ) -> Index:
@@ -54,11 +55,9 @@ def cached_index(
     """
     place = hashlib.sha256(os.fsencode(location)).hexdigest()[:32]
     path = cache_folder() / "indexes" / f"{kind}-{place}.index"
-    # Taken before the build, so that a change during it leaves the saved copy stale.
-    expected = stamp if isinstance(stamp, str) else stamp()
 
     def saved() -> Index | None:
-        index = _load(path, expected)
+        index = _load(path, stamp)
         return index if index is not None and is_current(index) else None
 
     if (index := saved()) is not None:
@@ -68,7 +67,7 @@ def cached_index(
             return index
         index = build()
         try:
-            _save(path, expected, index)
+            _save(path, stamp, index)
         except OSError as error:
             warnings.warn(
                 f"Indexes cannot be saved in {path.parent} ({error.strerror}), so each run builds them again. "
@@ -76,6 +75,15 @@ def cached_index(
                 stacklevel=1,
             )
         return index
+
+
+def pack_notes(**notes: Any) -> Index:
+    """The part of an index that holds what is no array, as JSON."""
+    return {"notes": np.frombuffer(json.dumps(notes).encode(), np.uint8)}
+
+
+def notes_in(index: Index) -> dict[str, Any]:
+    return json.loads(index["notes"].tobytes())
 
 
 def file_stamp(paths: Iterable[str]) -> str:

@@ -36,7 +36,7 @@ def fetch(builds, stamp="one", location="here", seconds=0):
 
 
 def test_an_index_is_built_once_for_each_stamp_and_place(builds):
-    assert [fetch(builds), fetch(builds), fetch(builds, lambda: "one")] == [1, 1, 1]
+    assert [fetch(builds), fetch(builds)] == [1, 1]
     assert [fetch(builds, "two"), fetch(builds, "two", "there"), fetch(builds, "two")] == [2, 3, 3]
 
 

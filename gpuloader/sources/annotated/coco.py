@@ -24,10 +24,10 @@ from gpuloader.sources import decrypting, labels
 from gpuloader.sources.annotated import source
 from gpuloader.sources.annotated.source import CLASS, FIELD, IMAGE, OBJECT_MASKS, STEM, AnnotatedSource
 from gpuloader.sources.annotated.table import Fault, Table, check_box, numbers, whole
-from gpuloader.sources.records.indexed import digest
+from gpuloader.sources.base import digest
 from gpuloader.storage import index_cache, paths
 from gpuloader.storage.files import Names, pack_names
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.index_cache import Index, notes_in
 
 _OWNER = "CocoDataset"
 TASKS = {
@@ -69,7 +69,7 @@ class CocoSource(AnnotatedSource):
         index = index_cache.cached_index(
             "coco-2", location, index_cache.file_stamp([path]), lambda: _Reader(path, task, wanted).index(root)
         )
-        notes = json.loads(index["notes"].tobytes())
+        notes = notes_in(index)
         order = notes["flip_order"] and tuple(notes["flip_order"])
         annotations = {
             "bbox": Spec(Role.BOXES, per="object", format="xywh", upright=upright),

@@ -15,11 +15,11 @@ from gpuloader.core.progress import progress
 from gpuloader.formats.image import decode_file
 from gpuloader.sources.annotated.source import IMAGE, MaskFileSource
 from gpuloader.sources.annotated.table import Table
+from gpuloader.sources.base import digest
 from gpuloader.sources.listing import list_images
-from gpuloader.sources.records.indexed import digest
 from gpuloader.storage import index_cache, paths
-from gpuloader.storage.files import FileList, Names, pack_names
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.files import FileList, Names, host_bytes, pack_names, unpack_names
+from gpuloader.storage.index_cache import Index, notes_in, pack_notes
 
 _OWNER = "SegmentationDataset"
 _MOST_CLASSES = 1 << 16  # a mask has 16 bits at most
@@ -72,7 +72,7 @@ def open_pairs(
         index |= _with_classes_checked(roots[1], index, classes, fill)
     source = MaskFileSource(_OWNER, *roots, index, (IMAGE, "mask"), fill)
     source.class_indexing = {str(label): label for label in range(classes)} or None
-    if strays := Names.of(index["strays"]).tolist():
+    if strays := unpack_names(index["strays"]):
         place = paths.printable(roots[1])
         warnings.warn(f"{_OWNER}: {len(strays):,} masks in {place} have no image: {paths.some(strays)}.", stacklevel=1)
     return source
@@ -80,13 +80,16 @@ def open_pairs(
 
 def _with_classes_checked(root: str, index: Index, classes: int, fill: int) -> Index:
     """The index's notes, with a fault for each mask that holds another value. They are saved, as all are decoded."""
-    names, notes = Names.of(index["masks"]), json.loads(index["notes"].tobytes())
-    files, mask_paths = FileList.under(root, names, index["mask_sizes"]), [f"{root}/{name}" for name in names.tolist()]
+    names, notes = Names.of(index["masks"]), notes_in(index)
+    files, mask_paths = (
+        FileList.under(root, names, index["mask_sizes"]),
+        [f"{root}/{name}" for name in unpack_names(names.data)],
+    )
     stamp = digest(index_cache.file_stamp(filter(os.path.isfile, mask_paths)), mask_paths, notes)
 
     def check(row: int) -> None:
         with contextlib.suppress(BadRows, DamagedSampleError):  # reading it says what is wrong
-            mask = decode_file(files.read(np.array([row]), lambda size: np.empty(size, np.uint8)).row(0), "mask")
+            mask = decode_file(files.read(np.array([row]), host_bytes).row(0), "mask")
             if len(others := np.unique(mask[(mask >= classes) & (mask != fill)])):
                 notes["faults"][str(row)] = (
                     f"its mask {paths.printable(mask_paths[row])} holds {paths.some(map(str, others))}, but "
@@ -97,7 +100,7 @@ def _with_classes_checked(root: str, index: Index, classes: int, fill: int) -> I
 
     def build() -> Index:
         threads.each(check, len(names))
-        return {"notes": np.frombuffer(json.dumps(notes).encode(), np.uint8)}
+        return pack_notes(**notes)
 
     with progress("Checking masks", len(names)) as bar:
         return index_cache.cached_index("classes-1", json.dumps([root, len(names), classes, fill]), stamp, build)

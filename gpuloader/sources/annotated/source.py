@@ -4,11 +4,8 @@ A fault of one sample makes it a damaged row, so that `verify` lists them all an
 known from the start, so they are also announced then.
 """
 
-import copy
-import json
 import os
 import warnings
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -24,11 +21,10 @@ from gpuloader.formats import regions
 from gpuloader.formats.framing import over_limit
 from gpuloader.formats.image import read_headers
 from gpuloader.sources import decrypting
-from gpuloader.sources.base import IndexedSource
-from gpuloader.sources.records.indexed import each_row, refuse
+from gpuloader.sources.base import IndexedSource, checksum, each_row, refuse
 from gpuloader.storage import paths
 from gpuloader.storage.files import FileList, Names, fault
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.index_cache import Index, notes_in
 
 IMAGE, STEM = "image", "_meta-filename"
 FIELD, CLASS = Spec(per="object"), Spec(Role.LABEL, per="object")
@@ -63,7 +59,7 @@ class AnnotatedSource(IndexedSource):
         self.columns, self._index, self._upright = tuple(columns), index, upright
         self._annotations = {name: spec for name, spec in annotations.items() if name in columns}
         self._normalized = any(spec.normalized for spec in annotations.values())
-        self.notes = json.loads(index["notes"].tobytes())
+        self.notes = notes_in(index)
         self._faults = {int(row): reason for row, reason in self.notes.pop("faults").items()}
         self._names = Names(index["names"], index["name_bounds"])
         self._files = FileList.under(root, self._names, index["file_sizes"])
@@ -90,11 +86,11 @@ class AnnotatedSource(IndexedSource):
         return {name: IMAGE if name == boxes else boxes for name in self._annotations}
 
     def fingerprint(self) -> str:
-        checksum = zlib.crc32(repr(self.columns).encode())
-        for name in sorted(self._index):
-            if name in ("names", "first_objects") or name.startswith("field "):
-                checksum = zlib.crc32(self._index[name].ravel().data, checksum)
-        return f"annotated:{len(self)}:{checksum:08x}"
+        names = [
+            name for name in sorted(self._index) if name in ("names", "first_objects") or name.startswith("field ")
+        ]
+        parts = (self._index[name].ravel() for name in names)
+        return f"annotated:{len(self)}:{checksum(repr(self.columns).encode(), *parts)}"
 
     def describe(self, index: int) -> str:
         return paths.printable(self._files.path(index))
@@ -103,9 +99,7 @@ class AnnotatedSource(IndexedSource):
         return self._names.take(indices)
 
     def only(self, names: Sequence[str]) -> Self:
-        narrow = copy.copy(self)
-        narrow.columns = tuple(names)
-        return narrow
+        return self._with_columns(names)
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         if self._faults:

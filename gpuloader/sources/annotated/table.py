@@ -1,6 +1,5 @@
 """Collecting a dataset's images and objects into the few arrays of its index."""
 
-import json
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from gpuloader.formats import regions
 from gpuloader.storage.files import FileList, Names, pack_names
-from gpuloader.storage.index_cache import Index
+from gpuloader.storage.index_cache import Index, pack_notes
 
 _CORNERS_AT_ONCE = 1 << 20
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -114,7 +113,7 @@ class Table:
             "corners": np.concatenate(list(map(regions.as_float32, pieces))).reshape(-1, 2),
             "runs": np.array(self._runs, np.uint32),
             "file_sizes": FileList.under(root, names).sizes,
-            "notes": np.frombuffer(json.dumps({"faults": self._faults, **notes}).encode(), np.uint8),
+            **pack_notes(faults=self._faults, **notes),
         }
         for name, (dtype, shape) in self._fields.items():
             index[f"field {name}"] = np.frombuffer(self._values[name]).reshape(len(rows), *shape)[order].astype(dtype)

@@ -17,8 +17,8 @@ from gpuloader.sources import decrypting, labels, lines
 from gpuloader.sources.annotated.pairs import by_stem, paired_index
 from gpuloader.sources.annotated.source import CLASS, FIELD, IMAGE, STEM, AnnotatedSource, MaskFileSource
 from gpuloader.sources.annotated.table import Fault, Table, check_box, numbers, whole
+from gpuloader.sources.base import digest
 from gpuloader.sources.listing import list_folder, list_images
-from gpuloader.sources.records.indexed import digest
 from gpuloader.storage import index_cache, paths
 from gpuloader.storage.index_cache import Index
 

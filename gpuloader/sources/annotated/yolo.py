@@ -22,8 +22,8 @@ from gpuloader.sources import labels, lines
 from gpuloader.sources.annotated import source
 from gpuloader.sources.annotated.source import CLASS, IMAGE, OBJECT_MASKS, AnnotatedSource
 from gpuloader.sources.annotated.table import Fault, Table, check_box, numbers, whole
+from gpuloader.sources.base import digest
 from gpuloader.sources.listing import list_images
-from gpuloader.sources.records.indexed import digest
 from gpuloader.storage import index_cache, paths, splits
 from gpuloader.storage.index_cache import Index
 

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 import warnings
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.sources import labels
 from gpuloader.sources.arrays import ArraySource
-from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.base import IndexedSource, checksum
 from gpuloader.sources.image_list import labelling, tables
 from gpuloader.sources.image_list.finding import Finder, is_image_name, spelled
 from gpuloader.sources.image_list.tables import OWNER, Table
@@ -63,8 +62,7 @@ class ImageListSource(IndexedSource):
         values = labels.host if labels else np.empty(0)
         # With label_column=False it may be text, whose buffer holds only addresses.
         content = ascii(values.tolist()).encode() if values.dtype.hasobject else values.data
-        checksum = zlib.crc32(content, zlib.crc32(self._listed.data.data))
-        return f"list:{len(self)}:{checksum:08x}:{self.columns}"
+        return f"list:{len(self)}:{checksum(self._listed.data, content)}:{self.columns}"
 
     def describe(self, index: int) -> str:
         return paths.printable(self._files.path(index))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DataError
-from gpuloader.sources.records.indexed import each_row, refuse
+from gpuloader.sources.base import each_row, refuse
 from gpuloader.storage import paths
 
 try:

@@ -12,7 +12,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.formats import tfrecord
 from gpuloader.formats.tfrecord import BYTES, FLOATS, INTEGERS, KIND_NAMES, Feature
-from gpuloader.sources.records.indexed import each_row, refuse
+from gpuloader.sources.base import each_row, refuse
 from gpuloader.storage import paths
 
 STRING = "string"

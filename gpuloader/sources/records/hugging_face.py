@@ -9,10 +9,10 @@ import numpy as np
 
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
-from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.base import IndexedSource, digest
 from gpuloader.sources.records import arrow
 from gpuloader.sources.records.arrow import Leaf, pa, pc
-from gpuloader.sources.records.indexed import bounds_of, digest, read_in_parts
+from gpuloader.sources.records.indexed import bounds_of, read_in_parts
 from gpuloader.storage import blocks, paths
 from gpuloader.storage.files import FileList, Names, pack_names
 

@@ -3,7 +3,6 @@
 import abc
 import copy
 import functools
-import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -17,13 +16,11 @@ from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.locks import LocalLock
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
-from gpuloader.sources.base import IndexedSource, StreamSource
+from gpuloader.sources.base import IndexedSource, StreamSource, digest, each_row, refuse
 from gpuloader.storage import blocks, index_cache, paths
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.remote import PAGE_BYTES, RemoteFiles
 from gpuloader.storage.spans import Files, LocalFiles
-
-_FINGERPRINT_ROWS = 4096
 
 
 def saved_index(kind: str, files: Files, build: Callable[[], Index], *others: Files) -> Index:
@@ -31,16 +28,7 @@ def saved_index(kind: str, files: Files, build: Callable[[], Index], *others: Fi
     stamps = [each.stamp for each in (files, *others)]
     if None in stamps:
         return build()
-    return index_cache.cached_index(kind, files.location, hashlib.sha256(repr(stamps).encode()).hexdigest(), build)
-
-
-def digest(*parts: object) -> str:
-    """A fingerprint of values and arrays, from a few thousand rows of each array."""
-    samples = [
-        (len(part), part[:: len(part) // _FINGERPRINT_ROWS + 1].tobytes()) if isinstance(part, np.ndarray) else part
-        for part in parts
-    ]
-    return hashlib.sha256(repr(samples).encode()).hexdigest()[:32]
+    return index_cache.cached_index(kind, files.location, digest(stamps), build)
 
 
 def bounds_of(counts: list[int] | np.ndarray) -> np.ndarray:
@@ -48,13 +36,9 @@ def bounds_of(counts: list[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-def refuse(reasons: dict[int, str]) -> None:
-    if reasons:
-        raise BadRows(reasons, damaged=True)
-
-
-def each_row(mask: np.ndarray, reason: str) -> dict[int, str]:
-    return dict.fromkeys(np.flatnonzero(mask).tolist(), reason) if mask.any() else {}
+def joined(parts: Sequence[Index]) -> Index:
+    """The rows of these pieces of an index, in turn."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def read_in_parts(

@@ -1,6 +1,5 @@
 """MindRecord files, with a column for each field. Scalars are kept in the index, and the `.db` files are not needed."""
 
-import copy
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -14,15 +13,8 @@ from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
 from gpuloader.formats import mindrecord
 from gpuloader.formats.mindrecord import LENGTH_BYTES
-from gpuloader.sources.records.indexed import (
-    RecordSource,
-    bounds_of,
-    digest,
-    each_row,
-    read_in_parts,
-    refuse,
-    saved_index,
-)
+from gpuloader.sources.base import digest, each_row, refuse
+from gpuloader.sources.records.indexed import RecordSource, bounds_of, joined, read_in_parts, saved_index
 from gpuloader.storage import paths
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.spans import Files
@@ -132,7 +124,7 @@ def _build_index(files: Files) -> Index:
 
     with progress("Indexing", sum(group[0] for _, group in groups), "rows") as bar:
         files.each(add, len(groups))
-    index = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    index = joined(parts)
     return index | {"first_rows": bounds_of([sum(group[0] for group in header.groups) for header in headers])}
 
 
@@ -182,9 +174,7 @@ class MindRecordSource(RecordSource):
         return [next(stored) if row < self._stored_rows else str(row) for row in indices.tolist()]
 
     def only(self, names: Sequence[str]) -> Self:
-        narrow = copy.copy(self)
-        narrow.columns = tuple(names)
-        return narrow
+        return self._with_columns(names)
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         if not self._padded_rows or indices.max() < self._stored_rows:

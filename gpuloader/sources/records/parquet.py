@@ -3,7 +3,6 @@
 Importing this module imports PyArrow.
 """
 
-import copy
 import json
 import re
 import warnings
@@ -20,10 +19,10 @@ from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
-from gpuloader.sources.base import IndexedSource
+from gpuloader.sources.base import IndexedSource, digest, each_row, refuse
 from gpuloader.sources.records import arrow, parquet_nulls
 from gpuloader.sources.records.arrow import Decoded, Leaf, pa
-from gpuloader.sources.records.indexed import bounds_of, digest, each_row, refuse, saved_index
+from gpuloader.sources.records.indexed import bounds_of, saved_index
 from gpuloader.storage import blocks, paths
 from gpuloader.storage.files import FAULTS_OF_THE_PROCESS
 from gpuloader.storage.index_cache import Index
@@ -223,8 +222,8 @@ class ParquetSource(IndexedSource):
         return self._decode_all([group for _, group in keys], self._leaves)
 
     def only(self, names: Sequence[str]) -> Self:
-        narrow = copy.copy(self)  # shares the row groups in memory, and their budget
-        narrow.columns, narrow._leaves = tuple(names), [self._leaves[self.columns.index(name)] for name in names]
+        narrow = self._with_columns(names)  # shares the row groups in memory, and their budget
+        narrow._leaves = [self._leaves[self.columns.index(name)] for name in names]
         return narrow
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:

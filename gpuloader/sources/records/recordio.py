@@ -9,7 +9,8 @@ from gpuloader.core import gather
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.formats import recordio
-from gpuloader.sources.records.indexed import RecordSource, bounds_of, each_row, refuse, saved_index
+from gpuloader.sources.base import each_row, refuse
+from gpuloader.sources.records.indexed import RecordSource, bounds_of, joined, saved_index
 from gpuloader.storage import scanning
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.spans import CHANGED, Files
@@ -36,7 +37,7 @@ def _indexed(kind: str, files: Files, select: Callable[[str, np.ndarray], Index]
             parts.append(select(files.names[file], records))
             if file not in listings:
                 parts[-1]["keys"] = np.arange(len(parts[-1]["keys"])) + sum(len(part["keys"]) for part in parts[:-1])
-        index = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        index = joined(parts)
         return index | {"first_rows": bounds_of([len(part["starts"]) for part in parts]), "unlisted": unlisted}
 
     index = saved_index(kind, files, build, *listings.values())

@@ -8,9 +8,11 @@ from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.formats import tfrecord
 from gpuloader.formats.framing import Malformed
+from gpuloader.sources.base import digest
 from gpuloader.sources.records.features import Examples, Field, MissingFeature
-from gpuloader.sources.records.indexed import RecordSource, RecordStream, bounds_of, digest, saved_index
+from gpuloader.sources.records.indexed import RecordSource, RecordStream, bounds_of, saved_index
 from gpuloader.storage import scanning
+from gpuloader.storage.files import host_bytes
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.spans import Files
 
@@ -65,7 +67,7 @@ class TFRecordSource(RecordSource):
 
     def _sample(self, rows: np.ndarray) -> Column:
         try:
-            return self._read_records(rows, lambda size: np.empty(size, np.uint8))
+            return self._read_records(rows, host_bytes)
         except BadRows as bad:
             raise DataError(f"{self.describe(rows[next(iter(bad.reasons))])}: {bad}") from None
 

@@ -1,7 +1,6 @@
 """Tar shards with one column for each extension. `cls` is an integer; other members are given as their bytes."""
 
 import bisect
-import copy
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
@@ -13,16 +12,9 @@ from gpuloader.core.errors import DataError
 from gpuloader.core.locks import LocalLock
 from gpuloader.formats import tar
 from gpuloader.native import jit
+from gpuloader.sources.base import digest, each_row, refuse
 from gpuloader.sources.records import tar_samples
-from gpuloader.sources.records.indexed import (
-    RecordSource,
-    RecordStream,
-    bounds_of,
-    digest,
-    each_row,
-    refuse,
-    saved_index,
-)
+from gpuloader.sources.records.indexed import RecordSource, RecordStream, bounds_of, joined, saved_index
 from gpuloader.sources.records.tar_samples import KEY, LABEL, Endings, Layout, Samples
 from gpuloader.storage import paths, scanning
 from gpuloader.storage.files import Names
@@ -97,7 +89,7 @@ def _build_index(files: Files, columns_list: Sequence[str] | None) -> Index:
     layout = Layout(repr(files), parts, columns_list)
     left_out = set().union(*map(layout.left_out, parts))
     tables = [layout.tabulate(part) for part in parts]
-    index = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    index = joined(tables)
     starts, sizes = index["member_starts"], index["member_sizes"]
     _check_arrangement(files, layout.columns, sizes)
     first_bytes = np.where(starts > 0, starts - tar.BLOCK_BYTES, np.iinfo(np.int64).max).min(axis=1)
@@ -137,8 +129,8 @@ class WebDatasetSource(RecordSource):
         return self._keys.take(indices)
 
     def only(self, names: Sequence[str]) -> Self:
-        narrow = copy.copy(self)
-        narrow.columns, narrow._stored = tuple(names), [at for at in self._stored if self._indexed_columns[at] in names]
+        narrow = self._with_columns(names)
+        narrow._stored = [at for at in self._stored if self._indexed_columns[at] in names]
         return narrow
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
