@@ -186,8 +186,8 @@ class RemoteFiles(Files):
     def read_into(self, file: int, start: int, out: np.ndarray) -> None:
         out[:] = self.fetch([(file, start, start + len(out))])[0]
 
-    def each(self, work: Callable[[int], Any], count: int) -> None:
-        _in_parallel(work, range(count), _FILES_AT_ONCE)
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return _in_parallel(work, items, _FILES_AT_ONCE)
 
     def companions(self, suffix: str) -> dict[int, Files]:
         def companion(url: str) -> Files | None:

@@ -92,23 +92,22 @@ def windows(files: Files, file: int, scan: Scan[Found], compressed: bool = False
 
 def scan_all(files: Files, scan: Scan[Found], keep: Callable[[Window[Found]], Any]) -> list[list[Any]]:
     """For each file, what `keep` makes of each of its windows."""
-    kept: list[list[Any]] = [[] for _ in range(len(files))]
     failed = False
 
-    def scan_file(file: int) -> None:
+    def scan_file(file: int) -> list[Any]:
         nonlocal failed
-        done = 0
+        kept, done = [], 0
         try:
             for window in windows(files, file, scan) if not failed else ():
                 if failed:
-                    return
-                kept[file].append(keep(window))
+                    break
+                kept.append(keep(window))
                 bar.update(window.start + len(window.data) - done)
                 done = window.start + len(window.data)
         except BaseException:
             failed = True  # Ctrl-C or one damaged file must not wait for all the others
             raise
+        return kept
 
     with progress("Indexing", int(files.sizes.sum()), "B") as bar:
-        files.each(scan_file, len(files))
-    return kept
+        return files.map(scan_file, range(len(files)))

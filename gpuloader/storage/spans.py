@@ -7,7 +7,7 @@ modification time are compared with those at construction, so a changed file is 
 import abc
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,8 @@ class Files(abc.ABC):
         """Fill `out`, or raise a `DataError` that names the file."""
 
     @abc.abstractmethod
-    def each(self, work: Callable[[int], Any], count: int) -> None:
-        """Call `work(0)` to `work(count - 1)`, as many at once as suit these files."""
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """What `work` makes of each item, as many at once as suit these files."""
 
     @abc.abstractmethod
     def companions(self, suffix: str) -> "dict[int, Files]":
@@ -171,8 +171,10 @@ class LocalFiles(Files):
         if self._read(out, np.array([[file, start, len(out), 0]], np.int64))[0]:
             raise DamagedSampleError(f"{self.names[file]}: {self._fault(file)}")
 
-    def each(self, work: Callable[[int], Any], count: int) -> None:
-        threads.each(work, count)
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        results: dict[int, Any] = {}
+        threads.each(lambda at: results.setdefault(at, work(items[at])), len(items))
+        return [results[at] for at in range(len(items))]
 
     def companions(self, suffix: str) -> dict[int, Files]:
         others = [os.path.splitext(path)[0] + suffix for path in self._paths]

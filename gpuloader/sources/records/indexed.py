@@ -22,6 +22,8 @@ from gpuloader.storage.index_cache import Index
 from gpuloader.storage.remote import PAGE_BYTES, RemoteFiles
 from gpuloader.storage.spans import Files, LocalFiles
 
+Read = Callable[[np.ndarray], dict[str, Column]]  # gives the columns of some rows
+
 
 def saved_index(kind: str, files: Files, build: Callable[[], Index], *others: Files) -> Index:
     """The index of `files`, which also depends on the `others`."""
@@ -41,9 +43,7 @@ def joined(parts: Sequence[Index]) -> Index:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def read_in_parts(
-    indices: np.ndarray, readers: Sequence[tuple[np.ndarray, Callable[[np.ndarray], dict[str, Column]]]]
-) -> dict[str, Column]:
+def read_in_parts(indices: np.ndarray, readers: Sequence[tuple[np.ndarray, Read]]) -> dict[str, Column]:
     """Rows that lie in several places. Each reader gets the indices where its mask is set."""
     parts, order = [], []
     for mask, read in readers:
@@ -139,6 +139,11 @@ class RecordSource(IndexedSource):
     def _file_of(self, indices: np.ndarray) -> np.ndarray:
         return self._index["first_rows"].searchsorted(indices, "right") - 1
 
+    def _read_rows(self, indices: np.ndarray, staging: Staging) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One buffer with each row's whole span, and their offsets and sizes."""
+        sizes = self._index["sizes"][indices]
+        return *self._read_spans(indices, self._index["starts"][indices], sizes, staging), sizes
+
     def _read_spans(
         self, indices: np.ndarray, starts: np.ndarray, sizes: np.ndarray, staging: Staging
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +177,7 @@ class RecordStream(StreamSource):
 
     def chunks(self, key: int) -> Iterator[dict[str, Column]]:
         """The iterator raises `DamagedSampleError` in the place of a bad sample, and can go on after it."""
-        return map(_or_raise, (item for file in self._order(key).tolist() for item in self._counted(file)))
+        return map(_or_raise, (item for file in self._order(key).tolist() for item in self._items(file)))
 
     def row_numbers(self, key: int, positions: np.ndarray) -> np.ndarray:
         order = self._order(key)
@@ -206,32 +211,32 @@ class RecordStream(StreamSource):
         files = np.arange(len(self.files))
         return random.row_keys(key, files).argsort() if self._shuffle_files else files
 
-    def _counted(self, file: int) -> Iterator[dict[str, Column] | DataError]:
-        rows = 0
-        for item in self._read_file(file):
-            rows += 1 if isinstance(item, DataError) else len(item[self.columns[0]])
+    def _items(self, file: int) -> Iterator[dict[str, Column] | DataError]:
+        """A file's chunks, with an error in the place of each bad sample."""
+        seen = 0
+        for rows, read in self._read_file(file):
+            first, seen = seen, seen + rows
             with self._counting:
-                self._rows_seen[file] = max(self._rows_seen[file], rows)
-            yield item
-        if not rows:
+                self._rows_seen[file] = max(self._rows_seen[file], seen)
+            yield from self._around_bad_rows(read, np.arange(first, seen) * len(self.files) + file)
+        if not seen:
             _warn_of_empty([self.files.names[file]])
 
     @abc.abstractmethod
-    def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:
-        """A file's chunks, with an error in the place of each bad sample."""
+    def _read_file(self, file: int) -> Iterator[tuple[int, Read]]:
+        """For each window of a file: how many rows it has, and what reads any of them."""
 
-    @staticmethod
-    def _around_bad_rows(
-        rows: int, read: Callable[[np.ndarray], dict[str, Column]], describe: Callable[[int], str]
-    ) -> Iterator[dict[str, Column] | DataError]:
-        """What `read` gives for `range(rows)`, cut at the rows that it refuses."""
+    def _around_bad_rows(self, read: Read, numbers: np.ndarray) -> Iterator[dict[str, Column] | DataError]:
+        """What `read` gives for a window whose rows have these numbers, cut at the rows that it refuses."""
+        rows = len(numbers)
         good, errors, columns = np.arange(rows), dict[int, DataError](), None
         while len(good) and columns is None:
             try:
                 columns = read(good)
             except BadRows as bad:
                 kind = DamagedSampleError if bad.damaged else DataError
-                errors |= {int(good[at]): kind(f"{describe(int(good[at]))}: {why}") for at, why in bad.reasons.items()}
+                for row, why in bad.among(good).reasons.items():
+                    errors[row] = kind(f"{self.describe(int(numbers[row]))}: {why}")
                 good = np.delete(good, list(bad.reasons))
         done = 0
         for earlier_errors, row in enumerate([*sorted(errors), rows]):

@@ -31,12 +31,20 @@ class Field(NamedTuple):
     shape: tuple[int, ...] | None  # of an array, with -1 for a side that varies
 
 
+class Group(NamedTuple):
+    rows: int
+    blobs_start: int
+    blobs_stop: int
+    scalars_start: int
+    scalars_stop: int
+
+
 class Header(NamedTuple):
     fields: dict[str, Field]
     blob_fields: list[str]  # in their order in a blob
     shards: list[str]  # the names of all the files that were written together
     number: int  # this file's, among those
-    groups: list[tuple[int, int, int, int, int]]  # of rows: their count, and the start and stop of blobs and scalars
+    groups: list[Group]
 
 
 def read_header(files: Files, file: int) -> Header:
@@ -65,7 +73,7 @@ def read_header(files: Files, file: int) -> Header:
     return header
 
 
-def _groups(stored: dict[str, Any]) -> list[tuple[int, int, int, int, int]]:
+def _groups(stored: dict[str, Any]) -> list[Group]:
     blobs, scalars = {}, dict[int, tuple[int, int]]()
     for page in stored["page"] or ():
         start = stored["header_size"] + page["page_id"] * stored["page_size"]
@@ -77,13 +85,13 @@ def _groups(stored: dict[str, Any]) -> list[tuple[int, int, int, int, int]]:
         scalars |= {
             each["id"]: (start + each["offset"], start + stop) for each, stop in zip(groups, stops, strict=False)
         }
-    found = [(*blobs[group], *scalars[group]) for group in sorted(blobs) if blobs[group][0]]
+    found = [Group(*blobs[group], *scalars[group]) for group in sorted(blobs) if blobs[group][0]]
     if not all(isinstance(value, int) and value > 0 for group in found for value in group):
         raise ValueError("its pages are out of place")
     return found
 
 
-def _index_group(files: Files, file: int, header: Header, group: tuple[int, int, int, int, int]) -> Index:
+def _index_group(files: Files, file: int, header: Header, group: Group) -> Index:
     import msgpack
 
     rows, blobs_start, blobs_stop, scalars_start, scalars_stop = group
@@ -114,18 +122,17 @@ def _build_index(files: Files) -> Index:
     headers = [read_header(files, file) for file in range(len(files))]
     if other := next((file for file, header in enumerate(headers) if header.fields != headers[0].fields), None):
         raise DataError(f"{_OWNER}: {files.names[other]} has another schema than {files.names[0]}. Leave one out.")
-    groups = [(file, group) for file, header in enumerate(headers) for group in header.groups]
-    parts: list[Index] = [{"starts": np.zeros(0, np.int64)}] * max(len(groups), 1)
+    first_rows = bounds_of([sum(group.rows for group in header.groups) for header in headers])
 
-    def add(at: int) -> None:
-        file, group = groups[at]
-        parts[at] = _index_group(files, file, headers[file], group)
-        bar.update(group[0])
+    def index_of(item: tuple[int, Group]) -> Index:
+        file, group = item
+        index = _index_group(files, file, headers[file], group)
+        bar.update(group.rows)
+        return index
 
-    with progress("Indexing", sum(group[0] for _, group in groups), "rows") as bar:
-        files.each(add, len(groups))
-    index = joined(parts)
-    return index | {"first_rows": bounds_of([sum(group[0] for group in header.groups) for header in headers])}
+    with progress("Indexing", int(first_rows[-1]), "rows") as bar:
+        parts = files.map(index_of, [(file, group) for file, header in enumerate(headers) for group in header.groups])
+    return joined(parts or [{"starts": np.zeros(0, np.int64)}]) | {"first_rows": first_rows}
 
 
 class MindRecordSource(RecordSource):
@@ -200,8 +207,7 @@ class MindRecordSource(RecordSource):
     def _read_stored(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         found = {name: self._scalars(name, indices) for name in self.columns if name not in self._blob_fields}
         if len(found) < len(self.columns):
-            sizes = self._index["sizes"][indices]
-            data, offsets = self._read_spans(indices, self._index["starts"][indices], sizes, staging)
+            data, offsets, sizes = self._read_rows(indices, staging)
             spans = mindrecord.field_spans(data, offsets, sizes, len(self._blob_fields))
             refuse(each_row(spans[0, 1] < 0, "its fields do not fill the record, so it is damaged. Restore the file."))
             for name in set(self.columns).difference(found):
@@ -224,10 +230,8 @@ class MindRecordSource(RecordSource):
         if dtype.kind == "i":
             values, counts = mindrecord.unpack_integers(data, starts, sizes)
         else:
-            values, counts = (
-                gather.packed_copy(stored).host,
-                np.where(sizes % dtype.itemsize, -1, sizes // dtype.itemsize),
-            )
+            values = gather.packed_copy(stored).host
+            counts = np.where(sizes % dtype.itemsize, -1, sizes // dtype.itemsize)
         fixed = math.prod(side for side in shape if side != -1)
         misfit = (counts < 0) | (counts % fixed > 0 if -1 in shape else counts != fixed)
         refuse(each_row(misfit, f"its {name!r} is no {field.type} array of shape {list(shape)}. Write the file again."))

@@ -92,14 +92,14 @@ class ParquetSource(IndexedSource):
         return np.where(found.astype(bool), found, numbers).tolist()
 
     def _fetch_names(self, keys: list[tuple[str, int]]) -> list[tuple[np.ndarray, int]]:
-        def fetch(group: int) -> tuple[np.ndarray, int]:
-            assert self._file_name
+        assert self._file_name
+        found = []
+        for _, group in keys:
             file, number = int(self._index["files"][group]), int(self._index["numbers"][group])
             table = self._open(file, self._footer(file)).read_row_group(number, [".".join(self._file_name.path)])
             names = arrow.decode(table, self._file_name, "")
-            return names.column.host, names.size_bytes
-
-        return [fetch(group) for _, group in keys]
+            found.append((names.column.host, names.size_bytes))
+        return found
 
     def _filled(self, leaves: list[Leaf]) -> list[Leaf]:
         """The columns that most rows have a value for."""
@@ -151,15 +151,14 @@ class ParquetSource(IndexedSource):
 
     def _of_each_file(self, work: Callable[[int, Any], Any]) -> list[Any]:
         """What `work` makes of each file's number and footer."""
-        results: list[Any] = [None] * len(self.files)
 
-        def add(file: int) -> None:
-            results[file] = work(file, self._footer(file))
+        def visit(file: int) -> Any:
+            result = work(file, self._footer(file))
             bar.update(1)
+            return result
 
         with progress("Indexing", len(self.files)) as bar:
-            self.files.each(add, len(self.files))
-        return results
+            return self.files.map(visit, range(len(self.files)))
 
     def _build_index(self, class_names: dict[str, list[str]]) -> Index:
         """Each row group that has rows: its file, its number there, its rows and its decoded size."""
@@ -177,9 +176,8 @@ class ParquetSource(IndexedSource):
                     groups.append((file, number, group.num_rows, size + overhead))
             return groups
 
-        table = np.array([group for in_file in self._of_each_file(list_groups) for group in in_file], np.int64).reshape(
-            -1, 4
-        )
+        groups = [group for in_file in self._of_each_file(list_groups) for group in in_file]
+        table = np.array(groups, np.int64).reshape(-1, 4)
         return dict(zip(("files", "numbers", "rows", "bytes"), table.T.copy(), strict=True))
 
     def _check_alike(self, file: int, schema: Any, class_names: dict[str, list[str]]) -> None:
@@ -213,13 +211,8 @@ class ParquetSource(IndexedSource):
                 raise
             return f"its row group is damaged ({error}). Restore the file.", 1
 
-    def _decode_all(self, groups: Sequence[int], leaves: list[Leaf]) -> list[tuple[Group, int]]:
-        found: dict[int, tuple[Group, int]] = {}
-        self.files.each(lambda at: found.update({at: self._decode(groups[at], leaves)}), len(groups))
-        return [found[at] for at in range(len(groups))]
-
     def _fetch(self, keys: list[tuple[tuple[str, ...], int]]) -> list[tuple[Group, int]]:
-        return self._decode_all([group for _, group in keys], self._leaves)
+        return self.files.map(lambda key: self._decode(key[1], self._leaves), keys)
 
     def only(self, names: Sequence[str]) -> Self:
         narrow = self._with_columns(names)  # shares the row groups in memory, and their budget
@@ -228,13 +221,9 @@ class ParquetSource(IndexedSource):
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         keys, group_of = np.unique(self._bounds.searchsorted(indices, "right") - 1, return_inverse=True)
-        groups, reasons = [], dict[int, str]()
-        for at, group in enumerate(self._groups.get([(self.columns, key) for key in keys.tolist()], self._fetch)):
-            if isinstance(group, str):
-                reasons |= each_row(group_of == at, group)
-            else:
-                groups.append(group)
-        refuse(reasons)
+        groups = self._groups.get([(self.columns, key) for key in keys.tolist()], self._fetch)
+        if any(isinstance(group, str) for group in groups):
+            refuse({row: groups[at] for row, at in enumerate(group_of.tolist()) if isinstance(groups[at], str)})
         # The chunk's rows, sorted by group, and the way back to their order.
         order = group_of.argsort(kind="stable")
         rows = np.split((indices - self._bounds[keys][group_of])[order], np.bincount(group_of).cumsum()[:-1])
@@ -248,7 +237,7 @@ class ParquetSource(IndexedSource):
         leaf = self._leaves[self.columns.index(name)]
         if leaf.is_bytes:
             return None
-        groups = self._decode_all(range(len(self._index["rows"])), [leaf])
+        groups = self.files.map(lambda group: self._decode(group, [leaf]), range(len(self._index["rows"])))
         parts = [group[0].column for group, _ in groups if not isinstance(group, str) and not group[0].problems.any()]
         return gather.concatenate(parts) if len(parts) == len(groups) else None
 
@@ -273,9 +262,8 @@ def _gather(
     columns = [part.column for part in parts]
     dtype = columns[0].dtype
     if dtype.hasobject:
-        return gather.concatenate([column.take(chosen) for column, chosen in zip(columns, rows, strict=True)]).take(
-            back
-        )
+        taken = [column.take(chosen) for column, chosen in zip(columns, rows, strict=True)]
+        return gather.concatenate(taken).take(back)
     shapes = picked([column.shapes for column in columns])
     sizes = shapes.prod(axis=1)
     refuse(each_row(sizes * dtype.itemsize > settings.max_record_bytes, over_limit() + "."))

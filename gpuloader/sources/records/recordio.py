@@ -53,13 +53,11 @@ def _indexed(kind: str, files: Files, select: Callable[[str, np.ndarray], Index]
 def _as_listed(records: np.ndarray, listing: Files, name: str) -> tuple[np.ndarray, int]:
     """The records that an `.idx` file lists, and how many it leaves out."""
     way_out = "Restore it, or remove it: the records can be found without it."
-    text = listing.read(0, 0, listing.sizes[0]).tobytes()
-    if not text.strip() and len(records):
+    text = listing.read(0, 0, listing.sizes[0]).tobytes().rstrip()
+    if not text and len(records):
         raise DataError(f"{listing!r} is empty, but {name} is not. {way_out}")
     try:
-        lines = (
-            np.loadtxt(text.splitlines(), np.int64, comments=None, ndmin=2) if text.strip() else np.empty((0, 2), int)
-        )
+        lines = np.loadtxt(text.splitlines(), np.int64, comments=None, ndmin=2) if text else np.empty((0, 2), int)
         keys, offsets = lines.T
     except ValueError as error:
         raise DataError(f"{listing!r} must hold a key and an offset on each line ({error}). {way_out}") from None
@@ -106,8 +104,7 @@ class _RecordIO(RecordSource):
 
     def _read_records(self, indices: np.ndarray, staging: Staging) -> tuple[Column, np.ndarray]:
         """The records' bytes, and the first word of each."""
-        sizes = self._index["sizes"][indices]
-        data, offsets = self._read_spans(indices, self._index["starts"][indices], sizes, staging)
+        data, offsets, sizes = self._read_rows(indices, staging)
         lengths, first_words = recordio.unpack(data, offsets, sizes)
         refuse(each_row(lengths < 0, CHANGED))
         return Column(data, offsets + recordio.PART_HEADER_BYTES, lengths[:, None]), first_words

@@ -1,5 +1,6 @@
 """TFRecord files of `tf.train.Example`s, with one column for each feature. Every checksum is verified."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from gpuloader.formats import tfrecord
 from gpuloader.formats.framing import Malformed
 from gpuloader.sources.base import digest
 from gpuloader.sources.records.features import Examples, Field, MissingFeature
-from gpuloader.sources.records.indexed import RecordSource, RecordStream, bounds_of, saved_index
+from gpuloader.sources.records.indexed import Read, RecordSource, RecordStream, bounds_of, saved_index
 from gpuloader.storage import scanning
 from gpuloader.storage.files import host_bytes
 from gpuloader.storage.index_cache import Index
@@ -75,8 +76,8 @@ class TFRecordSource(RecordSource):
         return digest(super().fingerprint(), self._examples.fields)
 
     def _read_records(self, indices: np.ndarray, staging: Staging) -> Column:
-        sizes = self._index["sizes"][indices]
-        return Column(*self._read_spans(indices, self._index["starts"][indices], sizes, staging), sizes[:, None])
+        data, offsets, sizes = self._read_rows(indices, staging)
+        return Column(data, offsets, sizes[:, None])
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         return self._examples.parse(self._read_records(indices, staging))
@@ -105,14 +106,9 @@ class TFRecordStream(RecordStream):
         for data, _, bounds in scanning.windows(self.files, file, tfrecord.scan, compressed=True):
             yield Column(data, bounds[:-1], np.diff(bounds)[:, None])
 
-    def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:
-        def read(rows: np.ndarray) -> dict[str, Column]:
-            return self._examples.parse(records.take(rows))
-
-        def describe(row: int) -> str:
-            return self.describe((first_row + row) * len(self.files) + file)
-
-        first_row = 0
+    def _read_file(self, file: int) -> Iterator[tuple[int, Read]]:
         for records in self._windows(file):
-            yield from self._around_bad_rows(len(records), read, describe)
-            first_row += len(records)
+            yield len(records), functools.partial(self._read_window, records)
+
+    def _read_window(self, records: Column, rows: np.ndarray) -> dict[str, Column]:
+        return self._examples.parse(records.take(rows))

@@ -1,6 +1,7 @@
 """Tar shards with one column for each extension. `cls` is an integer; other members are given as their bytes."""
 
 import bisect
+import functools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
@@ -14,7 +15,7 @@ from gpuloader.formats import tar
 from gpuloader.native import jit
 from gpuloader.sources.base import digest, each_row, refuse
 from gpuloader.sources.records import tar_samples
-from gpuloader.sources.records.indexed import RecordSource, RecordStream, bounds_of, joined, saved_index
+from gpuloader.sources.records.indexed import Read, RecordSource, RecordStream, bounds_of, joined, saved_index
 from gpuloader.sources.records.tar_samples import KEY, LABEL, Endings, Layout, Samples
 from gpuloader.storage import paths, scanning
 from gpuloader.storage.files import Names
@@ -193,6 +194,9 @@ class WebDatasetStream(RecordStream):
         self.row_bytes = float(sizes.clip(0).sum(axis=1).mean())
         self._seen = [_SeenKeys() for _ in range(len(files))]
 
+    def describe(self, index: int) -> str:
+        return f"{paths.printable(*self.names(np.array([index])))} ({super().describe(index)})"
+
     def names(self, indices: np.ndarray) -> list[str]:
         records, files = np.divmod(indices, len(self.files))
         return [self._seen[file].key(row) for file, row in zip(files.tolist(), records.tolist(), strict=True)]
@@ -200,7 +204,7 @@ class WebDatasetStream(RecordStream):
     def _windows(self, file: int) -> Iterator[scanning.Window[Samples]]:
         return scanning.windows(self.files, file, tar_samples.scan, scanning.is_gzipped(self.files, file))
 
-    def _read_file(self, file: int) -> Iterator[dict[str, Column] | DataError]:
+    def _read_file(self, file: int) -> Iterator[tuple[int, Read]]:
         first_row = 0
         for window in self._windows(file):
             samples = self._endings.regroup(window.found)
@@ -209,30 +213,20 @@ class WebDatasetStream(RecordStream):
                 self._reported = True
                 _report_left_out(self.files, left_out)
             table = self._layout.tabulate(samples)
-            if len(table["labels"]):
-                self._seen[file].add(first_row, Names.of(table["keys"]))
-            yield from self._read_window(window.data, table, self.files.names[file], first_row)
-            first_row += len(table["labels"])
+            if keys := Names.of(table["keys"]):
+                self._seen[file].add(first_row, keys)
+                first_row += len(keys)
+                yield len(keys), functools.partial(self._read_window, window.data, table, keys)
 
-    def _read_window(
-        self, data: np.ndarray, table: Index, name: str, first_row: int
-    ) -> Iterator[dict[str, Column] | DataError]:
-        keys = Names.of(table["keys"])
-
-        def read(rows: np.ndarray) -> dict[str, Column]:
-            starts, sizes, labels = table["member_starts"][rows], table["member_sizes"][rows], table["labels"][rows]
-            _check_members(self.columns, sizes, labels)
-            found = {name: Column(data, starts[:, at].copy(), sizes[:, [at]]) for at, name in enumerate(self.columns)}
-            if LABEL in found:
-                found[LABEL] = Column.from_array(labels)
-            if KEY in found:
-                found[KEY] = _keys(keys, rows)
-            return found
-
-        def describe(row: int) -> str:
-            return f"{paths.printable(keys[row])} (record {first_row + row} of {name})"
-
-        return self._around_bad_rows(len(keys), read, describe)
+    def _read_window(self, data: np.ndarray, table: Index, keys: Names, rows: np.ndarray) -> dict[str, Column]:
+        starts, sizes, labels = table["member_starts"][rows], table["member_sizes"][rows], table["labels"][rows]
+        _check_members(self.columns, sizes, labels)
+        found = {name: Column(data, starts[:, at].copy(), sizes[:, [at]]) for at, name in enumerate(self.columns)}
+        if LABEL in found:
+            found[LABEL] = Column.from_array(labels)
+        if KEY in found:
+            found[KEY] = _keys(keys, rows)
+        return found
 
 
 def _first_samples(parts: Iterable[Samples], enough: int = 16) -> list[Samples]:
