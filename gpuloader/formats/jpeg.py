@@ -11,7 +11,7 @@ from gpuloader.formats.headers import BASELINE, PROGRESSIVE
 from gpuloader.formats.orientation import EXIF_PREFIX, find_orientation
 from gpuloader.native import simd
 
-SOF0, SOF1, SOF2, DHT, JPG, SOF9, DAC, SOF15 = 0xC0, 0xC1, 0xC2, 0xC4, 0xC8, 0xC9, 0xCC, 0xCF
+SOF0, SOF2, DHT, JPG, SOF9, DAC, SOF15 = 0xC0, 0xC2, 0xC4, 0xC8, 0xC9, 0xCC, 0xCF
 RST0, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 APP0, APP1, APP14, APP15, COM = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 XMP_PREFIX = text(b"http://ns.adobe.com/xap/1.0/\0")
