@@ -62,12 +62,16 @@ class _Inflater:
         return done
 
 
-def windows(files: Files, file: int, scan: Scan[Found], compressed: bool = False) -> Iterator[Window[Found]]:
-    """Each window is new memory. Damage raises a `DataError` that names the file, and that no one may skip."""
-    stream = _Inflater(files, file) if compressed else FileView(files, file)
-    step = _UNPACKED_WINDOW_BYTES if compressed else min(files.window_bytes, int(files.sizes[file]) + 1)
+def windows(files: Files, file: int, scan: Scan[Found], compressed: bool | None = False) -> Iterator[Window[Found]]:
+    """Each window is new memory. Damage raises a `DataError` that names the file, and that no one may skip.
+
+    If `compressed` is None, the file's first bytes tell.
+    """
     rest, start, at_end = np.empty(0, np.uint8), 0, False
     try:
+        compressed = is_gzipped(files, file) if compressed is None else compressed
+        stream = _Inflater(files, file) if compressed else FileView(files, file)
+        step = _UNPACKED_WINDOW_BYTES if compressed else min(files.window_bytes, int(files.sizes[file]) + 1)
         while not at_end:
             # Doubling keeps a large record's cost linear, and trusts no header with the size of an allocation.
             data = np.empty(len(rest) + max(step, len(rest)), np.uint8)

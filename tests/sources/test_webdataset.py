@@ -7,6 +7,7 @@ import tarfile
 import numpy as np
 import pytest
 
+import gpuloader as ds
 from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.settings import settings
 from gpuloader.sources.records.webdataset import WebDatasetSource, WebDatasetStream, is_compressed
@@ -226,6 +227,14 @@ def test_a_member_over_the_limit_is_refused_from_its_header(tmp_path):
     (tmp_path / "a.tgz").write_bytes(gzip.compress(info.tobuf()))
     with pytest.raises(DataError, match="a.tgz, at byte 0: .*limit"):
         stream(tmp_path / "a.tgz")
+
+
+def test_a_gzipped_shard_that_is_gone_is_no_sample_to_skip(tmp_path):
+    shards = [gzipped(tmp_path / f"{name}.tar.gz", labelled_members([b"x"] * 20, range(20))) for name in "abc"]
+    dataset = ds.WebDataset(shards)
+    shards[1].unlink()
+    with pytest.raises(DataError, match="b.tar.gz: the file is missing"):
+        list(ds.Loader(dataset, on_error="skip"))
 
 
 def test_compression_is_told_by_the_bytes_and_plain_shards_may_join_a_stream(tmp_path):

@@ -202,7 +202,7 @@ class WebDatasetStream(RecordStream):
         return [self._seen[file].key(row) for file, row in zip(files.tolist(), records.tolist(), strict=True)]
 
     def _windows(self, file: int) -> Iterator[scanning.Window[Samples]]:
-        return scanning.windows(self.files, file, tar_samples.scan, scanning.is_gzipped(self.files, file))
+        return scanning.windows(self.files, file, tar_samples.scan, compressed=None)
 
     def _read_file(self, file: int) -> Iterator[tuple[int, Read]]:
         first_row = 0
