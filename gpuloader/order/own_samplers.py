@@ -3,11 +3,12 @@
 import base64
 import copy
 import itertools
+import pickle
 import random as python_random
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,16 @@ from gpuloader.order.samplers import BuiltinSampler, Order, Parent, Population, 
 
 _MOST_DRAWS_PER_ROW, _FEWEST_DRAWS_REFUSED = 1000, 10_000_000
 _REMEMBERED_DRAWS = 4  # under repeat(), the loader has drawn a few orders beyond the one being delivered
+_MOST_LOOKED_AT = 64  # of a list that a sampler holds, which may be one of all rows
 
 Record = dict[str, Any]  # of one draw, in JSON's types: the order's checksum, and the generators that it used
+
+
+class _Draw(NamedTuple):
+    key: str
+    indices: np.ndarray
+    record: Record
+    settings: list[Any]  # the sampler's, afterwards
 
 
 class Sampler(Parent):
@@ -44,8 +53,8 @@ class IterableSampler(BuiltinSampler):
     def __init__(self, sampler: Any, rows: np.ndarray | None = None) -> None:
         self.sampler, self._rows = sampler, rows
         self.num_samples = getattr(sampler, "num_samples", None) if isinstance(sampler, Sampler) else None
-        self._records: dict[str, Record] = {}  # by the order's key, the latest last
-        self._latest: tuple[int, list[Any], np.ndarray] | None = None  # with its key and the sampler's settings
+        self._records: dict[str, Record] = {}  # of the orders that were used, by their keys, the latest last
+        self._latest: _Draw | None = None
         self._to_replay: dict[str, Record] = {}
         self._ascends = False
 
@@ -58,7 +67,7 @@ class IterableSampler(BuiltinSampler):
 
     def length(self, rows: Population, key: int) -> int:
         # A draw made now would be kept for the coming epoch, which the sampler may not have been told of yet.
-        return len(self.sampler) if isinstance(self.sampler, Sized) else super().length(rows, key)
+        return len(self.sampler) if isinstance(self.sampler, Sized) else len(self._drawn(rows, key).indices)
 
     @property
     def checksum(self) -> int | None:
@@ -67,6 +76,9 @@ class IterableSampler(BuiltinSampler):
 
     def carried(self) -> Record:
         """For a state between epochs: the rows that a rollover has left for the next one."""
+        latest = self._latest
+        if latest and latest.record is not self._records.get(latest.key):  # it was only counted
+            return {"left_over": list(latest.record["left_over"])}
         return {"left_over": list(getattr(self.sampler, "left_over", ()))}
 
     def saved(self, repeats: bool) -> Record:
@@ -84,21 +96,23 @@ class IterableSampler(BuiltinSampler):
             self.sampler.left_over = list(record.get("left_over", ()))
 
     def order(self, rows: Population, key: int) -> Order:
+        drawn = self._drawn(rows, key)
+        self._to_replay.pop(drawn.key, None)
+        older = [pair for pair in self._records.items() if pair[0] != drawn.key]
+        self._records = dict([*older, (drawn.key, drawn.record)][-_REMEMBERED_DRAWS:])
+        return drawn.indices
+
+    def _drawn(self, rows: Population, key: int) -> _Draw:
         """One that was drawn early, as by `len`, serves its epoch unless the sampler is told something meanwhile."""
-        latest = self._latest
-        if latest is None or latest[:2] != (key, self._settings()):
-            indices = self._recorded_draw(rows.size, key)
-            latest = self._latest = key, self._settings(), indices
-        return latest[2]
+        latest = self._latest if self._latest and self._latest.key == str(key) else None
+        if latest is None or latest.settings != _settings(self.sampler):
+            latest = self._latest = self._recorded_draw(rows.size, key, latest.record if latest else self.carried())
+        return latest
 
-    def _settings(self) -> list[Any]:
-        """The whole numbers that it holds, such as an epoch or a seed."""
-        held = [getattr(each, "__dict__", {}) for each in with_inner_samplers(self.sampler)]
-        return [(name, value) for each in held for name, value in each.items() if isinstance(value, int | np.integer)]
-
-    def _recorded_draw(self, size: int, key: int) -> np.ndarray:
+    def _recorded_draw(self, size: int, key: int, carried: Record) -> _Draw:
+        self._carry(carried)
         saved, now = self._to_replay.get(str(key), {}), generator_states()
-        carried, before = self.carried(), now | saved.get("generators", {})
+        before = now | saved.get("generators", {})
         set_generator_states(saved.get("generators", {}))
         try:
             with random.following_rows(np.array([key], np.uint64), int):
@@ -108,18 +122,15 @@ class IterableSampler(BuiltinSampler):
             }
         finally:
             set_generator_states({name: now[name] for name in saved.get("generators", ()) if name in now})
-        record = {"checksum": zlib.crc32(indices.data), "generators": used} | carried
+        record = {"checksum": zlib.crc32(indices.data), "generators": used, "left_over": carried["left_over"]}
         if saved.get("checksum", record["checksum"]) != record["checksum"]:
             raise UsageError(
                 f"load_state_dict: the sampler {self!r} gives another order than when the state was saved, so some "
                 "rows would come twice and others never. Restore the sampler as it was when that epoch began, or "
                 "start the next epoch with set_epoch()."
             )
-        self._to_replay.pop(str(key), None)
-        older = [pair for pair in self._records.items() if pair[0] != str(key)]
-        self._records = dict([*older, (str(key), record)][-_REMEMBERED_DRAWS:])
         self._ascends = bool((indices[1:] >= indices[:-1]).all())
-        return indices
+        return _Draw(str(key), indices, record, _settings(self.sampler))
 
     def draw(self, size: int) -> np.ndarray:
         """One run of the sampler, checked against a source of this size."""
@@ -152,7 +163,7 @@ class ListedBatches(IterableSampler):
         self._sizes: list[int] = []
 
     def length(self, rows: Population, key: int) -> int:
-        return len(self.order(rows, key))
+        return len(self._drawn(rows, key).indices)
 
     def numbers(self) -> Iterable[int]:
         self._sizes = []
@@ -181,13 +192,27 @@ def as_sampler(sampler: Any, size: int) -> BuiltinSampler:
     return IterableSampler(sampler)
 
 
-def with_inner_samplers(outer: Any) -> list[Any]:
-    """A sampler, and each that it wraps."""
-    found = [outer]
-    for sampler in found:
-        inner = [getattr(sampler, name, None) for name in ("batch_sampler", "sampler")]
-        found += [each for each in inner if each is not None and all(each is not known for known in found)]
-    return found
+def _settings(thing: Any, depth: int = 4, outermost: bool = True) -> list[Any]:
+    """Differs once a sampler, or one inside it, holds another value or object, or a generator of its own has moved."""
+    if isinstance(thing, int | float | str | np.number):
+        return [(type(thing), thing)]
+    if type(thing) in (python_random.Random, np.random.Generator, np.random.RandomState):
+        return [pickle.dumps(thing)]
+    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Generator):
+        return [thing.get_state().numpy().tobytes()]
+    inner: Collection[Any]
+    if depth and isinstance(thing, list | tuple | dict):
+        inner = thing.values() if isinstance(thing, dict) else thing
+    elif depth and (outermost or _is_sampler(thing)):
+        inner = getattr(thing, "__dict__", {}).values()
+    else:
+        return [(id(thing), thing)]  # held, since a new object may get the id of one that is gone
+    return [len(inner), *(_settings(each, depth - 1, False) for each in itertools.islice(inner, _MOST_LOOKED_AT))]
+
+
+def _is_sampler(thing: Any) -> bool:
+    """A dataset is none, since reading it may change it."""
+    return isinstance(thing, Iterable) and (hasattr(thing, "set_epoch") or not hasattr(thing, "__getitem__"))
 
 
 def generator_states() -> dict[str, Any]:

@@ -20,7 +20,7 @@ from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
 
 from gpuloader.core import launcher
 from gpuloader.core.errors import UsageError
-from gpuloader.order.own_samplers import generator_states, set_generator_states, with_inner_samplers
+from gpuloader.order.own_samplers import generator_states, set_generator_states
 from gpuloader.pipeline.loading import trainers
 
 FORMAT_VERSION = 1
@@ -72,7 +72,11 @@ class State:
 
 def samplers_of(loader: Any) -> list[Any]:
     """The one that gives its batches, and each that it wraps."""
-    return with_inner_samplers(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)
+    found = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
+    for sampler in found:
+        inner = [getattr(sampler, name, None) for name in ("batch_sampler", "sampler")]
+        found += [each for each in inner if each is not None and all(each is not known for known in found)]
+    return found
 
 
 class Generators:

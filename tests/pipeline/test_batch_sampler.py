@@ -1,9 +1,12 @@
 """`GeneratorDataset`'s `batch_sampler` and `collate_fn`. The listed batches are what MindSpore 2.10 gives."""
 
+import random
+
 import numpy as np
 import pytest
 
 import gpuloader as ds
+from gpuloader.gluon import data as gluon
 from tests.pipeline.helpers import column, flat
 
 ROWS = [(np.array([row, row]), row * 10) for row in range(24)]
@@ -101,3 +104,103 @@ def test_a_look_ahead_does_not_fix_the_order_before_the_sampler_is_told_its_epoc
         inner.set_epoch(epoch)
         assert np.ravel(column(loader, 1)).tolist() == [row * 10 for row in inner]
         look(loader)
+
+
+class Told:
+    """Each way to tell it an epoch leaves no whole number on it."""
+
+    def __init__(self, held, tell, order):
+        self.held, self._tell, self._order = held, tell, order
+
+    def set_epoch(self, epoch):
+        self._tell(self, epoch)
+
+    def __iter__(self):
+        return iter(self._order(self.held))
+
+
+def replacing(make):
+    return lambda sampler, epoch: setattr(sampler, "held", make(epoch))
+
+
+def reseeding(sampler, epoch):
+    getattr(sampler.held, "manual_seed", sampler.held.seed)(epoch)
+
+
+def torch_sampler():
+    torch = pytest.importorskip("torch")
+    return Told(torch.Generator(), reseeding, lambda held: torch.randperm(6, generator=held).tolist())
+
+
+def rolled(shift):
+    return np.roll(np.arange(6), int(shift))
+
+
+TOLD = {
+    "float": lambda: Told(0.0, replacing(float), rolled),
+    "array": lambda: Told(None, replacing(rolled), list),
+    "new generator": lambda: Told(None, replacing(np.random.default_rng), lambda held: held.permutation(6)),
+    "numpy": lambda: Told(np.random.RandomState(), reseeding, lambda held: held.permutation(6)),
+    "python": lambda: Told(random.Random(), reseeding, lambda held: held.sample(range(6), 6)),
+    "torch": torch_sampler,
+    "dict": lambda: Told({}, lambda self, epoch: self.held.update(shift=epoch), lambda held: rolled(held["shift"])),
+    "inner": lambda: Told([TOLD["float"]()], lambda self, epoch: self.held[0].set_epoch(epoch), lambda held: held[0]),
+}
+
+
+@pytest.mark.parametrize("way", TOLD)
+def test_a_look_ahead_does_not_fix_the_order_however_the_sampler_keeps_its_epoch(way):
+    sampler, twin = TOLD[way](), TOLD[way]()
+    loader = ds.Loader(ds.GeneratorDataset(ROWS, ["a", "b"], sampler=sampler))
+    for epoch in range(3):
+        sampler.set_epoch(epoch), twin.set_epoch(epoch)
+        assert np.ravel(column(loader, 1)).tolist() == [row * 10 for row in twin]
+        len(loader)
+
+
+@pytest.mark.parametrize("way", ["float", "numpy"])
+def test_a_look_ahead_loses_no_rows_that_roll_over(way):
+    def epochs(look):
+        sampler = TOLD[way]()
+        loader = gluon.DataLoader(list(range(6)), 4, sampler=sampler, last_batch="rollover")
+        for epoch in range(4):
+            sampler.set_epoch(epoch)
+            yield from (batch.asnumpy().tolist() for batch in loader)
+            look(loader.loader)
+
+    twin, expected = TOLD[way](), []
+    for epoch in range(4):
+        twin.set_epoch(epoch)
+        expected += twin
+    assert list(epochs(len)) == list(epochs(bool)) == np.reshape(expected, (-1, 4)).tolist()
+
+
+class Shuffled:
+    def __init__(self, *shape):
+        self._shape = shape
+
+    def __iter__(self):
+        return iter(np.random.permutation(24).reshape(self._shape).tolist())
+
+
+COUNTED_BY_DRAWING = {
+    "sampler": lambda: ds.Loader(ds.GeneratorDataset(ROWS, ["a", "b"], sampler=Shuffled(24)).batch(2)),
+    "batch_sampler": lambda: ds.Loader(batches(Shuffled(12, 2))),
+    "rollover": lambda: gluon.DataLoader(ROWS, 5, sampler=Shuffled(24), last_batch="rollover").loader,
+}
+
+
+@pytest.mark.parametrize("whole_epoch", [False, True])
+@pytest.mark.parametrize("kind", COUNTED_BY_DRAWING)
+def test_a_loop_that_asks_for_the_length_resumes_on_the_same_rows(kind, whole_epoch):
+    np.random.seed(0)
+    loader, seen = COUNTED_BY_DRAWING[kind](), []
+    for step, (_, labels) in enumerate(loader):
+        seen += labels.asnumpy().tolist()
+        assert len(loader) > step
+        if step == 2 and not whole_epoch:
+            break
+    resumed = COUNTED_BY_DRAWING[kind]()
+    resumed.load_state_dict(loader.state_dict())
+    seen += flat(column(resumed, 1)) + flat(column(resumed, 1))
+    assert sorted(seen[:24]) == [row * 10 for row in range(24)]
