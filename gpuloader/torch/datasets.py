@@ -8,7 +8,7 @@ import operator
 import os
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
@@ -82,8 +82,8 @@ class Table(abc.ABC):
     def contents(self) -> Contents:
         objects, checksums = self.attributes(), []
         for value in tuple(objects):
-            if isinstance(value, np.ndarray) or (type(value) is torch.Tensor and value.is_cpu):
-                checksums.append(zlib.crc32(np.asarray(value).tobytes()))
+            if (array := _as_array(value)) is not None:
+                checksums.append(zlib.crc32(array.tobytes()))
             elif isinstance(value, list):
                 objects += itertools.chain(*value) if set(map(type, value)) == {list} else value
         return Contents(objects, checksums)
@@ -102,6 +102,10 @@ class Table(abc.ABC):
     def targets(self, indices: Sequence[Any]) -> list[Any]:
         stored, change = self.stored_targets(indices), self.dataset.target_transform
         return stored if change is None else list(map(change, stored))
+
+    def watch(self, indices: Sequence[Any]) -> Callable[[], bool] | None:
+        """Tells later whether these rows have got other targets, where a part would then hold other pixels too."""
+        return None
 
     def part(self, indices: Sequence[Any], translation: Translation, places: np.ndarray, batch: Gathering) -> Part:
         return Part(Route(self.holds, translation.ops), self.images(indices), batch.keys(len(indices)), places)
@@ -174,6 +178,17 @@ class _Arrays(Table):
             self._place, self._buffer = place, pixels.reshape(-1)
         return self._buffer
 
+    def watch(self, indices: Sequence[Any]) -> Callable[[], bool] | None:
+        """The engine reads the pixels where they lie, since copying them with their targets would cost a fifth more."""
+        targets = self.dataset.targets
+        if isinstance(targets, list):
+            held = list(map(targets.__getitem__, indices))
+            return lambda: not all(map(operator.is_, held, map(targets.__getitem__, indices)))
+        if (array := _as_array(targets)) is None:
+            return None
+        before = array[rows := _rows(indices)].tobytes()
+        return lambda: array[rows].tobytes() != before
+
     def image(self, index: Any) -> Any:
         return Image.fromarray(self.pixels()[index])
 
@@ -211,6 +226,13 @@ class _Qmnist(_Mnist):
     def stored_targets(self, indices: Sequence[Any]) -> list[Any]:
         stored = [self.dataset.targets[index] for index in indices]
         return [int(target[0]) for target in stored] if self.dataset.compat else stored
+
+
+def _as_array(value: Any) -> np.ndarray | None:
+    """A view, if it is an array or a tensor that NumPy can hold."""
+    if type(value) is torch.Tensor and value.is_cpu and value.dtype != torch.bfloat16:
+        return value.detach().numpy()
+    return value if isinstance(value, np.ndarray) else None
 
 
 def _rows(indices: Sequence[Any]) -> np.ndarray:

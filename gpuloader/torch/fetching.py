@@ -43,7 +43,9 @@ class Fetcher:
             if self._splits and (indices := list(indices)):
                 shares = list(datasets.located(self.dataset, indices, np.arange(len(indices))))
                 if self._terms.stacks and (parcel := self._without_items(shares, batch)):
-                    parcel.ticket = name, indices
+                    if not get_worker_info():
+                        watches = (self._tables[id(member)].watch(own) for member, own, _ in shares)
+                        parcel.ticket, parcel.watches = (name, indices), list(filter(None, watches))
                     return parcel
                 items = self._items(shares, batch)
             elif not self._terms.batched:

@@ -45,6 +45,7 @@ class Parcel:
     made: int  # images that the engine has made already, on the host
     decoded: int
     ticket: Any = None  # where fetching it again would run no code of the user's twice
+    watches: Sequence[Callable[[], bool]] = ()  # one is true once it has to be fetched again
 
     def pin_memory(self) -> "Parcel":
         """Called by torch, which leaves requests as they are."""

@@ -49,7 +49,7 @@ class Loop:
             self._front = self._front or Front(self._loader, session, self._saved)
             self.position.begin(self._front.order, self._loader)
             self._clock = start
-        elif pulled and self._front and self._front.has_changed():
+        elif pulled and self._front and (self._front.has_changed() or _is_relabelled(pulled[0])):
             self._fetch_again()
         found: Any = NOTHING
         while found is NOTHING:
@@ -146,6 +146,10 @@ class Loop:
                 f"{damaged} of {self._rows} samples are damaged, which is too many to skip. Check the paths and the "
                 f"format. {next(iter(self._session.skipped))}"
             )
+
+
+def _is_relabelled(found: Any) -> bool:
+    return type(found) is Parcel and any(watch() for watch in found.watches)
 
 
 class _Failure:

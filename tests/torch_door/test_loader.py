@@ -588,3 +588,15 @@ def test_without_workers_what_is_replaced_at_each_step_reaches_the_next_batch(de
                 setattr(dataset, name, CHANGES_AT_EACH_STEP[name](step))
 
     assert_same(list(run(DataLoader)), list(run(TorchLoader)))
+
+
+@WORKERS
+@pytest.mark.parametrize("targets", [list, np.array, torch.tensor])
+def test_a_row_that_is_overwritten_within_an_epoch_comes_with_its_own_target(device, workers, targets):
+    small = in_memory(datasets.CIFAR10, np.zeros((60, 4, 4, 3), np.uint8), targets([0] * 60), transforms.PILToTensor())
+    loader = DataLoader(data.Subset(small, range(59, -1, -1)), 2, num_workers=workers)
+    for step, (pixels, found) in enumerate(loader):
+        assert pixels[:, 0, 0, 0].tolist() == found.tolist() == [step // 4 * 4] * 2
+        if step % 4 == 3:
+            small.data[:], small.targets[:] = step + 1, targets([step + 1] * 60)
+    assert step == 29
