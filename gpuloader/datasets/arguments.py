@@ -1,9 +1,12 @@
 """The arguments that sources and steps share, checked and turned into steps."""
 
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
@@ -11,7 +14,7 @@ from gpuloader.core.threads import MAX_THREADS
 from gpuloader.datasets import first_steps
 from gpuloader.ops.base import Op
 from gpuloader.order.batches import Shard
-from gpuloader.order.samplers import DistributedSampler, shuffle_level, wants_shuffle
+from gpuloader.order.samplers import DistributedSampler, Shuffle, shuffle_level
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.workers.user_code import Workers
 from gpuloader.sources.base import Source, StreamSource
@@ -49,10 +52,16 @@ class Sampling:
         if self.num_samples is not None:
             checks.integer(self.owner, "num_samples", self.num_samples, 0)
         if self.shuffle is not None:
-            wants_shuffle(self.owner, self.shuffle)
+            shuffle_level(self.owner, self.shuffle)
         for name in ("shuffle", "num_samples", "num_shards") if self.sampler is not None else ():
             if getattr(self, name) is not None:
                 raise UsageError(f"{self.owner}: sampler and {name} cannot both be given, as the sampler decides that.")
+
+    @property
+    def stream_level(self) -> Shuffle | bool:
+        """How a stream is shuffled. A DistributedSampler only stands for the other arguments there."""
+        shuffle = self.sampler.shuffle if isinstance(self.sampler, DistributedSampler) else self.shuffle
+        return shuffle is not None and shuffle_level(self.owner, shuffle)
 
     def read(self, source: Source, sorted_by_class: bool = False) -> steps.Step:
         """The first steps of a chain. An unset `shuffle` keeps file order, unless that is `sorted_by_class`."""
@@ -114,12 +123,16 @@ def workers(owner: str, count: int | None, processes: bool = True) -> Workers:
     return Workers(count, checks.flag(owner, "python_multiprocessing", processes))
 
 
+def check_operation(owner: str, name: str, given: Any) -> None:
+    checks.function(owner, name, given)
+    if isinstance(given, type) and issubclass(given, Op):
+        raise TypeError(f"{owner}: {given.__name__} is a class. Give an op, as in {given.__name__}().")
+
+
 def operations(given: Any) -> tuple[Callable[..., Any], ...]:
     listed = given if isinstance(given, list | tuple) else [given]
     for function in listed:
-        checks.function("map", "each of operations", function)
-        if isinstance(function, type) and issubclass(function, Op):
-            raise TypeError(f"map: {function.__name__} is a class. Give an op, as in {function.__name__}().")
+        check_operation("map", "each of operations", function)
     parts = [part for function in listed for part in (function.flatten() if isinstance(function, Op) else [function])]
     if "torchvision" in sys.modules:  # whoever holds one of its transforms, or of timm's, has imported it
         from gpuloader.foreign.in_map import translated
@@ -133,6 +146,26 @@ def operations(given: Any) -> tuple[Callable[..., Any], ...]:
 def batching(owner: str, batch_size: Any, drop_remainder: bool) -> tuple[Any, bool]:
     size = batch_size if callable(batch_size) else checks.integer(owner, "batch_size", batch_size, 1)
     return size, checks.flag(owner, "drop_remainder", drop_remainder)
+
+
+def buckets(owner: str, bucket_boundaries: Any, bucket_batch_sizes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    boundaries = _positive_integers(owner, "bucket_boundaries", bucket_boundaries)
+    sizes = _positive_integers(owner, "bucket_batch_sizes", bucket_batch_sizes)
+    if not boundaries or any(low >= high for low, high in itertools.pairwise(boundaries)):
+        raise ValueError(
+            f"{owner}: bucket_boundaries must be one or more, each above the last, not {list(boundaries)}."
+        )
+    if len(sizes) != len(boundaries) + 1:
+        raise UsageError(
+            f"{owner}: these boundaries make {len(boundaries) + 1} buckets, but there are {len(sizes)} sizes."
+        )
+    return boundaries, sizes
+
+
+def _positive_integers(owner: str, name: str, given: Any) -> tuple[int, ...]:
+    if not isinstance(given, list | tuple | range | np.ndarray):
+        raise TypeError(f"{owner}: {name} must be a list of integers, not {given!r}.")
+    return tuple(checks.integer(owner, f"each of {name}", number, 1) for number in given)
 
 
 def padding(pad_info: Any) -> dict[str, tuple[Sequence[int | None] | None, Any]]:

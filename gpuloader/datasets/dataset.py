@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.datasets import arguments, bucketing, joining, naming, roles, splitting
+from gpuloader.datasets import arguments, joining, roles, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
 from gpuloader.ops.mosaic import Mosaic
@@ -25,8 +25,10 @@ class Dataset(Readable):
     [[0, 10, 20, 40], [50, 60]]
     """
 
-    def _then(self, kind: Callable[..., steps.Step], *fields: Any, columns: Sequence[str] | None = None) -> "Dataset":
-        return Dataset(kind((self.step,), self.step.columns if columns is None else tuple(columns), *fields))
+    def _then(
+        self, kind: Callable[..., steps.Step], *fields: Any, columns: Sequence[str] = (), **named: Any
+    ) -> "Dataset":
+        return Dataset(kind((self.step,), tuple(columns or self.step.columns), *fields, **named))
 
     def shuffle(self, buffer_size: int) -> "Dataset":
         """Shuffle through a sliding window, anew each epoch. A window as long as the dataset is a full shuffle."""
@@ -47,7 +49,17 @@ class Dataset(Readable):
 
     def with_names(self, column: str = "name") -> "Dataset":
         """With one more column: each row's file name or key, or else its number in its source."""
-        return Dataset(naming.named(self.step, column))
+        [name] = checks.names("with_names", "column", [column])
+        if name in self.step.columns:
+            raise UsageError(f"with_names: the column {name!r} already exists. Pass another, as in column='file'.")
+        for step in self.step.upstream():
+            if isinstance(step, steps.Batch | steps.Zip | steps.Mosaic):
+                method = "mosaic()" if isinstance(step, steps.Mosaic) else step.label()
+                raise UsageError(
+                    f"with_names: {method} puts several rows together, which have no one name. "
+                    "Call with_names() before it."
+                )
+        return self._then(steps.Names, columns=(*self.step.columns, name))
 
     def map(
         self,
@@ -144,8 +156,8 @@ class Dataset(Readable):
         writes = reads if output_columns is None else checks.names("batch", "output_columns", output_columns)
         columns = self._replacing("batch", reads, writes)
         owners = steps.renamed(self.step.owners, {name: name for name in columns})
-        return Dataset(
-            steps.Batch((self.step,), tuple(columns), *fields, {}, per_batch_map, reads, writes, workers, owners=owners)
+        return self._then(
+            steps.Batch, *fields, {}, per_batch_map, reads, writes, workers, columns=columns, owners=owners
         )
 
     def padded_batch(
@@ -177,14 +189,24 @@ class Dataset(Readable):
         one named column, or what the function makes of the named columns. With `pad_to_bucket_boundary`, a side that
         is None in `pad_info` is the bucket's greatest length.
         """
-        measured = self._known(
-            bucketing.OWNER, "column_names", checks.names(bucketing.OWNER, "column_names", column_names)
-        )
+        owner = "bucket_batch_by_length"
+        measured = self._known(owner, "column_names", checks.names(owner, "column_names", column_names))
         padding = arguments.padding(pad_info) if pad_info else {}
-        self._known(bucketing.OWNER, "pad_info", list(padding) or None)
-        buckets = bucket_boundaries, bucket_batch_sizes, element_length_function
-        return Dataset(
-            bucketing.bucketed(self.step, measured, *buckets, padding, pad_to_bucket_boundary, drop_remainder)
+        self._known(owner, "pad_info", list(padding) or None)
+        boundaries, sizes = arguments.buckets(owner, bucket_boundaries, bucket_batch_sizes)
+        if element_length_function is not None:
+            checks.function(owner, "element_length_function", element_length_function)
+        elif len(measured) != 1:
+            raise UsageError(f"{owner}: name one column, or give an element_length_function for {list(measured)}.")
+        return self._then(
+            steps.Bucketed,
+            *arguments.batching(owner, sizes.__getitem__, drop_remainder),
+            dict.fromkeys(self.step.columns, (None, None)) | padding,
+            boundaries=boundaries,
+            sizes=sizes,
+            measured=measured,
+            length=element_length_function,
+            to_boundary=checks.flag(owner, "pad_to_bucket_boundary", pad_to_bucket_boundary),
         )
 
     def take(self, count: int = -1) -> "Dataset":
@@ -254,9 +276,8 @@ class Dataset(Readable):
         """
         if stratify is not None:
             self._known("split", "stratify", [stratify])
-        return tuple(
-            map(Dataset, splitting.split(self.step, sizes, checks.flag("split", "randomize", randomize), stratify))
-        )
+        checks.flag("split", "randomize", randomize)
+        return tuple(map(Dataset, splitting.split(self.step, sizes, randomize, stratify)))
 
     def cache(self, size: int | arguments.DatasetCache | None = None) -> "Dataset":
         """Keep the rows as they are at this point, in up to `size` MB: on the device first, then on the host."""

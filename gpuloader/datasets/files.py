@@ -1,7 +1,6 @@
 """Datasets over image folders, the classic small sets and text files, with MindSpore's arguments."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,8 +18,7 @@ from gpuloader.sources.image_list.source import Options, open_list
 from gpuloader.sources.manifest import ManifestSource
 from gpuloader.sources.mnist import MnistSource
 from gpuloader.sources.text import TextSource
-
-Path = str | os.PathLike[str]
+from gpuloader.storage.paths import Path
 
 
 def read_images(source: Source, sampling: Sampling, decode: bool, sorted_by_class: bool = False) -> steps.Step:

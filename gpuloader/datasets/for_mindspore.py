@@ -1,13 +1,16 @@
-"""What MindSpore's `Model` asks of a dataset. MindSpore is imported only where its tensors are wanted."""
+"""What MindSpore's `Model` asks of a dataset, and its iterator. MindSpore is imported only for its tensors."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
+from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.ragged import Ragged
 from gpuloader.core.settings import settings
+from gpuloader.pipeline.loading.loader import Loader
 
 
 class ForModel:
@@ -51,3 +54,37 @@ def as_tensors(value: Any) -> Any:
     import mindspore
 
     return mindspore.Tensor.from_numpy(np.asarray(value, value.dtype.newbyteorder("=")))
+
+
+class EpochIterator:
+    """Raises StopIteration at the end of each epoch, and starts the next when asked again."""
+
+    def __init__(self, loader: Loader, num_epochs: int, tensors: bool = False) -> None:
+        if checks.integer("iterator", "num_epochs", num_epochs, -1) == 0:
+            raise UsageError("iterator: num_epochs must be above 0, or -1 for any number.")
+        self.loader, self._num_epochs, self._begun, self._tensors = loader, num_epochs, 0, tensors
+        self._epoch: Iterator[Any] | None = None
+
+    def __iter__(self) -> "EpochIterator":
+        return self
+
+    def __next__(self) -> Any:
+        if self._epoch is None:
+            if self._begun == self._num_epochs:
+                raise UsageError(
+                    f"This iterator has run its num_epochs={self._num_epochs}. Ask for more, or -1 for any."
+                )
+            self._begun += 1
+            self._epoch = map(as_tensors, self.loader) if self._tensors else iter(self.loader)
+        try:
+            return next(self._epoch)
+        except StopIteration:
+            self._epoch = None
+            if self._begun == self._num_epochs:
+                self.loader.close()
+            raise
+
+    def stop(self) -> None:
+        """Give back the threads and memory now."""
+        self._epoch = None
+        self.loader.close()

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuloader.core import checks, values
+from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.core.settings import settings
-from gpuloader.datasets.readable import Readable
-from gpuloader.order.epochs import Position
+from gpuloader.datasets.readable import Readable, rows_of
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.loading import queries
-from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.workers.user_code import name_of
 
 
@@ -49,12 +45,11 @@ def flat_mapped(last: steps.Step, function: Callable[..., Any]) -> steps.FlatMap
     if last.never_ends:
         raise UsageError("flat_map: it goes through all rows at once, and these have no end. Call repeat() after it.")
     inputs = []
-    with closing(queries.good_chunks(last, Request.of(last, settings.seed, Position(0)), last.columns)) as chunks:
-        for chunk in chunks:
-            for row in zip(*(values.rows_of(chunk.columns[name]) for name in last.columns), strict=True):
-                if not isinstance(made := function(*row), Readable):
-                    raise TypeError(f"flat_map: {name_of(function)} must return a dataset, not {made!r:.80}.")
-                inputs.append(made.step)
+    with closing(rows_of(last, 0)) as rows:
+        for row in rows:
+            if not isinstance(made := function(*row), Readable):
+                raise TypeError(f"flat_map: {name_of(function)} must return a dataset, not {made!r:.80}.")
+            inputs.append(made.step)
     if not inputs:
         raise UsageError("flat_map: the dataset is empty, so there is nothing to tell the new columns by.")
     _check_in_turn("flat_map", inputs)

@@ -14,7 +14,6 @@ from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.schema import Schema
 from gpuloader.order.own_samplers import ListedBatches
-from gpuloader.order.samplers import wants_shuffle
 from gpuloader.pipeline.workers.user_code import name_of
 from gpuloader.sources.arrays import ArraySource
 from gpuloader.sources.base import StreamSource
@@ -91,9 +90,7 @@ class GeneratorDataset(Dataset):
         opened = open_user_source(
             source, _row_format(column_names, column_types, schema), workers.count, workers.processes
         )
-        if isinstance(opened, StreamSource) and (
-            num_shards is not None or (shuffle is not None and wants_shuffle(owner, shuffle))
-        ):
+        if isinstance(opened, StreamSource) and (num_shards is not None or (sampler is None and sampling.stream_level)):
             raise UsageError(
                 f"{owner}: shuffle and num_shards need a source with __getitem__ and __len__. "
                 "On a stream, use .shuffle(buffer_size) and .shard()."

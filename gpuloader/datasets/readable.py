@@ -3,7 +3,7 @@
 import itertools
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -13,8 +13,7 @@ from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
 from gpuloader.core.ragged import Ragged
 from gpuloader.core.settings import settings
-from gpuloader.datasets.for_mindspore import ForModel, as_tensors, wants_tensors
-from gpuloader.datasets.iterators import EpochIterator
+from gpuloader.datasets.for_mindspore import EpochIterator, ForModel, as_tensors, wants_tensors
 from gpuloader.order.epochs import Position
 from gpuloader.pipeline.chain import classes, steps
 from gpuloader.pipeline.loading import queries
@@ -22,6 +21,13 @@ from gpuloader.pipeline.loading.loader import Loader
 from gpuloader.pipeline.planning.planner import Request
 
 _ROWS_TO_ESTIMATE_SHAPES = 64
+
+
+def rows_of(step: steps.Step, epoch: int) -> Generator[tuple[Any, ...], None, None]:
+    """As NumPy arrays, made in the caller's thread."""
+    with closing(queries.good_chunks(step, Request.of(step, settings.seed, Position(epoch)), step.columns)) as chunks:
+        for chunk in chunks:
+            yield from zip(*(values.rows_of(chunk.columns[name]) for name in step.columns), strict=True)
 
 
 class Readable(ForModel):
@@ -145,14 +151,7 @@ class Readable(ForModel):
 
     def first_rows(self, count: int) -> list[tuple[Any, ...]]:
         """The start of the coming epoch as NumPy arrays. Looking at it counts as no epoch."""
-        head = steps.Take((self.step,), self.step.columns, count)
-        request = Request.of(head, settings.seed, Position(self._coming_epoch))
-        with closing(queries.good_chunks(head, request, head.columns)) as chunks:
-            return [
-                row
-                for chunk in chunks
-                for row in zip(*(values.rows_of(chunk.columns[name]) for name in head.columns), strict=True)
-            ]
+        return list(rows_of(steps.Take((self.step,), self.step.columns, count), self._coming_epoch))
 
     def show(self, path: str | os.PathLike[str] | None = None, count: int = 16, column: str | None = None) -> Any:
         """A labelled grid of the first images, as a PIL image, which a notebook displays; also saved to `path`."""

@@ -17,7 +17,7 @@ from gpuloader.datasets.arguments import DatasetCache, Sampling
 from gpuloader.datasets.dataset import Dataset
 from gpuloader.datasets.files import read_images
 from gpuloader.datasets.schema import Schema
-from gpuloader.order.samplers import DistributedSampler, Shuffle, shuffle_level
+from gpuloader.order.samplers import Shuffle
 from gpuloader.sources.base import Source
 from gpuloader.sources.records import mindrecord, recordio, tfrecord, webdataset
 from gpuloader.sources.records.indexed import RecordStream
@@ -59,15 +59,10 @@ def _names_one(given: Path, files: Files) -> bool:
     return len(files) == 1 and os.path.basename(paths.printable(os.fspath(given))) == os.path.basename(files.names[0])
 
 
-def _level(sampling: Sampling) -> Shuffle | bool:
-    shuffle = sampling.sampler.shuffle if isinstance(sampling.sampler, DistributedSampler) else sampling.shuffle
-    return shuffle is not None and shuffle_level(sampling.owner, shuffle)
-
-
 def _with_window(sampling: Sampling, source: RecordStream, shuffle_window_mb: float | None) -> Sampling:
     window_bytes = (_STREAM_WINDOW_MB if shuffle_window_mb is None else shuffle_window_mb) * 2**20
     largest = int(source.files.sizes.argmax())
-    if _level(sampling) in (True, Shuffle.INFILE) and source.files.sizes[largest] > window_bytes:
+    if sampling.stream_level in (True, Shuffle.INFILE) and source.files.sizes[largest] > window_bytes:
         warnings.warn(
             f"{sampling.owner}: {source.files.names[largest]} is compressed and larger than the shuffle's window, so "
             "its rows mix only with those near them. If they are sorted, unpack it or raise shuffle_window_mb.",
@@ -150,7 +145,7 @@ class WebDataset(Dataset):
         files = _find(owner, dataset_files, webdataset.SUFFIXES, storage_options, disk_cache, shuffle_window_mb)
         source: Source
         if webdataset.is_compressed(files):
-            source = webdataset.WebDatasetStream(files, columns, bool(_level(sampling)))
+            source = webdataset.WebDatasetStream(files, columns, bool(sampling.stream_level))
             sampling = _with_window(sampling, source, shuffle_window_mb)
         else:
             source = webdataset.WebDatasetSource(files, columns, shuffle_window_mb)
@@ -193,7 +188,7 @@ class TFRecordDataset(Dataset):
         files = _find(owner, dataset_files, tfrecord.SUFFIXES, storage_options, disk_cache, shuffle_window_mb, True)
         source: Source
         if compression_type:
-            source = tfrecord.TFRecordStream(files, fields, columns, bool(_level(sampling)))
+            source = tfrecord.TFRecordStream(files, fields, columns, bool(sampling.stream_level))
             sampling = _with_window(sampling, source, shuffle_window_mb)
         else:
             source = tfrecord.TFRecordSource(files, fields, columns, shuffle_window_mb)

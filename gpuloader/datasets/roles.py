@@ -31,6 +31,10 @@ class Image:
 class _Annotation:
     of: str | None = None  # its image; by default the first column that is no annotation
 
+    def __post_init__(self) -> None:
+        for name in ("normalized", "upright", "per_object"):
+            checks.flag(type(self).__name__, name, getattr(self, name, False))
+
     def spec(self) -> Spec:
         raise NotImplementedError
 
@@ -51,8 +55,7 @@ class Boxes(_Annotation):
 
     def __post_init__(self) -> None:
         checks.one_of("Boxes", "format", self.format, FORMATS)
-        checks.flag("Boxes", "normalized", self.normalized)
-        checks.flag("Boxes", "upright", self.upright)
+        super().__post_init__()
         object.__setattr__(self, "fields", checks.names("Boxes", "fields", self.fields) if self.fields else ())
 
     def spec(self) -> Spec:
@@ -74,8 +77,7 @@ class Points(_Annotation):
     per_object: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("normalized", "upright", "per_object"):
-            checks.flag("Points", name, getattr(self, name))
+        super().__post_init__()
         if self.flip_order is not None:
             order = tuple(checks.integer("Points", "each of flip_order", place) for place in self.flip_order)
             if not order or sorted(order) != list(range(len(order))):
@@ -111,7 +113,7 @@ class Mask(_Annotation):
 
     def __post_init__(self) -> None:
         checks.integer("Mask", "fill", self.fill)
-        checks.flag("Mask", "upright", self.upright)
+        super().__post_init__()
 
     def spec(self) -> Spec:
         return Spec(Role.MASK, "HW", fill=int(self.fill), upright=self.upright)
@@ -131,9 +133,7 @@ def declared(last: steps.Step, roles: Mapping[str, Any]) -> steps.Declare:
         if name not in last.columns:
             raise UsageError(f"declare: there is no column {name!r}; the columns are {list(last.columns)}.")
     forgotten = {name for name, role in roles.items() if name not in annotations}
-    owners = {
-        name: owner for name, owner in last.owners.items() if forgotten.isdisjoint((name,)) and roles.get(owner, 1)
-    }
+    owners = {name: owner for name, owner in last.owners.items() if name not in forgotten and roles.get(owner, True)}
     plain = [name for name in last.columns if name not in {*annotations, *fields, *owners}]
     images = [
         name for name in plain if isinstance(roles.get(name), Image) or name in owners.values() or name == "image"
