@@ -1,1 +1,5 @@
-"""What the front doors have in common: turning another library's dataset, sampler and transforms into a chain."""
+"""How the front doors reach the engine.
+
+Gluon's dataset, sampler and transforms become a chain: `tables`, `recipe` and `translation`. torch's own loader keeps
+its order, and asks for each batch's images: `requests` and `filling`.
+"""

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuloader.doors.tables import ArrayTable, FileTable, Table, position, with_asnumpy
+from gpuloader.doors.tables import ArrayTable, FileTable, position, with_asnumpy
 from gpuloader.engine.direct import run_on_sample
 from gpuloader.ops.base import Op
 from gpuloader.pipeline.workers.user_code import name_of
@@ -79,7 +79,7 @@ class Recipe:
         return self.rows is None and isinstance(self.base, ArrayTable)
 
     @property
-    def table(self) -> Table | None:
+    def table(self) -> ArrayTable | FileTable | None:
         """The base, if the engine can read it."""
         readable = isinstance(self.base, FileTable) or (isinstance(self.base, ArrayTable) and self.base.is_numeric)
         return self.base if readable else None
@@ -103,10 +103,8 @@ class Recipe:
         recipe = self
         if self.table is not None and not self.transforms:
             count = _leading_ops(functions)
-            recipe, functions = (
-                replace(self, base=replace(self.base, ops=self.base.ops + functions[:count])),
-                functions[count:],
-            )
+            recipe = replace(self, base=replace(self.base, ops=self.base.ops + functions[:count]))
+            functions = functions[count:]
         if end := len(functions) - _leading_ops(functions[::-1]):
             recipe = recipe.then(OnFirst(functions[:end]))
         return replace(recipe, last_ops=recipe.last_ops + functions[end:])

@@ -61,11 +61,9 @@ class Part(IndexedSource):
         raise NotImplementedError("A part lasts for one batch.")
 
     def describe(self, index: int) -> str:
-        return (
-            paths.printable(self.values[index])
-            if self.route.holds == PATHS
-            else f"sample {self.places[index]} of a batch"
-        )
+        if self.route.holds == PATHS:
+            return paths.printable(self.values[index])
+        return f"sample {self.places[index]} of a batch"
 
     def take(self, rows: np.ndarray) -> "Part":
         values = [self.values[row] for row in rows.tolist()] if self.route.holds == PATHS else self.values.take(rows)
@@ -126,15 +124,14 @@ def make(requests: Sequence[Request], job: Job, last_ops: tuple[Op, ...] = ()) -
 
 
 def _joined(route: Route, parts: Sequence[Part]) -> Part:
-    values = [part.values for part in parts]
-    if route.holds != PATHS:
-        values = [Column.from_rows(each) if isinstance(each, list) else each for each in values]
-    return Part(
-        route,
-        list(itertools.chain(*values)) if route.holds == PATHS else gather.concatenate(values),
-        np.concatenate([part.keys for part in parts]),
-        np.concatenate([part.places for part in parts]),
-    )
+    listed = [part.values for part in parts]
+    values: Any
+    if route.holds == PATHS:
+        values = list(itertools.chain(*listed))
+    else:
+        values = gather.concatenate([Column.from_rows(each) if isinstance(each, list) else each for each in listed])
+    keys, places = np.concatenate([part.keys for part in parts]), np.concatenate([part.places for part in parts])
+    return Part(route, values, keys, places)
 
 
 def _pieces(part: Part, job: Job) -> Iterator[tuple[Chunk, np.ndarray]]:

@@ -1,6 +1,9 @@
-"""Items that the engine can make many at a time: a source, and built-in ops on its first column."""
+"""Items that the engine can make many at a time: a source, and built-in ops on its first column.
 
-import abc
+Indexing a table gives an item on the host, and `chain` gives the items as rows. `item_of_row` leads from a row's arrays
+to an item; it holds no data, since it is sent to workers.
+"""
+
 import functools
 import operator
 import os
@@ -44,33 +47,13 @@ def as_item(bare: bool, *row: np.ndarray) -> Any:
     return item[0] if bare else item
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Table(abc.ABC):
-    ops: tuple[Op, ...] = ()
-
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @abc.abstractmethod
-    def __getitem__(self, index: Any) -> Any:
-        """An item, on the host."""
-
-    @abc.abstractmethod
-    def chain(self, sampler: BuiltinSampler | None) -> Chain:
-        """The items as rows."""
-
-    @property
-    @abc.abstractmethod
-    def item_of_row(self) -> Callable[..., Any]:
-        """From a row's arrays to an item. It holds no data, since it is sent to workers."""
-
-
 @dataclass(frozen=True, eq=False)
-class ArrayTable(Table):
+class ArrayTable:
     """Sequences side by side. The engine can take them only if `is_numeric`."""
 
     arrays: tuple[Any, ...]
     labelled: bool = False  # the second array holds class labels
+    ops: tuple[Op, ...] = ()
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -106,10 +89,11 @@ def _holds_numbers(array: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class FileTable(Table):
+class FileTable:
     source: IndexedSource
-    to_item: Callable[..., Any]
+    item_of_row: Callable[..., Any]
     label_op: Op | None = None
+    ops: tuple[Op, ...] = ()
     _access: dict[int, RandomAccess] = field(default_factory=dict, init=False)  # by process
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,12 +105,8 @@ class FileTable(Table):
     def __getitem__(self, index: Any) -> Any:
         if os.getpid() not in self._access:
             self._access[os.getpid()] = RandomAccess(read(self.source, None, self.ops).step, 0, "cpu")
-        return self.to_item(*self._access[os.getpid()][position(index, len(self))])
+        return self.item_of_row(*self._access[os.getpid()][position(index, len(self))])
 
     def chain(self, sampler: BuiltinSampler | None) -> Chain:
         chain = read(self.source, sampler, self.ops)
         return chain.map(self.label_op, "label") if self.label_op else chain
-
-    @property
-    def item_of_row(self) -> Callable[..., Any]:
-        return self.to_item

@@ -3,7 +3,7 @@
 import functools
 import operator
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +13,7 @@ from gpuloader.core.values import Opaque
 from gpuloader.datasets.dataset import Dataset as Chain
 from gpuloader.doors.recipe import Function, Recipe
 from gpuloader.doors.tables import ArrayTable, read
-from gpuloader.order.own_samplers import IterableSampler, ListedBatches
-from gpuloader.order.samplers import BuiltinSampler, RandomSampler, SubsetRandomSampler, SubsetSampler
+from gpuloader.order.samplers import BuiltinSampler
 from gpuloader.pipeline.workers.processes import pickled
 from gpuloader.pipeline.workers.user_code import RowCall, Workers, name_of
 from gpuloader.sources.generator import RandomAccessSource, RowFormat
@@ -37,20 +36,6 @@ class Translated:
         if self.nesting is None:
             return map(operator.itemgetter(0), rows)
         return rows if _is_flat(self.nesting) else map(functools.partial(_nested, self.nesting), map(iter, rows))
-
-
-def order_of(
-    recipe: Recipe, batch_size: Any, shuffle: bool, sampler: Any, batch_sampler: Any
-) -> tuple[BuiltinSampler, Any]:
-    """The engine's sampler over the rows of the base, and its batch size. Of the three ways, the last given counts."""
-    if batch_sampler is not None:
-        listed = ListedBatches(batch_sampler, recipe.rows)
-        return listed, listed.batch_size
-    if sampler is not None:
-        return IterableSampler(sampler, recipe.rows), batch_size
-    if recipe.rows is not None:
-        return (SubsetRandomSampler if shuffle else SubsetSampler)(recipe.rows), batch_size
-    return RandomSampler(shuffle=shuffle), batch_size
 
 
 def translate(recipe: Recipe, sampler: BuiltinSampler, workers: Workers, whole_items: bool) -> Translated:
@@ -155,7 +140,7 @@ class _OnRow:
 
 
 class _Batchify:
-    def __init__(self, function: Callable[[list[Any]], Any]) -> None:
+    def __init__(self, function: Function) -> None:
         self._function, self.__name__ = function, name_of(function)
 
     def __call__(self, items: list[Opaque], info: Any) -> Opaque:

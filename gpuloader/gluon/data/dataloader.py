@@ -9,10 +9,12 @@ from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.core.threads import MAX_THREADS
 from gpuloader.datasets.readable import Readable
-from gpuloader.doors.translation import Translated, order_of, translate
+from gpuloader.doors.translation import Translated, translate
 from gpuloader.gluon.data.dataset import Dataset, recipe_of
 from gpuloader.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from gpuloader.order import samplers
 from gpuloader.order.epochs import EpochCount
+from gpuloader.order.own_samplers import IterableSampler, ListedBatches
 from gpuloader.pipeline.chain.steps import Step
 from gpuloader.pipeline.loading.loader import Loader
 from gpuloader.pipeline.workers.user_code import Workers
@@ -95,8 +97,18 @@ class DataLoader:
         self._batch_sampler = (
             BatchSampler(order, batch_size, last_batch or "keep") if batch_sampler is None else batch_sampler
         )
-        listed = self._batch_sampler if batch_sampler is not None or last_batch == "rollover" else None
-        self._sampler, self._batch_size = order_of(self._recipe, batch_size, shuffle, sampler, listed)
+        # The engine's sampler picks among the rows of the recipe's base.
+        self._sampler: samplers.BuiltinSampler
+        rows, self._batch_size = self._recipe.rows, batch_size
+        if batch_sampler is not None or last_batch == "rollover":
+            self._sampler = ListedBatches(self._batch_sampler, rows)
+            self._batch_size = self._sampler.batch_size
+        elif sampler is not None:
+            self._sampler = IterableSampler(sampler, rows)
+        elif rows is not None:
+            self._sampler = (samplers.SubsetRandomSampler if shuffle else samplers.SubsetSampler)(rows)
+        else:
+            self._sampler = samplers.RandomSampler(shuffle=shuffle)
 
     def __iter__(self) -> Iterator[Any]:
         return self._translated.batches(iter(self.loader)) if len(self._recipe) else iter(())

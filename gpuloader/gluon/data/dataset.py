@@ -8,10 +8,10 @@ import numpy as np
 
 from gpuloader.core import checks, random
 from gpuloader.core.errors import DataError
+from gpuloader.datasets.arguments import check_operation
 from gpuloader.doors.recipe import OnItem, Recipe
 from gpuloader.doors.tables import ArrayTable, FileTable
 from gpuloader.gluon.data.sampler import FilterSampler
-from gpuloader.ops.base import Op
 from gpuloader.order.epochs import EpochCount
 from gpuloader.order.own_samplers import IterableSampler
 from gpuloader.order.samplers import SubsetSampler
@@ -45,14 +45,14 @@ class Dataset:
 
     def transform(self, fn: Callable[..., Any], lazy: bool = True) -> "Dataset":
         """`fn` on each item, with a tuple spread into arguments: on every access, or unless `lazy` once, now."""
-        _check_transform("transform", fn)
+        check_operation("transform", "the transform", fn)
         recipe = recipe_of(self)
         is_bare = isinstance(recipe.table, ArrayTable) and len(recipe.table.arrays) == 1 and not recipe.transforms
         return self._derive(recipe.then_on_first(fn) if is_bare else recipe.then(OnItem(fn)), lazy)
 
     def transform_first(self, fn: Callable[..., Any], lazy: bool = True) -> "Dataset":
         """`transform`, on the first value of each item alone."""
-        _check_transform("transform_first", fn)
+        check_operation("transform_first", "the transform", fn)
         return self._derive(recipe_of(self).then_on_first(fn), lazy)
 
     def filter(self, fn: Callable[[Any], Any]) -> "Dataset":
@@ -88,7 +88,7 @@ class BuiltinDataset(Dataset):
 
     def __init__(self, recipe: Recipe, transform: Callable[..., Any] | None = None) -> None:
         if transform is not None:
-            _check_transform(type(self).__name__, transform)
+            check_operation(type(self).__name__, "the transform", transform)
         self._recipe = recipe if transform is None else recipe.then(OnItem(transform))
 
     def __getitem__(self, idx: Any) -> Any:
@@ -107,12 +107,6 @@ def recipe_of(dataset: Any) -> Recipe:
     elif isinstance(dataset, np.ndarray | list | range) or hasattr(dataset, "__dlpack__"):
         return Recipe(ArrayTable((dataset,)))
     return Recipe(dataset)
-
-
-def _check_transform(owner: str, fn: Any) -> None:
-    checks.function(owner, "the transform", fn)
-    if isinstance(fn, type) and issubclass(fn, Op):
-        raise TypeError(f"{owner}: {fn.__name__} is a class. Give a transform, as in {fn.__name__}().")
 
 
 def _all_items(recipe: Recipe) -> list[Any]:

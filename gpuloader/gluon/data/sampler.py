@@ -1,7 +1,7 @@
 """Gluon's samplers: iterables of indices that have a length."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpuloader.core import checks, random
@@ -19,18 +19,22 @@ class Sampler:
         raise TypeError(f"{type(self).__name__} has no length. Define its __len__.")
 
 
-class SequentialSampler(Sampler):
-    """`length` indices in order, from `start`."""
-
-    def __init__(self, length: int, start: int = 0) -> None:
-        start = checks.integer("SequentialSampler", "start", start, 0)
-        self._indices = range(start, start + checks.integer("SequentialSampler", "length", length, 0))
+class _Listed(Sampler):
+    _indices: Sequence[int]
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._indices)
 
     def __len__(self) -> int:
         return len(self._indices)
+
+
+class SequentialSampler(_Listed):
+    """`length` indices in order, from `start`."""
+
+    def __init__(self, length: int, start: int = 0) -> None:
+        start = checks.integer("SequentialSampler", "start", start, 0)
+        self._indices = range(start, start + checks.integer("SequentialSampler", "length", length, 0))
 
 
 class RandomSampler(Sampler):
@@ -46,18 +50,12 @@ class RandomSampler(Sampler):
         return self._length
 
 
-class FilterSampler(Sampler):
+class FilterSampler(_Listed):
     """The indices of the items for which `fn(item)` is true. Every item is read once, now."""
 
     def __init__(self, fn: Callable[[Any], Any], dataset: Any) -> None:
         checks.function("filter", "fn", fn)
         self._indices = [index for index in range(len(dataset)) if fn(dataset[index])]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._indices)
-
-    def __len__(self) -> int:
-        return len(self._indices)
 
 
 class BatchSampler(Sampler):
