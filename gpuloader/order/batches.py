@@ -87,14 +87,11 @@ class BatchPlan:
         return runs(np.asarray(self.shard.first(starts)), sizes, self.shard.world), sizes
 
 
-@dataclass(frozen=True)
 class _Bounds:
     """Regular steps, which take no memory, and then listed ones."""
 
-    start: int
-    span: int
-    regular: int
-    listed: np.ndarray
+    def __init__(self, start: int, span: int, regular: int, listed: np.ndarray) -> None:
+        self.start, self.span, self.regular, self.listed = start, span, regular, listed
 
     def __len__(self) -> int:
         return self.regular + len(self.listed)

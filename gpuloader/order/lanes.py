@@ -15,6 +15,7 @@ import numpy as np
 from gpuloader.core import random
 from gpuloader.native import jit
 from gpuloader.order import permutation
+from gpuloader.order.files import BlockShuffle, InSequence
 from gpuloader.order.samplers import Order
 
 # Counts of lanes, each a multiple of the last, with the fewest strands that a lane must have. More lanes serve more
@@ -47,7 +48,7 @@ class Blocks:
         lanes = 1 if one_lane else lane_count(len(bounds) - 1, self.open_blocks)
         if lanes > 1:
             return LaneShuffle(bounds, lanes, min(self.open_blocks, len(bounds) - 1) // lanes, key, rows)
-        whole = permutation.BlockShuffle(self.bounds, self.window_rows, key)
+        whole = BlockShuffle(self.bounds, self.window_rows, key)
         if rows is None:
             return whole
         order = whole[np.arange(len(whole))]
@@ -75,9 +76,7 @@ class LaneShuffle:
 
     def __init__(self, bounds: np.ndarray, lanes: int, strands: int, key: int, rows: np.ndarray | None = None) -> None:
         """`strands` are those of one lane. `rows` are the numbers to give in the place of 0, 1, 2 and so on."""
-        sequence = _sequence(len(bounds) - 1, lanes * strands, random.derive(key, "blocks"))
-        self._first_rows, self._sizes = bounds[sequence], np.diff(bounds)[sequence]
-        self._block_starts = np.concatenate([[0], self._sizes.cumsum()])
+        self._blocks = InSequence(bounds, _sequence(len(bounds) - 1, lanes * strands, random.derive(key, "blocks")))
         # Sorted by their lowest bits first, the lanes of one rank are neighbours, and share their blocks.
         numbers = np.arange(lanes)
         in_sequence = np.lexsort([numbers >> bit & 1 for bit in reversed(range(6))])
@@ -87,7 +86,7 @@ class LaneShuffle:
         self._turns_key, self._rows_key = random.derive(key, "turns"), random.derive(key, "rows")
 
     def __len__(self) -> int:
-        return int(self._block_starts[-1])
+        return len(self._blocks)
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
         lanes, strands = len(self._places), self._strands
@@ -101,9 +100,9 @@ class LaneShuffle:
         step = np.where(is_backwards, full_turns + (strand < longer_strands) - 1 - turn, turn)
         place = self._lane_starts[lane] + strand * full_turns + np.minimum(strand, longer_strands) + step
 
-        block = self._block_starts.searchsorted(place, "right") - 1
+        block, in_block = self._blocks.locate(place)
         keys = random.row_keys(self._rows_key, block)
-        rows = self._first_rows[block] + permutation.each(place - self._block_starts[block], self._sizes[block], keys)
+        rows = self._blocks.first_rows[block] + permutation.each(in_block, self._blocks.sizes[block], keys)
         return rows if self._rows is None else self._rows[rows]
 
 

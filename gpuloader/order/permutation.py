@@ -112,37 +112,3 @@ def window_shuffle(size: int, buffer_size: int, key: int) -> np.ndarray | Permut
     if buffer_size >= size:
         return Permutation(size, key)
     return slide(np.arange(buffer_size), buffer_size, size, True, np.uint64(key), 0)
-
-
-class BlockShuffle:
-    """Blocks in random order, in windows of at least `window_rows` whose rows are mixed: the case of one lane.
-
-    The blocks of a window are spread evenly over the file, so that a class-sorted file mixes well.
-    """
-
-    def __init__(self, bounds: np.ndarray, window_rows: int, key: int) -> None:
-        sizes = np.diff(bounds)
-        windows = int(np.clip(bounds[-1] // max(window_rows, 1), 1, len(sizes)))
-        # Each run of neighbouring blocks is dealt out, one block to a window.
-        draws = random.row_keys(random.derive(key, "blocks"), np.arange(-(-len(sizes) // windows) * windows))
-        window_of = draws.reshape(-1, windows).argsort(axis=1).ravel()[: len(sizes)]
-        order = window_of.argsort(kind="stable")
-        self._first_rows = bounds[order]
-        self._block_starts = np.concatenate([[0], sizes[order].cumsum()])
-        self._window_starts = self._block_starts[np.searchsorted(window_of[order], np.arange(windows + 1))]
-        self._key = key
-
-    def __len__(self) -> int:
-        return int(self._block_starts[-1])
-
-    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
-        windows = np.searchsorted(self._window_starts, positions, "right") - 1
-        mixed = np.empty_like(positions)
-        for window in np.unique(windows).tolist():
-            start, end = self._window_starts[window : window + 2].tolist()
-            inside = windows == window
-            mixed[inside] = (
-                start + Permutation(end - start, random.derive(self._key, window))[positions[inside] - start]
-            )
-        blocks = np.searchsorted(self._block_starts, mixed, "right") - 1
-        return self._first_rows[blocks] + mixed - self._block_starts[blocks]

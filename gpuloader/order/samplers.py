@@ -4,7 +4,7 @@ import abc
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,13 +26,11 @@ class Shuffle(enum.Enum):
     ADAPTIVE = "adaptive"
 
 
-def wants_shuffle(owner: str, shuffle: Any) -> bool:
-    return shuffle is not Shuffle.FALSE if isinstance(shuffle, Shuffle) else checks.flag(owner, "shuffle", shuffle)
-
-
 def shuffle_level(owner: str, shuffle: Any) -> Shuffle | bool:
     """One form for each behaviour: `FILES`, `INFILE`, True or False."""
-    return shuffle if shuffle is Shuffle.FILES or shuffle is Shuffle.INFILE else wants_shuffle(owner, shuffle)
+    if not isinstance(shuffle, Shuffle):
+        return checks.flag(owner, "shuffle", shuffle)
+    return shuffle if shuffle in (Shuffle.FILES, Shuffle.INFILE) else shuffle is not Shuffle.FALSE
 
 
 class Order(Protocol):
@@ -43,11 +41,9 @@ class Order(Protocol):
     def __getitem__(self, positions: np.ndarray, /) -> np.ndarray: ...
 
 
-@dataclass(frozen=True)
 class Progression:
-    start: int
-    size: int
-    step: int = 1
+    def __init__(self, start: int, size: int, step: int = 1) -> None:
+        self.start, self.size, self.step = start, size, step
 
     def __len__(self) -> int:
         return self.size
@@ -56,12 +52,11 @@ class Progression:
         return self.start + positions * self.step
 
 
-@dataclass(frozen=True)
 class Composed:
     """The rows of `inner`, in the order of `outer`."""
 
-    inner: Order
-    outer: Order
+    def __init__(self, inner: Order, outer: Order) -> None:
+        self.inner, self.outer = inner, outer
 
     def __len__(self) -> int:
         return len(self.outer)
@@ -70,8 +65,7 @@ class Composed:
         return self.inner[self.outer[positions]]
 
 
-@dataclass(frozen=True)
-class Population:
+class Population(NamedTuple):
     """What a sampler may know of its source."""
 
     size: int

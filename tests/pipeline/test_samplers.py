@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuloader as ds
-from gpuloader.order.permutation import BlockShuffle
+from gpuloader.order.files import BlockShuffle
 from tests.pipeline.helpers import KINDS, column, flat, image_folder, numbers
 
 

@@ -11,7 +11,7 @@ import pytest
 import gpuloader as ds
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.settings import settings
-from gpuloader.order.permutation import BlockShuffle
+from gpuloader.order.files import BlockShuffle
 from gpuloader.storage.spans import LocalFiles
 from tests.records import as_bytes, read
 
