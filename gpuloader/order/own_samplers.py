@@ -20,6 +20,7 @@ _MOST_DRAWS_PER_ROW, _FEWEST_DRAWS_REFUSED = 1000, 10_000_000
 _REMEMBERED_DRAWS = 4  # under repeat(), the loader has drawn a few orders beyond the one being delivered
 _MOST_LOOKED_AT = 64  # of a list that a sampler holds, which may be one of all rows
 
+States = dict[str, Any]  # of generators, by name, in JSON's types
 Record = dict[str, Any]  # of one draw, in JSON's types: the order's checksum, and the generators that it used
 
 
@@ -111,17 +112,15 @@ class IterableSampler(BuiltinSampler):
 
     def _recorded_draw(self, size: int, key: int, carried: Record) -> _Draw:
         self._carry(carried)
-        saved, now = self._to_replay.get(str(key), {}), generator_states()
-        before = now | saved.get("generators", {})
-        set_generator_states(saved.get("generators", {}))
+        saved, generators = self._to_replay.get(str(key), {}), Generators()
+        now, replayed = generators.states(), saved.get("generators", {})
+        generators.set(replayed)
         try:
             with random.following_rows(np.array([key], np.uint64), int):
                 indices = self.draw(size)
-            used = {
-                name: before[name] for name, state in generator_states().items() if state != before.get(name, state)
-            }
+            used = generators.used_since(now | replayed)
         finally:
-            set_generator_states({name: now[name] for name in saved.get("generators", ()) if name in now})
+            generators.set({name: state for name, state in now.items() if name in replayed})
         record = {"checksum": zlib.crc32(indices.data), "generators": used, "left_over": carried["left_over"]}
         if saved.get("checksum", record["checksum"]) != record["checksum"]:
             raise UsageError(
@@ -215,20 +214,31 @@ def _is_sampler(thing: Any) -> bool:
     return isinstance(thing, Iterable) and (hasattr(thing, "set_epoch") or not hasattr(thing, "__getitem__"))
 
 
-def generator_states() -> dict[str, Any]:
-    """The global generators, in JSON's types."""
-    version, words, spare = python_random.getstate()
-    name, keys, *rest = np.random.get_state()
-    states: dict[str, Any] = {"python": [version, list(words), spare], "numpy": [name, np.ravel(keys).tolist(), *rest]}
-    if torch := sys.modules.get("torch"):
-        states["torch"] = base64.b64encode(torch.get_rng_state().numpy()).decode()
-    return states
+class Generators:
+    """The global ones of Python, NumPy and torch, and any others of torch's that are `given` by name."""
 
+    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+        self.given = given or {}
 
-def set_generator_states(states: Mapping[str, Any]) -> None:
-    if python := states.get("python"):
-        python_random.setstate((python[0], tuple(python[1]), python[2]))
-    if "numpy" in states:
-        np.random.set_state(tuple(states["numpy"]))
-    if "torch" in states and (torch := sys.modules.get("torch")):
-        torch.set_rng_state(torch.frombuffer(bytearray(base64.b64decode(states["torch"])), dtype=torch.uint8))
+    def _torchs(self) -> dict[str, Any]:
+        return {"torch": torch.default_generator, **self.given} if (torch := sys.modules.get("torch")) else {}
+
+    def states(self) -> States:
+        version, words, spare = python_random.getstate()
+        kind, keys, *rest = np.random.get_state()
+        torchs = {name: base64.b64encode(each.get_state().numpy()).decode() for name, each in self._torchs().items()}
+        return {"python": [version, list(words), spare], "numpy": [kind, np.ravel(keys).tolist(), *rest], **torchs}
+
+    def set(self, states: Mapping[str, Any]) -> None:
+        if python := states.get("python"):
+            python_random.setstate((python[0], tuple(python[1]), python[2]))
+        if "numpy" in states:
+            np.random.set_state(tuple(states["numpy"]))
+        for name, each in self._torchs().items():
+            if name in states:
+                torch = sys.modules["torch"]
+                each.set_state(torch.frombuffer(bytearray(base64.b64decode(states[name])), dtype=torch.uint8))
+
+    def used_since(self, before: States) -> States:
+        """The earlier states of those that have been drawn from."""
+        return {name: before[name] for name, state in self.states().items() if state != before.get(name, state)}

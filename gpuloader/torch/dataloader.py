@@ -11,7 +11,7 @@ from torch.utils import data
 from gpuloader.datasets.readable import Readable
 from gpuloader.torch import explaining, resuming
 from gpuloader.torch.loop import Loop, Position
-from gpuloader.torch.resuming import Generators, Mark, Order, State
+from gpuloader.torch.resuming import Mark, Order, State
 from gpuloader.torch.session import OPTIONS, Session
 
 Item = TypeVar("Item", covariant=True)
@@ -116,7 +116,7 @@ class DataLoader(data.DataLoader[Item]):
         if state.step:
             resuming.check_fits(state, self)
         elif state.ranks == resuming.layout_of(self).ranks == 1:
-            Generators(self).set(state.generators.get("now", {}))
+            resuming.generators_of(self).set(state.generators.get("now", {}))
         self._position = Position(state)
 
     def close(self) -> None:

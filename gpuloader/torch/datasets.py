@@ -114,9 +114,10 @@ class Table(abc.ABC):
         """As `__getitem__` gives them, or `NOTHING` for one that is skipped. Python runs in the same order."""
         pipeline = self.pipeline
         head = self.form and pipeline.translation(0, self.form)
-        on_engine = head and head.ops and head.count
-        images = self._made(indices, head, batch) if head and on_engine else map(self.image, indices)
-        start = head.count if head and on_engine else 0
+        if head and head.ops and head.count:
+            start, images = head.count, self._made(indices, head, batch)
+        else:
+            start, images = 0, map(self.image, indices)
         for index, image in zip(indices, images, strict=True):
             made = NOTHING if batch.passes_over(image) else batch.unless_damaged(batch.finish, pipeline, start, image)
             yield NOTHING if made is NOTHING else (made, self.targets([index])[0])

@@ -23,7 +23,7 @@ _LIKELY_FORMS = (
 
 def explain(loader: Any, session: Session) -> str:
     tables, terms = datasets.tables_in(loader.dataset), front.terms_of(loader)
-    device, lines = session.filler.device if terms.stacks else None, []
+    device, lines = session.filler.device if terms.stacks else None, [f"device: {session.filler.device}"]
     for member in {id(each): each for each in datasets.members(loader.dataset)}.values():
         lines.append(f"{type(member).__name__}:")
         lines += [f"  {line}" for line in _member(member, tables.get(id(member)) if terms.batched else None, device)]
@@ -36,21 +36,13 @@ def explain(loader: Any, session: Session) -> str:
         )
     if not front.runs_user_code(loader, tables):
         lines.append("workers: none are needed")
+    elif loader.num_workers:
+        lines.append(f"workers: {loader.num_workers}")
     else:
-        lines.append(
-            f"workers: {loader.num_workers}"
-            if loader.num_workers
-            else "workers: none, so Python runs in the loop. num_workers would spread it"
-        )
-    passes = session.filler.passes()
-    return "\n".join(
-        [
-            f"device: {session.filler.device}",
-            *lines,
-            *["passes so far:"] * bool(passes),
-            *(f"  {each}" for each in passes),
-        ]
-    )
+        lines.append("workers: none, so Python runs in the loop. num_workers would spread it")
+    if passes := session.filler.passes():
+        lines += ["passes so far:", *(f"  {each}" for each in passes)]
+    return "\n".join(lines)
 
 
 def _member(dataset: Any, table: datasets.Table | None, device: str | None) -> Iterator[str]:

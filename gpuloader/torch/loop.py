@@ -3,6 +3,7 @@
 torch's own iterator is asked for batches a fixed way ahead, so that the order of all draws depends on no timing.
 """
 
+import functools
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -27,13 +28,18 @@ class Loop:
     def __init__(self, loader: Any, session: Session, saved: State | None) -> None:
         self._loader, self._session, self._saved = loader, session, saved
         # Lightning opens a loop before it names the epoch, so one that resumes is opened on first use.
-        self._front: Front | None = None if saved else Front(loader, session, None)
+        if not saved:
+            self._front = Front(loader, session, None)
         self._feed: Feed | None = None
         self._pulled: deque[Any] = deque()
         self._stale: deque[Any] = deque()  # pulled before the dataset changed; they come again first
         self._ahead, self._drained, self._clock = 1, False, 0.0
         self._rows = self._damaged = 0
         self.position = Position(saved)
+
+    @functools.cached_property
+    def _front(self) -> Front:
+        return Front(self._loader, self._session, self._saved)
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -46,10 +52,9 @@ class Loop:
         if self._loader._position.to_resume is None:  # a peek from inside this loop must not keep the position
             self._loader._position = self.position
         if not self._clock:
-            self._front = self._front or Front(self._loader, session, self._saved)
             self.position.begin(self._front.order, self._loader)
             self._clock = start
-        elif pulled and self._front and (self._front.has_changed() or _is_relabelled(pulled[0])):
+        elif pulled and (self._front.has_changed() or _is_relabelled(pulled[0])):
             self._fetch_again()
         found: Any = NOTHING
         while found is NOTHING:
@@ -78,7 +83,6 @@ class Loop:
         return found
 
     def _pull(self) -> None:
-        assert self._front is not None
         try:
             if not self._stale:
                 found = self._front.next()
@@ -89,16 +93,6 @@ class Loop:
             return
         except Exception as error:
             found = _Failure(error)
-        self._queue(found)
-
-    def _fetch_again(self) -> None:
-        """Each in its turn, since user code may now run, or the dataset change again."""
-        self._stale.extendleft(reversed(self._pulled))
-        self._pulled.clear()
-        self._feed, self._ahead = None, 1
-
-    def _queue(self, found: Any) -> None:
-        assert self._front is not None
         self._pulled.append(found)
         if type(found) is Parcel and found.requests:
             self._feed = self._feed or self._session.filler.begin()
@@ -106,8 +100,13 @@ class Loop:
                 self._feed.put(request)
             self._ahead = self._front.batches_ahead(len(found.requests[0]))
 
+    def _fetch_again(self) -> None:
+        """Each in its turn, since user code may now run, or the dataset change again."""
+        self._stale.extendleft(reversed(self._pulled))
+        self._pulled.clear()
+        self._feed, self._ahead = None, 1
+
     def _filled(self, parcel: Parcel) -> Any:
-        assert self._front is not None
         made, errors = {}, []
         for request in parcel.requests:  # each is taken, so that the loop can go on after an error
             try:
@@ -118,11 +117,12 @@ class Loop:
         count = len(parcel.requests[0]) if parcel.requests else 0
         if parcel.made:
             self._session.stats.count([("source", parcel.made), ("host", parcel.decoded)])
-        self._session.skipped |= dict.fromkeys([*parcel.skipped, *damaged.values()])
+        reasons = [*parcel.skipped, *damaged.values()]
+        self._session.skipped |= dict.fromkeys(reasons)
         self._rows += max(count, parcel.made)
-        self._damaged += len(parcel.skipped) + len(damaged)
+        self._damaged += len(reasons)
         if parcel.batch is NOTHING or (damaged and len(damaged) == count):
-            return self._without_batch([*parcel.skipped, *damaged.values()][0])
+            return self._without_batch(reasons[0])
         if errors:
             raise errors.pop(0)
         batch = structure.mapped(parcel.batch, lambda leaf: made[id(leaf)] if type(leaf) is Request else leaf)

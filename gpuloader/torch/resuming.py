@@ -4,7 +4,6 @@ Such an order is no function of a seed, so a state keeps the generators as the s
 sampler again, fetching nothing, and checks that it gives the same indices.
 """
 
-import base64
 import hashlib
 import itertools
 import struct
@@ -20,13 +19,11 @@ from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
 
 from gpuloader.core import launcher
 from gpuloader.core.errors import UsageError
-from gpuloader.order.own_samplers import generator_states, set_generator_states
+from gpuloader.order.own_samplers import Generators, States
 from gpuloader.pipeline.loading import trainers
 
 FORMAT_VERSION = 1
 _WAY_OUT = "Build the loader as it was, or leave the state out to start the epoch again."
-
-States = dict[str, Any]  # of generators, by name
 
 
 class Mark(NamedTuple):
@@ -79,28 +76,10 @@ def samplers_of(loader: Any) -> list[Any]:
     return found
 
 
-class Generators:
-    """The global ones, and those that the loader and its samplers were given."""
-
-    def __init__(self, loader: Any) -> None:
-        given = {
-            f"given {place}": getattr(each, "generator", None)
-            for place, each in enumerate([loader, *samplers_of(loader)])
-        }
-        self._given = {name: each for name, each in given.items() if isinstance(each, torch.Generator)}
-        self.main = "given 0" if "given 0" in self._given else "torch"  # from which torch seeds its workers
-
-    def states(self) -> States:
-        given = {name: base64.b64encode(each.get_state().numpy()).decode() for name, each in self._given.items()}
-        return generator_states() | given
-
-    def set(self, states: Mapping[str, Any]) -> None:
-        set_generator_states(states)
-        for name in self._given.keys() & states.keys():
-            self._given[name].set_state(torch.frombuffer(bytearray(base64.b64decode(states[name])), dtype=torch.uint8))
-
-    def globals_in(self, states: Mapping[str, Any]) -> States:
-        return {name: state for name, state in states.items() if name not in self._given}
+def generators_of(loader: Any) -> Generators:
+    """With those that the loader and its samplers were given."""
+    held = enumerate(getattr(each, "generator", None) for each in [loader, *samplers_of(loader)])
+    return Generators({f"given {place}": each for place, each in held if isinstance(each, torch.Generator)})
 
 
 def layout_of(loader: Any) -> State:
@@ -138,12 +117,13 @@ class Order:
 
     def __init__(self, loader: Any, loops_on_workers: int, saved: State | None) -> None:
         self._sampler, self._batched = samplers_of(loader)[0], loader.batch_sampler is not None
-        self._generators, self._layout = Generators(loader), layout_of(loader)
+        self._generators, self._layout = generators_of(loader), layout_of(loader)
+        self._main = "given 0" if "given 0" in self._generators.given else "torch"  # from which torch seeds its workers
         self._at_first, self._loops = self._generators.states(), loops_on_workers
         self._persists = loader.persistent_workers
         # A program that has named a later epoch has left the saved one.
         self.saved = saved if saved and saved.step and self._layout.sampler_epoch <= saved.sampler_epoch else None
-        digest = hashlib.sha256(f"{self._at_first[self._generators.main]}{loops_on_workers}".encode()).digest()
+        digest = hashlib.sha256(f"{self._at_first[self._main]}{loops_on_workers}".encode()).digest()
         self.seed = self.saved.seed if self.saved else int.from_bytes(digest[:6])
         self._phases: dict[str, States] = {}
         self._ahead: list[Any] | None = None  # the first batch, or nothing if there is none; None before it is drawn
@@ -175,13 +155,11 @@ class Order:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Remembers the generators that are drawn from inside, or sets them as they were then."""
-        if self.saved:
-            self._generators.set(self.saved.generators.get(name, {}))
+        replayed = self.saved.generators.get(name, {}) if self.saved else {}
+        self._generators.set(replayed)
         before = self._generators.states()
         yield
-        after = self._generators.states()
-        drawn = {each: state for each, state in before.items() if state != after[each]}
-        self._phases[name] = self.saved.generators.get(name, {}) if self.saved else drawn
+        self._phases[name] = replayed if self.saved else self._generators.used_since(before)
 
     def begin(self) -> None:
         """Draw the first batch, which is when samplers shuffle."""
@@ -199,7 +177,7 @@ class Order:
             used = {name for states in self.saved.generators.values() for name in states}
             earlier = {name: state for name, state in self._at_first.items() if name in used}
             later = self.saved.generators.get("now", {}) if self._layout.ranks == self.saved.ranks == 1 else earlier
-            self._generators.set(self._generators.globals_in(later))
+            Generators().set(later)
 
     def _skip(self, saved: State) -> None:
         now, sampler, step = self._layout, self._sampler, saved.step
@@ -232,7 +210,7 @@ class Order:
             self._ahead += itertools.islice(self._batches, 1)
 
     def state(self, mark: Mark, ended: bool = False) -> State:
-        used = {self._generators.main, *(name for states in self._phases.values() for name in states)}
+        used = {self._main, *(name for states in self._phases.values() for name in states)}
         now = {name: state for name, state in self._generators.states().items() if name in used}
         generators = (self._phases if mark.step else {}) | {"now": now}
         loops = self._loops + (self._persists and ended)

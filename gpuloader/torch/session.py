@@ -48,8 +48,5 @@ class Session:
         found["read"]["source"] += own["read"]["source"]
         found["decoded"]["host"] += own["decoded"]["host"]
         found["seconds"]["waiting"] = own["seconds"]["waiting"]
-        return (
-            found
-            | {name: own[name] for name in ("batches", "waiting_share", "bottleneck")}
-            | {"skipped": len(self.skipped)}
-        )
+        found |= {name: own[name] for name in ("batches", "waiting_share", "bottleneck")}
+        return found | {"skipped": len(self.skipped)}

@@ -7,22 +7,16 @@ from torch.utils import data
 
 from gpuloader.torch.dataloader import DataLoader
 
-_OF_THE_BATCH_SAMPLER = ("batch_size", "sampler", "drop_last")
-
 
 def _rebuilt(kind: type, loader: Any, **options: Any) -> Any:
-    names = [name for name in inspect.signature(data.DataLoader).parameters if name != "shuffle"]
-    arguments = {name: getattr(loader, name) for name in names}
-    left_out: tuple[str, ...]
     if isinstance(loader.dataset, data.IterableDataset):
-        left_out = ("sampler", "batch_sampler")
+        left_out = {"sampler", "batch_sampler"}
+    elif loader.batch_size is None and loader.batch_sampler is not None:  # the batch sampler is the program's own
+        left_out = {"batch_size", "sampler", "drop_last"}
     else:
-        left_out = (
-            ("batch_sampler",)
-            if loader.batch_size is not None or loader.batch_sampler is None
-            else _OF_THE_BATCH_SAMPLER
-        )
-    return kind(**{name: value for name, value in arguments.items() if name not in left_out}, **options)
+        left_out = {"batch_sampler"}
+    names = inspect.signature(data.DataLoader).parameters.keys() - {"shuffle", *left_out}
+    return kind(**{name: getattr(loader, name) for name in names}, **options)
 
 
 def adopt(loader: Any, **options: Any) -> Any:
