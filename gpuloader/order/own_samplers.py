@@ -8,6 +8,8 @@ import random as python_random
 import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,18 @@ _MOST_LOOKED_AT = 64  # of a list that a sampler holds, which may be one of all 
 
 States = dict[str, Any]  # of generators, by name, in JSON's types
 Record = dict[str, Any]  # of one draw, in JSON's types: the order's checksum, and the generators that it used
+
+_is_looking = ContextVar("is_looking", default=False)
+
+
+@contextmanager
+def looking() -> Iterator[None]:
+    """Orders that are drawn inside belong to no loop, so a state must not keep them in place of the running one's."""
+    token = _is_looking.set(True)
+    try:
+        yield
+    finally:
+        _is_looking.reset(token)
 
 
 class _Draw(NamedTuple):
@@ -78,7 +92,7 @@ class IterableSampler(BuiltinSampler):
     def carried(self) -> Record:
         """For a state between epochs: the rows that a rollover has left for the next one."""
         latest = self._latest
-        if latest and latest.record is not self._records.get(latest.key):  # it was only counted
+        if latest and latest.record is not self._records.get(latest.key):  # it was only counted or looked at
             return {"left_over": list(latest.record["left_over"])}
         return {"left_over": list(getattr(self.sampler, "left_over", ()))}
 
@@ -98,9 +112,10 @@ class IterableSampler(BuiltinSampler):
 
     def order(self, rows: Population, key: int) -> Order:
         drawn = self._drawn(rows, key)
-        self._to_replay.pop(drawn.key, None)
-        older = [pair for pair in self._records.items() if pair[0] != drawn.key]
-        self._records = dict([*older, (drawn.key, drawn.record)][-_REMEMBERED_DRAWS:])
+        if not _is_looking.get():
+            self._to_replay.pop(drawn.key, None)
+            older = [pair for pair in self._records.items() if pair[0] != drawn.key]
+            self._records = dict([*older, (drawn.key, drawn.record)][-_REMEMBERED_DRAWS:])
         return drawn.indices
 
     def _drawn(self, rows: Population, key: int) -> _Draw:

@@ -1,5 +1,6 @@
 """`GeneratorDataset`'s `batch_sampler` and `collate_fn`. The listed batches are what MindSpore 2.10 gives."""
 
+import itertools
 import random
 
 import numpy as np
@@ -204,3 +205,19 @@ def test_a_loop_that_asks_for_the_length_resumes_on_the_same_rows(kind, whole_ep
     resumed.load_state_dict(loader.state_dict())
     seen += flat(column(resumed, 1)) + flat(column(resumed, 1))
     assert sorted(seen[:24]) == [row * 10 for row in range(24)]
+
+
+LOOKS = {"index": lambda rows: rows[0], "shapes": ds.Dataset.output_shapes, "show": ds.Dataset.show}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_loop_that_looks_at_its_dataset_resumes_on_the_same_rows(look):
+    np.random.seed(0)
+    rows = ds.NumpySlicesDataset((np.zeros((24, 2, 2), np.uint8), np.arange(24)), sampler=Shuffled(24)).batch(2)
+    loader = ds.Loader(rows)
+    loader.set_epoch(1)
+    seen = flat(column(itertools.islice(loader, 3), 1))
+    LOOKS[look](rows)
+    resumed = ds.Loader(rows)
+    resumed.load_state_dict(loader.state_dict())
+    assert sorted(seen + flat(column(resumed, 1))) == list(range(24))
