@@ -207,7 +207,12 @@ def test_a_loop_that_asks_for_the_length_resumes_on_the_same_rows(kind, whole_ep
     assert sorted(seen[:24]) == [row * 10 for row in range(24)]
 
 
-LOOKS = {"index": lambda rows: rows[0], "shapes": ds.Dataset.output_shapes, "show": ds.Dataset.show}
+LOOKS = {
+    "index": lambda rows, loader: rows[0],
+    "shapes": lambda rows, loader: rows.output_shapes(),
+    "show": lambda rows, loader: rows.show(),
+    "explain": lambda rows, loader: loader.explain(),
+}
 
 
 @pytest.mark.parametrize("look", LOOKS)
@@ -217,7 +222,7 @@ def test_a_loop_that_looks_at_its_dataset_resumes_on_the_same_rows(look):
     loader = ds.Loader(rows)
     loader.set_epoch(1)
     seen = flat(column(itertools.islice(loader, 3), 1))
-    LOOKS[look](rows)
+    LOOKS[look](rows, loader)
     resumed = ds.Loader(rows)
     resumed.load_state_dict(loader.state_dict())
     assert sorted(seen + flat(column(resumed, 1))) == list(range(24))

@@ -18,6 +18,7 @@ from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.ops.delivery import ForDelivery
 from gpuloader.order.epochs import EpochClock, Position, Progress
+from gpuloader.order.own_samplers import looking
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries, state, trainers
 from gpuloader.pipeline.loading.agreement import Agreement
@@ -186,6 +187,7 @@ class Loader:
         self._seed, position = state.load(self._step, state_dict)
         self.clock.go_to(position)
 
+    @looking()
     def explain(self) -> str:
         """The device, the chain, and the passes that its first batch took. Before any loop, that batch is made now."""
         flow, session = self._plan(self.clock.start), self._open()
