@@ -1,6 +1,7 @@
 """Arrays in memory or mapped from disk. Reading chooses rows of one buffer, and copies nothing."""
 
 import abc
+import functools
 import hashlib
 import math
 import mmap
@@ -76,13 +77,13 @@ class ArraySource(IndexedSource):
         return self._rows
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self._rows, self.columns)).encode())
+        digest, spelled = hashlib.sha256(repr((self._rows, self.columns)).encode()), functools.cache(str)
         for index in np.linspace(0, self._rows - 1, min(self._rows, _FINGERPRINT_ROWS), dtype=np.int64):
             for stored in self._stored.values():
                 row = stored.take(np.array([index])).row(0)
                 if isinstance(row, np.ndarray) and not row.dtype.hasobject:
                     sample = row.reshape(-1)[max(row.size - _FINGERPRINT_ITEMS, 0) // 2 :][:_FINGERPRINT_ITEMS]
-                    digest.update(f"{row.dtype}{row.shape}".encode() + sample.tobytes())
+                    digest.update(f"{spelled(row.dtype)}{row.shape}".encode() + sample.tobytes())
                 elif isinstance(row, str | bytes):
                     digest.update(ascii(row[:_FINGERPRINT_ITEMS]).encode())
         return f"arrays:{self._rows}:{digest.hexdigest()[:16]}"
