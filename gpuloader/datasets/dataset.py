@@ -8,7 +8,6 @@ from gpuloader.core.errors import UsageError
 from gpuloader.datasets import arguments, joining, roles, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
-from gpuloader.ops.mosaic import Mosaic
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running.batching import BatchInfo
 from gpuloader.pipeline.workers.user_code import Workers
@@ -108,6 +107,8 @@ class Dataset(Readable):
         Each is fitted to a quarter of the canvas; an image alone is put in the middle. Partners come from the row's
         batch, or where that is under four rows from its neighbours, so each file is still decoded once.
         """
+        from gpuloader.ops.mosaic import Mosaic  # it brings most of the ops, which are loaded on first use
+
         if self.step.has(steps.Batch):
             raise UsageError("mosaic: it works on single rows, so it must come before batch().")
         ops, image = (Mosaic(size, prob, fill_value),), self.step.columns[:1]

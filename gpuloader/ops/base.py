@@ -31,6 +31,7 @@ class Op(Checked):
     resamples: bool = False  # it blends neighbouring pixels, so it must know which columns are masks
     skips_masks: bool = False  # it is not lowered for masks, since they would fail its checks
     needs_equal_sizes: bool = False  # its draws mean the same only on columns of one size
+    decodes: bool = False  # it takes files, so a cache before it keeps their headers
     takes_objects: bool = False  # it handles columns of Python objects itself
     takes_boxes: bool = False  # of two columns, the second is the first one's boxes, though nobody has declared it
     skips_rows: bool = False  # it asks only for edits, so the rows outside `Context.active` can be left alone

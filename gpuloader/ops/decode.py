@@ -44,7 +44,7 @@ class Decode(Op):
     mode: str = "rgb"
     background: Any = None
 
-    takes_objects = True
+    decodes = takes_objects = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,8 +17,6 @@ from gpuloader.ops.base import Op
 from gpuloader.ops.fitting import fitted_sizes
 from gpuloader.ops.mix import first_rows, shuffled_within
 
-TILES = 4
-
 
 @dataclass(frozen=True)
 class Mosaic(Op):
@@ -28,6 +26,7 @@ class Mosaic(Op):
     prob: Probability = 1.0
     fill_value: FillValue = 114
 
+    tiles = 4
     is_random = mixes_rows = True
 
     def __post_init__(self) -> None:
@@ -50,7 +49,7 @@ class Mosaic(Op):
         mixed = (draws.uniform() < self.prob)[:, None]
         down, across = (draws.uniform(side / 4, 3 * side / 4).astype(np.int64)[:, None] for side in self.size)
         rows = np.where(mixed, self._members(draws, context).T, np.arange(len(images))[:, None])
-        heights, widths, corners = sizes[rows, 0], sizes[rows, 1], np.arange(TILES)
+        heights, widths, corners = sizes[rows, 0], sizes[rows, 1], np.arange(self.tiles)
         tops = np.where(mixed, down - (corners < 2) * heights, (height - heights) // 2)
         lefts = np.where(mixed, across - (corners % 2 == 0) * widths, (width - widths) // 2)
         tiles = Tiles(rows, tops, lefts, mixed | (corners == 0))
@@ -61,5 +60,5 @@ class Mosaic(Op):
         assert context.batch_sizes is not None
         firsts, counts = first_rows(self.name, context), np.repeat(context.batch_sizes, context.batch_sizes)
         ring = shuffled_within(firsts, draws.uniform())
-        steps = draws.uniforms(TILES).argsort(axis=1).T
+        steps = draws.uniforms(self.tiles).argsort(axis=1).T
         return ring[firsts + (ring.argsort() - firsts + steps) % counts]

@@ -223,7 +223,7 @@ class RandomResizedCrop(Resampling):
 class RandomCropDecodeResize(RandomResizedCrop):
     """`Decode` and then `RandomResizedCrop`, which fuse to the same work when they are written apart."""
 
-    takes_objects = True
+    decodes = takes_objects = True
     _decode = Decode()
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:

@@ -235,6 +235,8 @@ class Map(Step):
 class Mosaic(Map):
     """A map whose op mixes rows before they are batched."""
 
+    operations: tuple[Any]
+
 
 @dataclass(eq=False)
 class Filter(Step):

@@ -15,9 +15,7 @@ import numpy as np
 
 from gpuloader.core import random
 from gpuloader.core.errors import UsageError
-from gpuloader.ops.decode import Decode
-from gpuloader.ops.mosaic import TILES
-from gpuloader.ops.resize import RandomCropDecodeResize
+from gpuloader.ops.base import Op
 from gpuloader.order import permutation, ranks
 from gpuloader.order.batches import BatchPlan, Shard, out_of_step
 from gpuloader.order.epochs import Position
@@ -178,7 +176,7 @@ def _map(step: steps.Map, request: Request) -> Flow:
     if request.needed.isdisjoint(writes):
         return _plan(step.inputs[0], request)
     encoded = request.encoded.difference(writes)
-    if isinstance(step.operations[0], Decode | RandomCropDecodeResize):
+    if isinstance(first := step.operations[0], Op) and first.decodes:
         encoded = encoded.union(step.reads)
     inner = replace(request, needed=request.needed.difference(writes).union(reads), encoded=encoded)
     return _with_stages(step, inner, lambda batched: list(map_stages(step, batched)))
@@ -187,7 +185,7 @@ def _map(step: steps.Map, request: Request) -> Flow:
 @_plan.register
 def _mosaic(step: steps.Mosaic, request: Request) -> Flow:
     if (
-        request.batch_size >= TILES
+        request.batch_size >= step.operations[0].tiles
         or request.counting
         or request.needed.isdisjoint(step.writes + step.following.writes)
     ):

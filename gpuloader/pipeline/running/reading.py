@@ -19,6 +19,7 @@ from gpuloader.pipeline.running.run import Job, Made, Run
 from gpuloader.pipeline.workers.user_code import RowCall, Workers
 from gpuloader.sources.base import IndexedSource, Source
 from gpuloader.sources.generator import RandomAccessSource
+from gpuloader.storage.files import host_bytes
 
 _ROWS_PER_READ = 256
 
@@ -115,8 +116,4 @@ def _whole_column(source: Any, name: str, size: int) -> Column:
     if (column := source.read_column(name)) is not None:
         return column
     pieces = np.array_split(np.arange(size), -(-size // _ROWS_PER_READ))
-    return gather.concatenate([gather.packed_copy(source.read(rows, _host_bytes)[name]) for rows in pieces])
-
-
-def _host_bytes(size_bytes: int) -> np.ndarray:
-    return np.empty(size_bytes, np.uint8)
+    return gather.concatenate([gather.packed_copy(source.read(rows, host_bytes)[name]) for rows in pieces])
