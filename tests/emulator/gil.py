@@ -81,8 +81,11 @@ class Releases:
         return self._trace
 
 
-def per_chunk(batches, chunks=4, warm_up=6):
-    """The mean releases by line for a chunk of one batch, from reading to its last event. Needs `environment`."""
+def per_chunk(batches, chunks=9, warm_up=6):
+    """The releases by line for a chunk of one batch, from reading to its last event. Needs `environment`.
+
+    It is the median chunk, since the pool allocates whenever the loader gets further ahead than it has been before.
+    """
     import gpuloader as ds
     from gpuloader.backends.cuda.backend import CudaBackend
     from gpuloader.pipeline.running import chunk_size
@@ -103,8 +106,8 @@ def per_chunk(batches, chunks=4, warm_up=6):
     ):
         while len(counted) < warm_up + chunks:
             collections.deque(loader, maxlen=0)
-    total = sum(counted[warm_up : warm_up + chunks], collections.Counter())
-    return {line: count / chunks for line, count in sorted(total.items(), key=str)}
+    median = sorted(counted[warm_up : warm_up + chunks], key=collections.Counter.total)[chunks // 2]
+    return dict(sorted((+median).items(), key=str))
 
 
 def environment():
@@ -136,8 +139,8 @@ def main(folder=None):
         cropped = arrays.map([vision.RandomCrop(32, 4), *recipes.train_ops()[2:]])
         for (name, dataset), rows in itertools.product({"JPEG files": files, "Small arrays": cropped}.items(), _ROWS):
             found = per_chunk(dataset.batch(rows))
-            print(f"{name}, {rows} in a chunk: {sum(found.values()):.1f} releases")
-            print(*(f"{count:6.1f}  {line}" for line, count in found.items()), sep="\n")
+            print(f"{name}, {rows} in a chunk: {sum(found.values())} releases")
+            print(*(f"{count:4}  {line}" for line, count in found.items()), sep="\n")
 
 
 if __name__ == "__main__":
