@@ -12,7 +12,7 @@ from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.threads import MAX_THREADS
 from gpuloader.datasets import first_steps
-from gpuloader.ops.base import Op
+from gpuloader.ops.base import Op, check_operation
 from gpuloader.order.batches import Shard
 from gpuloader.order.samplers import DistributedSampler, Shuffle, shuffle_level
 from gpuloader.pipeline.chain import steps
@@ -121,12 +121,6 @@ def shard(owner: str, num_shards: int | None, shard_id: int | None) -> Shard | N
 def workers(owner: str, count: int | None, processes: bool = True) -> Workers:
     count = checks.integer(owner, "num_parallel_workers", 1 if count is None else count, 1, MAX_THREADS)
     return Workers(count, checks.flag(owner, "python_multiprocessing", processes))
-
-
-def check_operation(owner: str, name: str, given: Any) -> None:
-    checks.function(owner, name, given)
-    if isinstance(given, type) and issubclass(given, Op):
-        raise TypeError(f"{owner}: {given.__name__} is a class. Give an op, as in {given.__name__}().")
 
 
 def operations(given: Any) -> tuple[Callable[..., Any], ...]:

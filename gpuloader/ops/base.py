@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuloader.core import pil
+from gpuloader.core import checks, pil
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
@@ -169,6 +169,12 @@ class ConvertingOp(Op):
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         return [column if column.is_mask else self.converted(column, draws) for column in columns]
+
+
+def check_operation(owner: str, name: str, given: Any) -> None:
+    checks.function(owner, name, given)
+    if isinstance(given, type) and issubclass(given, Op):
+        raise TypeError(f"{owner}: {given.__name__} is a class. Write {given.__name__}(), with any arguments.")
 
 
 def taking(ops: Iterable[Op], as_pil: bool) -> tuple[tuple[Op, ...], bool]:

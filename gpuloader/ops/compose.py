@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from gpuloader.core import checks, pil
+from gpuloader.core import pil
 from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.ops.arguments import Check
-from gpuloader.ops.base import Op, as_images, call_ops
+from gpuloader.ops.base import Op, as_images, call_ops, check_operation
 from gpuloader.ops.functions import runs_of, spread
 
 
@@ -21,9 +21,7 @@ def checked_transforms(owner: str, name: str, transforms: Any) -> tuple[Callable
     if not transforms:
         raise ValueError(f"{owner}: {name} must hold at least one op or function.")
     for transform in transforms:
-        if isinstance(transform, type) and issubclass(transform, Op):
-            raise TypeError(f"{owner}: {transform.__name__} is a class. Write {transform.__name__}(...).")
-        checks.function(owner, "each transform", transform)
+        check_operation(owner, "each transform", transform)
     return tuple(transforms)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpuloader.core import checks, random
 from gpuloader.core.errors import DataError
-from gpuloader.datasets.arguments import check_operation
 from gpuloader.doors.recipe import OnItem, Recipe
 from gpuloader.doors.tables import ArrayTable, FileTable
 from gpuloader.gluon.data.sampler import FilterSampler
+from gpuloader.ops.base import check_operation
 from gpuloader.order.epochs import EpochCount
 from gpuloader.order.own_samplers import IterableSampler
 from gpuloader.order.samplers import SubsetSampler
