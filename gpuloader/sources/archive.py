@@ -13,7 +13,7 @@ from gpuloader.core.settings import settings
 from gpuloader.formats import archives
 from gpuloader.formats.framing import over_limit
 from gpuloader.sources import listing
-from gpuloader.sources.base import digest, each_row, refuse
+from gpuloader.sources.base import digest, each_row, refuse_damaged
 from gpuloader.sources.listing import Listing
 from gpuloader.sources.records.indexed import saved_index
 from gpuloader.storage import paths
@@ -40,7 +40,7 @@ class Members:
     def read(self, indices: np.ndarray, staging: Staging) -> Column:
         members = self._members[indices]
         methods, starts, stored, sizes = (members[part].copy() for part in ("method", "start", "stored_size", "size"))
-        refuse(
+        refuse_damaged(
             each_row(sizes == 0, "the file is empty. Restore or remove it.")
             | each_row(
                 methods == archives.LINK, "it is a link or no plain file. Pack the file itself, as `tar -h` does."
@@ -50,14 +50,16 @@ class Members:
         in_place = archives.DEFLATED not in methods
         memory = staging if in_place else host_bytes
         data, offsets, failures = self._archive.read_spans(np.zeros_like(starts), starts, stored, memory)
-        refuse(failures)
+        refuse_damaged(failures)
         total = int(sizes.sum())
         out = (
             Column(data, offsets, sizes[:, None]) if in_place else Column.packed(staging(total)[:total], sizes[:, None])
         )
         if methods[0] != archives.PLAIN:
             good = archives.unpack(out.host, out.offsets, data, offsets, members)
-            refuse(each_row(~good, "it does not match its checksum, so the archive is damaged. Fetch it again."))
+            refuse_damaged(
+                each_row(~good, "it does not match its checksum, so the archive is damaged. Fetch it again.")
+            )
         return out
 
 

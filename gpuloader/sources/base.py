@@ -122,7 +122,7 @@ def checksum(*buffers: Any) -> str:
     return f"{value:08x}"
 
 
-def refuse(reasons: dict[int, str]) -> None:
+def refuse_damaged(reasons: dict[int, str]) -> None:
     """Raise for the damaged rows of a chunk, if there are any."""
     if reasons:
         raise BadRows(reasons, damaged=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuloader.core import checks
 from gpuloader.core.column import Column, Staging
-from gpuloader.sources.base import refuse
+from gpuloader.sources.base import refuse_damaged
 from gpuloader.storage import paths
 from gpuloader.storage.files import FileList, fault
 
@@ -23,7 +23,7 @@ class Decrypted:
 
     def read(self, indices: np.ndarray, staging: Staging) -> Column:
         files = [self._files.path(index) for index in indices.tolist()]
-        refuse({row: reason for row, path in enumerate(files) if (reason := fault(path))})
+        refuse_damaged({row: reason for row, path in enumerate(files) if (reason := fault(path))})
         rows = []
         for path in files:
             data: Any = self._decrypt(path)

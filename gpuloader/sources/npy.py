@@ -9,7 +9,7 @@ import numpy as np
 from gpuloader.core.column import Column, same_shapes
 from gpuloader.core.errors import DataError
 from gpuloader.sources.arrays import ArraySource, Rows
-from gpuloader.sources.base import refuse
+from gpuloader.sources.base import refuse_damaged
 from gpuloader.storage import paths
 from gpuloader.storage.files import host_bytes
 from gpuloader.storage.spans import LocalFiles
@@ -77,7 +77,7 @@ class _FileRows(Rows):
         starts = np.add.outer(self._first_starts, rows * self._row_step).ravel()
         sizes = np.full(len(starts), self._span_bytes)
         data, offsets, failures = self._file.read_spans(np.zeros_like(starts), starts, sizes, host_bytes)
-        refuse({span % len(rows): f"{self._file!r}: {why}" for span, why in failures.items()})
+        refuse_damaged({span % len(rows): f"{self._file!r}: {why}" for span, why in failures.items()})
         values, offsets = data.view(self._dtype), offsets // self._dtype.itemsize
         if len(starts) > len(rows):
             values, offsets = values[offsets.reshape(-1, len(rows)).T.ravel()], np.arange(len(rows)) * self._row_size

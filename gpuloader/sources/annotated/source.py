@@ -21,7 +21,7 @@ from gpuloader.formats import regions
 from gpuloader.formats.framing import over_limit
 from gpuloader.formats.image import read_headers
 from gpuloader.sources import decrypting
-from gpuloader.sources.base import IndexedSource, checksum, each_row, refuse
+from gpuloader.sources.base import IndexedSource, checksum, each_row, refuse_damaged
 from gpuloader.storage import paths
 from gpuloader.storage.files import FileList, Names, fault
 from gpuloader.storage.index_cache import Index, notes_in
@@ -103,7 +103,7 @@ class AnnotatedSource(IndexedSource):
 
     def read(self, indices: np.ndarray, staging: Staging) -> dict[str, Column]:
         if self._faults:
-            refuse({at: self._faults[row] for at, row in enumerate(indices.tolist()) if row in self._faults})
+            refuse_damaged({at: self._faults[row] for at, row in enumerate(indices.tolist()) if row in self._faults})
         masks = [name for name in self.columns if name in self._annotations and self.specs[name].role is Role.MASK]
         found = {}
         if masks or IMAGE in self.columns:
@@ -141,7 +141,7 @@ class AnnotatedSource(IndexedSource):
                 f"the image is {found[row, 1]} wide and {found[row, 0]} high, but {self._stated_in(indices[row])} "
                 f"says {stated[row, 1]} and {stated[row, 0]}. {way_out}."
             )
-        refuse(reasons)
+        refuse_damaged(reasons)
 
     def _stated_in(self, row: int) -> str:
         """The file that gives this image's size."""
@@ -171,7 +171,7 @@ class AnnotatedSource(IndexedSource):
         """Like a mask's file, they lie on the photo as it is stored."""
         (objects, counts), sides = self._objects(indices), sides_of(headers, self._upright)
         sizes = counts * sides.prod(axis=1)
-        refuse(each_row(sizes > settings.max_record_bytes, f"with a mask for each object, {over_limit()}."))
+        refuse_damaged(each_row(sizes > settings.max_record_bytes, f"with a mask for each object, {over_limit()}."))
         masks = Column.packed(np.zeros(sizes.sum(), np.uint8), np.column_stack([counts, sides]))
         each_side = sides.repeat(counts, axis=0)
         regions.fill_masks(masks.host, each_side, self._normalized, *self._polygons(objects), self._index["runs"])
@@ -224,5 +224,5 @@ class MaskFileSource(AnnotatedSource):
         found, stored = sides_of(own, False), sides_of(headers, False)
         wrong = np.flatnonzero((found != stored).any(axis=1) & (found != sides_of(headers, True)).any(axis=1))
         reason = "it is {1} wide and {0} high, but the image is {3} and {2}. Resize one of them."
-        refuse({row: about(row, reason.format(*found[row], *stored[row])) for row in wrong.tolist()})
+        refuse_damaged({row: about(row, reason.format(*found[row], *stored[row])) for row in wrong.tolist()})
         return replace(masks, headers=own)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DataError
-from gpuloader.sources.base import each_row, refuse
+from gpuloader.sources.base import each_row, refuse_damaged
 from gpuloader.storage import paths
 
 try:
@@ -141,7 +141,7 @@ def classes(found: list[Leaf], class_names: Mapping[str, list[str]]) -> tuple[tu
 
 def refuse_problems(leaf: Leaf, problems: np.ndarray) -> None:
     if problems.any():
-        refuse(each_row(problems == NULL, _PROBLEMS[NULL].format(leaf.name)))
+        refuse_damaged(each_row(problems == NULL, _PROBLEMS[NULL].format(leaf.name)))
         raise BadRows(each_row(problems == UNEVEN, _PROBLEMS[UNEVEN].format(leaf.name)))
 
 

@@ -12,7 +12,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.formats import tfrecord
 from gpuloader.formats.tfrecord import BYTES, FLOATS, INTEGERS, KIND_NAMES, Feature
-from gpuloader.sources.base import each_row, refuse
+from gpuloader.sources.base import each_row, refuse_damaged
 from gpuloader.storage import paths
 
 STRING = "string"
@@ -87,7 +87,7 @@ class Examples:
         """Columns of single byte strings point into the buffer of `records`."""
         names = [self._stored_names[name] for name in self.columns]
         features, problems = tfrecord.parse(records.host, records.offsets, records.sizes, names)
-        refuse({row: f"{problem}. Restore the file." for row, problem in problems.items()})
+        refuse_damaged({row: f"{problem}. Restore the file." for row, problem in problems.items()})
         columns = {}
         for field, name, kind, is_list in zip(self.fields, names, self._kinds, self._lists, strict=True):
             feature = features[name]
@@ -100,7 +100,9 @@ class Examples:
             )
             other = f"its feature {field.name!r} does not hold {KIND_NAMES[kind]}, as the first records' do."
             wrong = (feature.kinds != kind) & (feature.word_counts > 0)
-            refuse(each_row((feature.kinds == tfrecord.ABSENT) & (not is_list), absent) | each_row(wrong, other))
+            refuse_damaged(
+                each_row((feature.kinds == tfrecord.ABSENT) & (not is_list), absent) | each_row(wrong, other)
+            )
             columns[field.name] = (
                 _byte_strings(field, feature, records.host, is_list)
                 if kind == BYTES

@@ -16,7 +16,7 @@ from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.locks import LocalLock
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
-from gpuloader.sources.base import IndexedSource, StreamSource, digest, each_row, refuse
+from gpuloader.sources.base import IndexedSource, StreamSource, digest, each_row, refuse_damaged
 from gpuloader.storage import blocks, index_cache, paths
 from gpuloader.storage.index_cache import Index
 from gpuloader.storage.remote import PAGE_BYTES, RemoteFiles
@@ -148,11 +148,13 @@ class RecordSource(IndexedSource):
         self, indices: np.ndarray, starts: np.ndarray, sizes: np.ndarray, staging: Staging
     ) -> tuple[np.ndarray, np.ndarray]:
         """One buffer with each row's spans, and their offsets in it. `starts` has one or several for each row."""
-        refuse(each_row(sizes.reshape(len(indices), -1).sum(axis=1) > settings.max_record_bytes, over_limit() + "."))
+        refuse_damaged(
+            each_row(sizes.reshape(len(indices), -1).sum(axis=1) > settings.max_record_bytes, over_limit() + ".")
+        )
         per_row = starts.size // len(indices)
         files = self._file_of(indices).repeat(per_row)
         data, offsets, failures = self._spans.read_spans(files, starts.ravel(), sizes.ravel(), staging)
-        refuse({span // per_row: reason for span, reason in failures.items()})
+        refuse_damaged({span // per_row: reason for span, reason in failures.items()})
         return data, offsets.reshape(starts.shape)
 
 

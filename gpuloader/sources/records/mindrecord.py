@@ -13,7 +13,7 @@ from gpuloader.core.errors import DataError
 from gpuloader.core.progress import progress
 from gpuloader.formats import mindrecord
 from gpuloader.formats.mindrecord import LENGTH_BYTES
-from gpuloader.sources.base import digest, each_row, refuse
+from gpuloader.sources.base import digest, each_row, refuse_damaged
 from gpuloader.sources.records.indexed import RecordSource, bounds_of, joined, read_in_parts, saved_index
 from gpuloader.storage import paths
 from gpuloader.storage.index_cache import Index
@@ -209,7 +209,9 @@ class MindRecordSource(RecordSource):
         if len(found) < len(self.columns):
             data, offsets, sizes = self._read_rows(indices, staging)
             spans = mindrecord.field_spans(data, offsets, sizes, len(self._blob_fields))
-            refuse(each_row(spans[0, 1] < 0, "its fields do not fill the record, so it is damaged. Restore the file."))
+            refuse_damaged(
+                each_row(spans[0, 1] < 0, "its fields do not fill the record, so it is damaged. Restore the file.")
+            )
             for name in set(self.columns).difference(found):
                 found[name] = self._array(name, data, *spans[self._blob_fields.index(name)])
         return {name: found[name] for name in self.columns}
@@ -234,7 +236,9 @@ class MindRecordSource(RecordSource):
             counts = np.where(sizes % dtype.itemsize, -1, sizes // dtype.itemsize)
         fixed = math.prod(side for side in shape if side != -1)
         misfit = (counts < 0) | (counts % fixed > 0 if -1 in shape else counts != fixed)
-        refuse(each_row(misfit, f"its {name!r} is no {field.type} array of shape {list(shape)}. Write the file again."))
+        refuse_damaged(
+            each_row(misfit, f"its {name!r} is no {field.type} array of shape {list(shape)}. Write the file again.")
+        )
         shapes = np.where(same_shapes(len(counts), shape) < 0, (counts // fixed)[:, None], np.array(shape, np.int64))
         return Column.packed(values.astype(dtype) if dtype.kind == "i" else values.view(dtype), shapes)
 

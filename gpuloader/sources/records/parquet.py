@@ -19,7 +19,7 @@ from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
 from gpuloader.formats.framing import over_limit
-from gpuloader.sources.base import IndexedSource, digest, each_row, refuse
+from gpuloader.sources.base import IndexedSource, digest, each_row, refuse_damaged
 from gpuloader.sources.records import arrow, parquet_nulls
 from gpuloader.sources.records.arrow import Decoded, Leaf, pa
 from gpuloader.sources.records.indexed import bounds_of, saved_index
@@ -223,7 +223,7 @@ class ParquetSource(IndexedSource):
         keys, group_of = np.unique(self._bounds.searchsorted(indices, "right") - 1, return_inverse=True)
         groups = self._groups.get([(self.columns, key) for key in keys.tolist()], self._fetch)
         if any(isinstance(group, str) for group in groups):
-            refuse({row: groups[at] for row, at in enumerate(group_of.tolist()) if isinstance(groups[at], str)})
+            refuse_damaged({row: groups[at] for row, at in enumerate(group_of.tolist()) if isinstance(groups[at], str)})
         # The chunk's rows, sorted by group, and the way back to their order.
         order = group_of.argsort(kind="stable")
         rows = np.split((indices - self._bounds[keys][group_of])[order], np.bincount(group_of).cumsum()[:-1])
@@ -266,7 +266,7 @@ def _gather(
         return gather.concatenate(taken).take(back)
     shapes = picked([column.shapes for column in columns])
     sizes = shapes.prod(axis=1)
-    refuse(each_row(sizes * dtype.itemsize > settings.max_record_bytes, over_limit() + "."))
+    refuse_damaged(each_row(sizes * dtype.itemsize > settings.max_record_bytes, over_limit() + "."))
     total = int(sizes.sum())
     out = staging(total)[:total] if leaf.is_bytes else np.empty(total, dtype)
     starts = picked([column.offsets for column in columns])

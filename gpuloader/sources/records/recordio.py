@@ -9,7 +9,7 @@ from gpuloader.core import gather
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.formats import recordio
-from gpuloader.sources.base import each_row, refuse
+from gpuloader.sources.base import each_row, refuse_damaged
 from gpuloader.sources.records.indexed import RecordSource, bounds_of, joined, saved_index
 from gpuloader.storage import scanning
 from gpuloader.storage.index_cache import Index
@@ -106,7 +106,7 @@ class _RecordIO(RecordSource):
         """The records' bytes, and the first word of each."""
         data, offsets, sizes = self._read_rows(indices, staging)
         lengths, first_words = recordio.unpack(data, offsets, sizes)
-        refuse(each_row(lengths < 0, CHANGED))
+        refuse_damaged(each_row(lengths < 0, CHANGED))
         return Column(data, offsets + recordio.PART_HEADER_BYTES, lengths[:, None]), first_words
 
 
@@ -148,7 +148,7 @@ class ImageRecordSource(_RecordIO):
         records, label_counts = self._read_records(indices, staging)
         header_bytes = recordio.IMAGE_HEADER_BYTES + 4 * label_counts
         sizes = records.shapes - header_bytes[:, None]
-        refuse(each_row(sizes[:, 0] < 0, "the record is shorter than its image header. Write the file again."))
+        refuse_damaged(each_row(sizes[:, 0] < 0, "the record is shorter than its image header. Write the file again."))
         images = Column(records.data, records.offsets + header_bytes, sizes)
         return {"image": images, "label": self._labels(indices, records, label_counts)}
 

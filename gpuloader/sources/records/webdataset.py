@@ -13,7 +13,7 @@ from gpuloader.core.errors import DataError
 from gpuloader.core.locks import LocalLock
 from gpuloader.formats import tar
 from gpuloader.native import jit
-from gpuloader.sources.base import digest, each_row, refuse
+from gpuloader.sources.base import digest, each_row, refuse_damaged
 from gpuloader.sources.records import tar_samples
 from gpuloader.sources.records.indexed import Read, RecordSource, RecordStream, bounds_of, joined, saved_index
 from gpuloader.sources.records.tar_samples import KEY, LABEL, Endings, Layout, Samples
@@ -53,7 +53,7 @@ def _check_members(columns: Sequence[str], sizes: np.ndarray, labels: np.ndarray
     if sizes.min() < 0:
         for row, column in np.argwhere(sizes < 0).tolist():
             reasons[row] = _MEMBER_PROBLEMS[sizes[row, column]].format(columns[column])
-    refuse(reasons)
+    refuse_damaged(reasons)
 
 
 def _check_arrangement(files: Files, columns: Sequence[str], sizes: np.ndarray) -> None:
@@ -144,7 +144,7 @@ class WebDatasetSource(RecordSource):
             sizes = sizes.take(self._stored, axis=1)
             headers = self._index["member_starts"][indices].take(self._stored, axis=1) - tar.BLOCK_BYTES
             data, offsets = self._read_spans(indices, headers, sizes + tar.BLOCK_BYTES, staging)
-            refuse(each_row(_headers_differ(data, offsets, sizes), CHANGED))
+            refuse_damaged(each_row(_headers_differ(data, offsets, sizes), CHANGED))
             for at, column in enumerate(self._stored):
                 found[self._indexed_columns[column]] = Column(data, offsets[:, at] + tar.BLOCK_BYTES, sizes[:, [at]])
         return {name: found[name] for name in self.columns}
