@@ -10,45 +10,76 @@ from typing import Any
 
 import numpy as np
 
+from gpuloader.native import jit
+
 # NumPy has no bfloat16, so columns carry its bits under this type until torch or JAX takes them.
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 
 Staging = Callable[[int], np.ndarray]  # gives that many bytes of the memory that the device reads fastest
 
 
-# These avoid NumPy's reductions and comparisons, which are slow on short rows and give up the GIL on long columns.
 def same_shapes(rows: int, shape: Sequence[int] | np.ndarray) -> np.ndarray:
     """One shape for every row, stored once."""
     sides = np.array(shape, np.int64)
     return np.ndarray((rows, len(sides)), np.int64, sides, strides=(0, sides.itemsize))
 
 
-def all_alike(rows: np.ndarray) -> bool:
-    return rows.strides[0] == 0 or rows.tobytes() == rows[:1].tobytes() * len(rows)
+# These are compiled to keep the GIL, which NumPy gives up for each step on over 500 rows, and for any `arange`.
+@jit()
+def all_alike(shapes: np.ndarray) -> bool:
+    for row in range(1, len(shapes) if shapes.strides[0] else 0):
+        for axis in range(shapes.shape[1]):
+            if shapes[row, axis] != shapes[0, axis]:
+                return False
+    return True
+
+
+@jit()
+def _measure(shapes: np.ndarray, running: bool) -> tuple[np.ndarray, int]:
+    """Each row's size, or if `running` that of the rows before it; and the size of all."""
+    found, total = np.empty(len(shapes), np.int64), 0
+    for row in range(len(shapes)):
+        size = 1
+        for axis in range(shapes.shape[1]):
+            size *= shapes[row, axis]
+        found[row], total = total if running else size, total + size
+    return found, total
+
+
+@jit()
+def _runs(starts: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:
+    at = 0
+    for run in range(len(counts)):
+        at += counts[run]
+    numbers, at = np.empty(at, np.int64), 0
+    for run in range(len(counts)):
+        for index in range(counts[run]):
+            numbers[at + index] = starts[run] + index * step
+        at += counts[run]
+    return numbers
+
+
+@jit()
+def field_of(table: np.ndarray, index: int) -> np.ndarray:
+    """A copy of `table[:, index]`."""
+    values = np.empty(len(table), np.int64)
+    for row in range(len(table)):
+        values[row] = table[row, index]
+    return values
 
 
 def sizes_of(shapes: np.ndarray) -> np.ndarray:
-    if len(shapes) and shapes.strides[0] == 0:
-        return np.full(len(shapes), math.prod(shapes[0].tolist()))
-    return math.prod(shapes.T, start=np.ones(len(shapes), np.int64))
+    return _measure(shapes, False)[0]
 
 
 def packed_offsets(shapes: np.ndarray) -> tuple[np.ndarray, int]:
     """Where rows of these shapes start when packed, and where the last one ends."""
-    if len(shapes) and all_alike(shapes) and (size := math.prod(shapes[0].tolist())):
-        return np.arange(0, size * len(shapes), size), size * len(shapes)
-    sizes = sizes_of(shapes)
-    return sizes.cumsum() - sizes, int(sizes.sum())
+    return _measure(shapes, True)
 
 
 def runs(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
     """`counts[i]` numbers from `starts[i]`, for each `i` in turn."""
-    if not len(counts):
-        return np.zeros(0, np.int64)
-    ends = counts.cumsum()
-    if step == 1 and (starts - starts[0]).tobytes() == (ends - counts).tobytes():  # the usual case: one long run
-        return np.arange(starts[0], starts[0] + ends[-1])
-    return np.repeat(starts - (ends - counts) * step, counts) + np.arange(0, ends[-1] * step, step)
+    return _runs(np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(counts, np.int64), step)
 
 
 def split_offsets(offsets: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -82,9 +113,8 @@ class Column:
     @classmethod
     def from_array(cls, array: np.ndarray, lasting: bool = False) -> "Column":
         """One row for each index of the first axis."""
-        rows, shape = len(array), array.shape[1:]
-        offsets = np.arange(rows, dtype=np.int64) * math.prod(shape)
-        return cls(np.ascontiguousarray(array).reshape(-1), offsets, same_shapes(rows, shape), lasting)
+        shapes = same_shapes(len(array), array.shape[1:])
+        return cls(np.ascontiguousarray(array).reshape(-1), packed_offsets(shapes)[0], shapes, lasting)
 
     @classmethod
     def packed(cls, data: np.ndarray | DeviceData, shapes: np.ndarray) -> "Column":
@@ -136,9 +166,7 @@ class Column:
 
     @property
     def total_size(self) -> int:
-        if len(self) and self.shapes.strides[0] == 0:
-            return len(self) * math.prod(self.shapes[0].tolist())
-        return int(self.sizes.sum())
+        return packed_offsets(self.shapes)[1]
 
     @property
     def shape(self) -> tuple[int, ...] | None:
@@ -148,7 +176,8 @@ class Column:
     @property
     def is_packed(self) -> bool:
         """Whether each row starts where the one before it ends."""
-        return not len(self) or self.offsets.tobytes() == (packed_offsets(self.shapes)[0] + self.offsets[0]).tobytes()
+        offsets = self.offsets - self.offsets[0] if len(self) and self.offsets[0] else self.offsets
+        return offsets.tobytes() == packed_offsets(self.shapes)[0].tobytes()
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         """The rows at these integer indices, sharing this column's buffer."""

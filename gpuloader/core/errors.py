@@ -45,5 +45,5 @@ class BadRows(DataError):
 
 def refuse(owner: str, bad: np.ndarray, reason: Callable[[int], str]) -> None:
     """Raise for the rows where `bad` is set, if there are any."""
-    if np.count_nonzero(bad):
+    if True in np.asarray(bad, bool).tobytes():  # NumPy's own ways to ask give up the GIL
         raise BadRows({row: f"{owner}: {reason(row)}" for row in np.flatnonzero(bad).tolist()})

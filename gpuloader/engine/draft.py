@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuloader.core import gather
-from gpuloader.core.column import BFLOAT16, Column, same_shapes, sizes_of
+from gpuloader.core.column import BFLOAT16, Column, field_of, same_shapes, sizes_of
 from gpuloader.core.edits import Edits
 from gpuloader.core.errors import refuse
 from gpuloader.core.passes import OUT_H, OUT_W, Border, Filter, Pass
@@ -124,7 +124,7 @@ class Draft:
     @property
     def channels(self) -> np.ndarray:
         if _Slot.DECODE in self._filled:
-            return np.full(len(self), 3)
+            return field_of(same_shapes(len(self), [3]), 0)
         return _axis(self._source.shapes, self._source_axes, "C")
 
     @property
@@ -161,7 +161,7 @@ class Draft:
     def _extent(self, name: str, field: int, patches: int) -> np.ndarray:
         if self._geometry is None:
             return _axis(self._source.shapes, self.axes, name)
-        return self._geometry[:, field].copy() if patches == 1 else self._geometry[:, field] // patches
+        return field_of(self._geometry, field) if patches == 1 else self._geometry[:, field] // patches
 
     def refuse_all(self, op: str, reason: str) -> None:
         shapes, dtype = self.shapes, "bfloat16" if self.dtype == BFLOAT16 else self.dtype
@@ -429,4 +429,4 @@ def _axis(shapes: np.ndarray, axes: str, name: str) -> np.ndarray:
     """Each row's extent along a named axis; 1 where there is no such axis."""
     if name not in axes:
         return np.ones(len(shapes), np.int64)
-    return shapes[:, axes.index(name) - len(axes)].copy()
+    return field_of(shapes, axes.index(name) - len(axes))

@@ -13,20 +13,21 @@ from gpuloader.native import jit
 
 @jit(nogil=True)
 def _parse_jpegs(
-    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, headers: np.ndarray, tables: np.ndarray
+    data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, headers: np.ndarray, tables: np.ndarray
 ) -> int:
     left = 0
     for row in range(len(headers)):
-        parse_jpeg(data[starts[row] : ends[row]], headers[row], tables)
+        parse_jpeg(data[starts[row] : starts[row] + sizes[row]], headers[row], tables)
         left += headers[row]["height"] == 0
     return left
 
 
 @jit(nogil=True)
-def _parse_others(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, headers: np.ndarray) -> None:
+def _parse_others(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, headers: np.ndarray) -> None:
     for row in range(len(headers)):
-        parse_png(data[starts[row] : ends[row]], headers[row])
-        parse_webp(data[starts[row] : ends[row]], headers[row])
+        file = data[starts[row] : starts[row] + sizes[row]]
+        parse_png(file, headers[row])
+        parse_webp(file, headers[row])
 
 
 @jit()
@@ -48,8 +49,7 @@ def parse_headers(encoded: Column) -> tuple[np.ndarray, list[int]]:
     headers = np.frombuffer(bytearray(len(encoded) * IMAGE_HEADER.itemsize), IMAGE_HEADER)  # np.zeros gives up the GIL
     data = encoded.host.view(np.uint8, np.ndarray)
     data.flags.writeable = False  # so that one compiled version serves every buffer
-    starts, rows = np.array(encoded.offsets, np.int64), np.empty(len(encoded), np.int64)
-    files = data, starts, starts + encoded.sizes
+    files, rows = (data, np.ascontiguousarray(encoded.offsets), encoded.sizes), np.empty(len(encoded), np.int64)
     if _parse_jpegs(*files, headers, np.empty(TABLE_SLOTS, np.int64)):  # JPEGs alone never compile the other parsers
         _parse_others(*files, headers)
     return headers, rows[: _list_unsettled(headers, min(settings.max_image_pixels, 1 << 62), rows)].tolist()

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpuloader.core import threads
-from gpuloader.core.column import Column, Staging, runs
+from gpuloader.core.column import Column, Staging, packed_offsets, runs
 from gpuloader.core.errors import BadRows
 from gpuloader.core.progress import progress
 from gpuloader.core.settings import settings
@@ -136,6 +136,16 @@ def _ranges_of(starts: np.ndarray, values: np.ndarray) -> np.ndarray:
     return found
 
 
+@jit()
+def _room_for(known: np.ndarray, files: np.ndarray, most_bytes: int) -> tuple[np.ndarray, bool]:
+    """The size of each file, or 0 where it must be measured first; and whether all have one."""
+    sizes, complete = np.empty(len(files), np.int64), True
+    for row in range(len(files)):
+        sizes[row] = known[files[row]] if 0 < known[files[row]] <= most_bytes else 0
+        complete &= sizes[row] > 0
+    return sizes, complete
+
+
 class FileList:
     """File `i` is `names[i]` in the folder whose range of `first_files` holds `i`, unless the name is absolute."""
 
@@ -159,25 +169,22 @@ class FileList:
         return rows[self.sizes[rows] <= 0]
 
     def folder_of(self, indices: np.ndarray) -> np.ndarray:
-        return _ranges_of(self._first_files, np.array(indices, np.int64))
+        return _ranges_of(self._first_files, np.ascontiguousarray(indices, np.int64))
 
     def path(self, index: int) -> str:
         return os.path.join(self._folders[int(self.folder_of(np.array([index]))[0])], self._names[index])
 
     def read(self, indices: np.ndarray, staging: Staging) -> Column:
         """The files' bytes as they are now, one after another in one staging buffer."""
-        out = None
+        out, indices = np.empty(0, np.uint8), np.ascontiguousarray(indices, np.int64)
         for _ in range(_ATTEMPTS):
-            sizes = self.sizes[indices]
-            sizes[(sizes < 0) | (sizes > settings.max_record_bytes)] = 0
-            ends = sizes.cumsum()
-            if out is None or len(out) < ends[-1]:
-                out = staging(int(ends[-1])) if ends[-1] else np.empty(0, np.uint8)
-            offsets = ends - sizes
-            wrong = (self._visit(indices, out, offsets, sizes) != sizes) | (sizes == 0)
-            if not wrong.any():
-                return Column(out[: ends[-1]], offsets, sizes[:, None])
-            rows = np.flatnonzero(wrong)
+            sizes, complete = _room_for(self.sizes, indices, min(settings.max_record_bytes, 1 << 62))
+            offsets, total = packed_offsets(sizes[:, None])
+            out = staging(total) if len(out) < total else out
+            found = self._visit(indices, out, offsets, sizes)
+            if complete and found.tobytes() == sizes.tobytes():
+                return Column(out[:total], offsets, sizes[:, None])
+            rows = np.flatnonzero((found != sizes) | (sizes == 0))
             measured = self.sizes[indices[rows]] = self._measure(indices[rows])
             resized = (measured > 0) & (measured <= settings.max_record_bytes) & (measured != sizes[rows])
             if not resized.all():
@@ -202,7 +209,7 @@ class FileList:
 
     def _visit(self, indices: np.ndarray, out: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         found = np.empty(len(indices), np.int64)
-        files = (np.array(indices, np.int64), self._names.data, self._names.bounds)
+        files = (indices, self._names.data, self._names.bounds)
         folders = (self.folder_of(indices), self._folders.data, self._folders.bounds)
         count, cursor = threads.allowed(len(indices) // _FILES_PER_THREAD), np.zeros(1, np.int64)
         _visit_together(count, (cursor, found, out, offsets, sizes, *files, *folders))

@@ -45,8 +45,8 @@ IMAGE = np.dtype(
 )
 
 
-# Each row's bytes of scratch memory; its thread blocks over tiles, blocks, pixels and spans; and the totals of those.
-Plan = tuple[np.ndarray, np.ndarray, tuple[int, int, int, int]]
+# Each row's bytes of scratch memory; its thread blocks over tiles, blocks, pixels and spans; and the totals of all five.
+Plan = tuple[np.ndarray, np.ndarray, tuple[int, int, int, int, int]]
 
 
 def scratch_bytes(encoded: Column, windows: np.ndarray) -> np.ndarray:
@@ -67,13 +67,13 @@ def decode(
     if not rows:
         return np.zeros(0, bool)
     images = queue.staging(rows * IMAGE.itemsize, temporary=True)
-    sizes, groups, (tiles, transforms, colours, spans) = _plan(images.view(IMAGE), encoded, windows, out.offsets)
+    _, groups, (size, tiles, transforms, colours, spans) = _plan(images.view(IMAGE), encoded, windows, out.offsets)
     work = queue.staging(4 * (_PROGRESS_WORDS * rows + tiles + transforms + colours + spans), temporary=True)
     _list_work(work.view(np.int32), groups)
 
     start, progress = queue.upload(images), queue.upload(work)
     owners = progress + 4 * _PROGRESS_WORDS * rows
-    scratch, files = np.uint64(queue.temporary(sizes.sum())), np.uint64(encoded.data.address)
+    scratch, files = np.uint64(queue.temporary(size)), np.uint64(encoded.data.address)
     batch = np.uint64(progress), np.uint64(start)
     over_tiles = scratch, *batch, np.uint64(owners), files
     queue.launch("jpeg", "jpeg_count", rows + tiles, TILE_CHUNKS, *over_tiles, np.int32(rows))
@@ -181,7 +181,7 @@ def _describe(
             image.parts[part] = used + sizes[row]
             sizes[row] += _divide_up(size + 16, 128) * 128  # readers load a few words past the stream and the planes
         used += sizes[row]
-    return sizes, groups, (totals[0], totals[1], totals[2], totals[3])
+    return sizes, groups, (used, totals[0], totals[1], totals[2], totals[3])
 
 
 @jit()

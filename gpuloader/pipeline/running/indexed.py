@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuloader.core import random
-from gpuloader.core.column import runs
+from gpuloader.core.column import all_alike, runs
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.core.spec import UNKNOWN, Spec
 from gpuloader.order.batches import BatchPlan
@@ -23,6 +23,7 @@ from gpuloader.pipeline.running.stages import Stage, run_stages
 from gpuloader.sources.base import Source
 
 ENDLESS = 1 << 60  # the size of an endless repeat; anything near it is endless too
+_START_AND_END = np.array([[0], [1]])
 _CHUNKS_AT_ONCE = 4  # more than are ever in the making
 
 
@@ -73,7 +74,7 @@ class Grouped(Indexed):
             self.size -= 1
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
-        rows, sizes = self._plan.rows(self._bounds[positions], self._bounds[positions + 1])
+        rows, sizes = self._plan.rows(*self._bounds[positions + _START_AND_END])
         return replace(self._inner.fetch(rows, job), sizes=sizes, numbers=positions + self._first_number)
 
 
@@ -176,7 +177,7 @@ class Repeated(Indexed):
 
     def fetch(self, positions: np.ndarray, job: Job) -> Chunk:
         owners, inner = np.divmod(positions, self._repetition_size)
-        repetitions = self._repetitions(sorted(set(owners.tolist())))
+        repetitions = self._repetitions([int(owners[0])] if all_alike(owners[:, None]) else np.unique(owners).tolist())
         return _from_inputs(owners, inner, lambda number, at: repetitions[number].fetch(at, job), job)
 
     def _repetitions(self, numbers: list[int]) -> dict[int, Indexed]:
@@ -198,7 +199,7 @@ class Repeated(Indexed):
 def _from_inputs(
     owners: np.ndarray, positions: np.ndarray, fetch: Callable[[int, np.ndarray], Chunk], job: Job
 ) -> Chunk:
-    if (owners == owners[0]).all():
+    if all_alike(owners[:, None]):
         return fetch(int(owners[0]), positions)
     order = owners.argsort(kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)

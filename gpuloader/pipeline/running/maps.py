@@ -135,8 +135,9 @@ class Ops(MapStage):
         return self.reads, self.ops[0][0]
 
     def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
-        if not (as_pil := pil_rows(rows)).any():
-            return self.marking(self._make(given, rows, job), np.full(len(as_pil), self.gives_pil[0]))
+        if _AS_PIL not in rows.columns or not (as_pil := pil_rows(rows)).any():
+            made = self._make(given, rows, job)
+            return self.marking(made, np.ones(len(rows.keys), bool)) if self.gives_pil[0] else made
         on_pil = replace(self, ops=self.ops_on_pil + self.ops[len(self.ops_on_pil) :])
         if as_pil.all():
             made = on_pil._make(given, rows, job)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuloader.backends.base import Workspace
 from gpuloader.core import values
-from gpuloader.core.column import Column, sizes_of, split_offsets
+from gpuloader.core.column import Column, field_of, sizes_of, split_offsets
 from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.ragged import Ragged
 from gpuloader.core.spec import Spec
@@ -35,8 +35,8 @@ def stack(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) ->
         packed = workspace.empty(column.shapes, column.dtype)
         workspace.copy(column, packed)
         column = packed
-    shapes = np.concatenate([sizes[:, None], column.shapes[starts]], axis=1)
-    return replace(column, offsets=column.offsets[starts], shapes=shapes, headers=None)
+    sides = [field_of(column.shapes, axis)[starts] for axis in range(column.rank)]
+    return Column(column.data, column.offsets[starts], per_row(len(sizes), sizes, *sides), column.lasting)
 
 
 def ragged(name: str, column: Column, sizes: np.ndarray, workspace: Workspace) -> Column:
