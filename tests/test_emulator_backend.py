@@ -131,6 +131,17 @@ def test_separate_allocations_expose_an_overrun_inside_an_arena(emulator):
         overrun()
 
 
+@pytest.mark.parametrize("place, value", [(7, 1 << 32), (0, -1), (6, b"12345678")])
+def test_an_argument_that_its_parameter_would_misread_is_caught(emulator, place, value):
+    from gpuloader.backends.cuda.queue import Queue
+
+    arguments = [0] * 11
+    Queue().launch("copy", "copy_rows", 1, 32, *arguments)
+    arguments[place] = value
+    with pytest.raises(TypeError, match=f"copy_rows: argument {place}"):
+        Queue().launch("copy", "copy_rows", 1, 32, *arguments)
+
+
 def slow_consumer_sees(batches, stream):
     """What a consumer that queues a copy of each batch, drops the batch, and looks only at the end finds."""
     with contextlib.closing(open_backend("cuda")) as backend, stream:

@@ -51,11 +51,13 @@ def _leave_out_the_device() -> None:
         ptr, done = 0, True
         __init__ = synchronize = record = _nothing
 
-    kernel = SimpleNamespace(kernel=SimpleNamespace(ptr=0), _check_types=_nothing)
+    kernel = SimpleNamespace(kernel=SimpleNamespace(ptr=0), _check_fit=_nothing)
     cupy.RawModule = lambda **options: SimpleNamespace(get_function=lambda name: kernel)
     cupy.cuda.Event = Event
     cupy.cuda.nvtx.RangePush = cupy.cuda.nvtx.RangePop = _nothing
     cupy.cuda.runtime.eventRecord = cupy.cuda.runtime.streamWaitEvent = _nothing
+    mock.patch.object(driver, "exchange_capture_mode", int).start()
+    mock.patch.object(driver, "current_context", lambda: driver.primary_context(0)).start()
     mock.patch.object(driver, "_address", lambda name: succeed).start()
     mock.patch.object(driver, "issue", issue_without_device).start()
 

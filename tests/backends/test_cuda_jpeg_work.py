@@ -118,7 +118,7 @@ def count_work(files):
             batch, reader = encoded.take(rows), queue.Queue()
             run_kernels(batch, whole(batch))
             counts = reader.temporary(BATCH * record.itemsize)
-            reader.launch("jpeg", "take_counts", 1, BATCH, np.uint64(counts))
+            reader.launch("jpeg", "take_counts", 1, BATCH, counts)
             found.append(reader.download(counts, len(rows) * record.itemsize).view(record))
     return np.concatenate(found)
 

@@ -104,11 +104,11 @@ def cuLaunchKernel(function, *arguments):
 
 
 def install():
-    """Make the back end call these. The driver sees only bytes, so a launch's types are checked before it."""
+    """Make the back end call these. The driver sees only bytes, so a launch's values are checked before it."""
     from gpuloader.backends.cuda import driver
 
-    def checked_launch(kernel, grid, block, arguments, stream, launch=driver.launch):
-        kernel._check_types(arguments)
-        return launch(kernel, grid, block, arguments, stream)
+    def checked_launch(kernel, grid, threads, arguments, stream, launch=driver.launch):
+        kernel._check_fit(arguments)
+        return launch(kernel, grid, threads, arguments, stream)
 
     driver.library, driver.launch = lambda: library, checked_launch

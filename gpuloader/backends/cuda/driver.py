@@ -7,6 +7,7 @@ making a context on another.
 
 import ctypes
 import functools
+from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -36,12 +37,15 @@ def copy(direction: str, to: int, address: int, size_bytes: int, stream: Any) ->
     return Command(direction, (int(to), int(address), int(size_bytes), stream.ptr))
 
 
-def launch(kernel: Any, grid: Sequence[int], block: Sequence[int], arguments: Sequence[Any], stream: Any) -> Command:
-    """`kernel` is a `cupy.RawKernel`. Each argument is a NumPy value with the very bytes of its parameter."""
-    pointers = (ctypes.c_char_p * len(arguments))(*[argument.tobytes() for argument in arguments])
-    shape, shared_bytes = (*grid, 1, 1)[:3] + (*block, 1, 1)[:3], 0
-    words = kernel.kernel.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(pointers), 0
-    return Command("cuLaunchKernel", words, (kernel, pointers))
+def launch(kernel: Any, grid: tuple[int, int], threads: int, arguments: Sequence[Any], stream: Any) -> Command:
+    """`kernel` is a `cupy.RawKernel`. It takes addresses and integers from 0 up, or else one struct, as `bytes`."""
+    # CUDA's hosts are little-endian, so the driver finds a 32-bit parameter at the start of its word.
+    values = array("Q", arguments[0] if isinstance(arguments[0], bytes) else arguments)
+    start = values.buffer_info()[0]
+    pointers = array("Q", range(start, start + 8 * len(arguments), 8))
+    shared_bytes = 0
+    words = kernel.kernel.ptr, *grid, 1, threads, 1, 1, shared_bytes, stream.ptr, pointers.buffer_info()[0], 0
+    return Command("cuLaunchKernel", words, (kernel, values, pointers))
 
 
 def record(event: Any, stream: Any) -> Command:

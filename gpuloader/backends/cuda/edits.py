@@ -17,12 +17,12 @@ _MOST_BLOCKS_PER_IMAGE = 1024
 def run_edits(queue: Queue, edits: Edits, first: Column, second: Column) -> None:
     data = queue.upload(np.frombuffer(edits.data, np.uint8)) if edits.data else 0
     records, rounds = _by_round(locate(edits.records, (first, second), (address(first), address(second)), data))
-    start, dtype = queue.upload(records), np.int32(DTYPES[first.dtype])
-    measures = np.uint64(queue.temporary(int(rounds[:, 0].max(initial=0)) * _MEASURE_BYTES))
+    start, dtype = queue.upload(records), DTYPES[first.dtype]
+    measures = queue.temporary(rounds[:, 0].max(initial=0) * _MEASURE_BYTES)
     for measured, others, elements in rounds.tolist():
-        queue.launch("edit_measure", "edit_measure", measured, _MEASURE_THREADS, measures, np.uint64(start), dtype)
+        queue.launch("edit_measure", "edit_measure", measured, _MEASURE_THREADS, measures, start, dtype)
         grid = (measured + others, min(-(-elements // _ELEMENTS_PER_BLOCK), _MOST_BLOCKS_PER_IMAGE))
-        queue.launch("edit", f"edit_{first.dtype.itemsize}", grid, _THREADS, np.uint64(start), measures, dtype)
+        queue.launch("edit", f"edit_{first.dtype.itemsize}", grid, _THREADS, start, measures, dtype)
         start += (measured + others) * EDIT.itemsize
 
 

@@ -45,7 +45,7 @@ IMAGE = np.dtype(
 )
 
 
-# Each row's bytes of scratch memory; its thread blocks over tiles, blocks, pixels and spans; and the totals of all five.
+# Each row's bytes of scratch memory; its thread blocks over tiles, blocks, pixels and spans; and all five totals.
 Plan = tuple[np.ndarray, np.ndarray, tuple[int, int, int, int, int]]
 
 
@@ -73,20 +73,18 @@ def decode(
 
     start, progress = queue.upload(images), queue.upload(work)
     owners = progress + 4 * _PROGRESS_WORDS * rows
-    scratch, files = np.uint64(queue.temporary(size)), np.uint64(encoded.data.address)
-    batch = np.uint64(progress), np.uint64(start)
-    over_tiles = scratch, *batch, np.uint64(owners), files
-    queue.launch("jpeg", "jpeg_count", rows + tiles, TILE_CHUNKS, *over_tiles, np.int32(rows))
+    scratch, batch, files = queue.temporary(size), (progress, start), encoded.data.address
+    over_tiles = scratch, *batch, owners, files
+    queue.launch("jpeg", "jpeg_count", rows + tiles, TILE_CHUNKS, *over_tiles, rows)
     queue.launch("jpeg", "jpeg_unstuff", tiles, TILE_CHUNKS, *over_tiles)
-    span_owners = np.uint64(owners + 4 * (tiles + transforms + colours))
+    span_owners = owners + 4 * (tiles + transforms + colours)
     queue.launch("jpeg", "jpeg_synchronise", spans, SPAN_THREADS, scratch, *batch, span_owners, files)
     queue.launch("jpeg", "jpeg_mend", tiles, TILE_CHUNKS, *over_tiles)
     queue.launch("jpeg", "jpeg_index", tiles, TILE_CHUNKS, *over_tiles)
     owners += 4 * tiles
-    queue.launch("jpeg", "jpeg_transform", transforms, TRANSFORM_THREADS, scratch, *batch, np.uint64(owners), files)
+    queue.launch("jpeg", "jpeg_transform", transforms, TRANSFORM_THREADS, scratch, *batch, owners, files)
     owners += 4 * transforms
-    pixels = np.uint64(out.data.address)
-    queue.launch("jpeg", "jpeg_colour", colours, COLOUR_THREADS, pixels, *batch, np.uint64(owners), scratch)
+    queue.launch("jpeg", "jpeg_colour", colours, COLOUR_THREADS, out.data.address, *batch, owners, scratch)
     if meanwhile:
         queue.record()
         meanwhile()

@@ -74,7 +74,7 @@ def run_pass(queue: Queue, plan: Pass, source: Column, out: Column) -> None:
         *(DTYPES[source.dtype], source.dtype.itemsize, DTYPES[out.dtype], out.dtype.itemsize),
         *(grid_h, grid_w, tiling.h, tiling.w, tiling.patches),
     )
-    argument = np.array([fields], PASS)
+    argument = np.array([fields], PASS).tobytes()
     if weighted:
         grid = (len(geometry), min(_ceil(out_h + out_w, _SMALL_BLOCK), 64))
         queue.launch("pass_weights", "pass_weights", grid, _SMALL_BLOCK, argument)
@@ -90,8 +90,7 @@ def copy_rows(queue: Queue, source: Column, out: Column) -> None:
         *(address(out), _upload_integers(queue, out.offsets), address(source), _upload_integers(queue, source.offsets)),
         *(0 if isinstance(sizes, int) else _upload_integers(queue, sizes), ends),
     )
-    counts = map(np.uint32, (item_bytes, pieces_per_row, pieces, len(source)))
-    arguments = (*map(np.uint64, addresses), np.int64(sizes if uniform else 0), *counts)
+    arguments = (*addresses, sizes if uniform else 0, item_bytes, pieces_per_row, pieces, len(source))
     queue.launch("copy", "copy_rows", _ceil(pieces, _SMALL_BLOCK // _WARP), _SMALL_BLOCK, *arguments)
 
 

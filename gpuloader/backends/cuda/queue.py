@@ -147,12 +147,12 @@ class Queue:
         if size_bytes:
             self._noted.append(driver.copy(direction, to, address, size_bytes, self.stream))
 
-    def launch(self, module: str, kernel: str, grid: Any, block: Any, *arguments: Any) -> None:
-        """Run a kernel of `kernels/<module>.cu`. Addresses are `np.uint64`, and scalars have their exact NumPy type."""
-        grid, block = _dimensions(grid), _dimensions(block)
+    def launch(self, module: str, kernel: str, grid: int | tuple[int, int], threads: int, *arguments: Any) -> None:
+        """Run a kernel of `kernels/<module>.cu` on a line or a plane of blocks. See `driver.launch` for arguments."""
+        grid = grid if isinstance(grid, tuple) else (grid, 1)
         if all(grid):
             function = _kernel(self._device, module, kernel)
-            self._noted.append(driver.launch(function, grid, block, arguments, self.stream))
+            self._noted.append(driver.launch(function, grid, threads, arguments, self.stream))
 
     def follow(self, event: Event) -> None:
         """Order the work noted from now on after an event, which has been recorded."""
@@ -226,10 +226,6 @@ def _outlast(stream: Held, pinned: Arena[PinnedBlock]) -> None:
     """For a queue that was dropped: its pinned memory must outlast the copies in flight."""
     if pinned.blocks:
         drain(stream)
-
-
-def _dimensions(size: Any) -> tuple[int, ...]:
-    return tuple(map(int, size)) if isinstance(size, tuple) else (int(size),)
 
 
 def _joined(spans: list[tuple[int, int]], sent_end: int) -> list[tuple[int, int]]:

@@ -74,11 +74,16 @@ class RawKernel:
         if len(args) != len(self._parameters):
             raise TypeError(f"{self.name} takes {len(self._parameters)} arguments, but got {len(args)}")
 
-    def _check_types(self, args):
+    def _check_fit(self, args):
+        """Refuse an integer or a struct's bytes that its parameter would read as something else."""
         self._check_count(args)
-        for place, (value, (kind, _)) in enumerate(zip(args, self._parameters, strict=True)):
-            if kind != "P" or not isinstance(value, np.uint64):
-                self._pack(place, value, [])
+        for place, (value, (kind, size)) in enumerate(zip(args, self._parameters, strict=True)):
+            if isinstance(value, bytes):
+                fits = kind == "V" and len(value) == size
+            else:
+                fits = kind in "Piu" and 0 <= value < 2 ** (8 * size - (kind == "i"))
+            if not fits:
+                raise TypeError(f"{self.name}: argument {place}, of kind {kind} and {size} bytes, cannot be {value!r}")
 
     def _unpack(self, pointers):
         """The arguments that the driver reads through these pointers."""
