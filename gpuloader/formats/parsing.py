@@ -9,6 +9,9 @@ from gpuloader.formats.jpeg import TABLE_SLOTS, parse_jpeg
 from gpuloader.formats.png import parse_png
 from gpuloader.formats.webp import parse_webp
 from gpuloader.native import jit
+from gpuloader.native.routines import prefetch
+
+_FILES_AHEAD, _USUAL_HEADER_BYTES = 2, 704
 
 
 @jit(nogil=True)
@@ -17,6 +20,11 @@ def _parse_jpegs(
 ) -> int:
     left = 0
     for row in range(len(headers)):
+        ahead = min(row + _FILES_AHEAD, len(headers) - 1)  # a chunk's files have left the cache since they were read
+        start = np.int64(data.ctypes.data) + starts[ahead]
+        for line in range(0, _USUAL_HEADER_BYTES, 64):
+            prefetch(start + line)
+        prefetch(start + sizes[ahead] - 1)
         parse_jpeg(data[starts[row] : starts[row] + sizes[row]], headers[row], tables)
         left += headers[row]["height"] == 0
     return left

@@ -81,7 +81,7 @@ print(json.dumps([known.by_line.total(), gil.per_chunk(files.batch(256)), gil.pe
 """
 
 
-def test_a_chunk_gives_up_the_gil_twice_for_all_its_cuda_calls(emulator, folder):
+def test_a_chunk_gives_up_the_gil_twice_for_all_its_cuda_calls_and_seldom_otherwise(emulator, folder):
     command, root = [sys.executable, "-c", COUNT, folder], Path(__file__).parents[2]
     done = subprocess.run(command, cwd=root, env=gil.environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -92,3 +92,4 @@ def test_a_chunk_gives_up_the_gil_twice_for_all_its_cuda_calls(emulator, folder)
 
     assert known == 2
     assert in_the_back_end(usual) == 2 and in_the_back_end(large) <= 4, (usual, large)
+    assert sum(usual.values()) <= 6 and sum(large.values()) <= 25, (usual, large)

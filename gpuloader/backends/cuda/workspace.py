@@ -1,5 +1,7 @@
 """The GPU's workspace: it brings columns to the device, and notes work on one queue."""
 
+from __future__ import annotations  # or those of inner functions are evaluated for each chunk
+
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -131,7 +133,7 @@ class CudaWorkspace(Workspace):
             by_host(np.flatnonzero(left))()
         if reasons:
             raise BadRows(dict(sorted(reasons.items())), damaged=True)
-        self.decoded += Counter({path: taken - declined})
+        self.decoded[path] += taken - declined
         return out
 
     def run_pass(self, plan: Pass, source: Column, out: Column) -> None:

@@ -4,6 +4,8 @@ A chunk goes through `MapStage.__call__`, which leaves out its failed rows, and 
 the engine. The rest is for annotations, rows that stand for PIL images, and chunks too large to run whole.
 """
 
+from __future__ import annotations  # or those of inner functions are evaluated for each chunk
+
 import abc
 import functools
 import itertools
@@ -54,8 +56,10 @@ class MapStage(Stage):
             return made
 
         done = job.run.attempt(chunk, work)
-        others = {name: column for name, column in chunk.columns.items() if name not in (*reads, _AS_PIL)}
-        return replace(done, columns=others | done.columns) if done.columns else done
+        if done.columns:
+            others = {name: column for name, column in chunk.columns.items() if name not in (*reads, _AS_PIL)}
+            done.columns = others | done.columns
+        return done
 
     def _spec(self, name: str, rows: Chunk) -> Spec:
         spec = rows.spec(name)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -79,10 +79,8 @@ class Run:
             finally:
                 self.runtime.stats.count(workspace.decoded.items())
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        with self.runtime.backend.stage(name), self.runtime.stats.timing(name):
-            yield
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return self.runtime.stats.timing(name, self.runtime.backend.stage(name))
 
     def origins(self, source: Source, rows: np.ndarray) -> np.ndarray:
         """Notes that these rows are being read, and gives what `describe` needs to name them."""

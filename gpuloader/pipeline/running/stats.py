@@ -4,12 +4,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 _STAGES = ("read", "decode", "transform", "user", "waiting")
 _DECODERS = ("kernels", "dali", "host")
 _WAITING_SHARE_THAT_MATTERS = 0.1
+_UNMARKED = nullcontext()
 
 
 class Stats:
@@ -23,11 +24,12 @@ class Stats:
         self._inside = threading.local()
 
     @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
+    def timing(self, stage: str, marking: AbstractContextManager[None] = _UNMARKED) -> Iterator[None]:
         outer = getattr(self._inside, "seconds", 0.0)
         self._inside.seconds, start = 0.0, time.perf_counter()
         try:
-            yield
+            with marking:
+                yield
         finally:
             seconds = time.perf_counter() - start
             self.add_seconds(stage, seconds - self._inside.seconds)
