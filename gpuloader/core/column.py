@@ -50,6 +50,8 @@ def _measure(shapes: np.ndarray, running: bool) -> tuple[np.ndarray, int]:
 def _runs(starts: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:
     at = 0
     for run in range(len(counts)):
+        if counts[run] < 0:
+            raise ValueError("a run has a length below 0")
         at += counts[run]
     numbers, at = np.empty(at, np.int64), 0
     for run in range(len(counts)):

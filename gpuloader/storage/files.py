@@ -136,7 +136,7 @@ def _ranges_of(starts: np.ndarray, values: np.ndarray) -> np.ndarray:
     return found
 
 
-@jit()
+@jit(boundscheck=True)
 def _room_for(known: np.ndarray, files: np.ndarray, most_bytes: int) -> tuple[np.ndarray, bool]:
     """The size of each file, or 0 where it must be measured first; and whether all have one."""
     sizes, complete = np.empty(len(files), np.int64), True
