@@ -1,4 +1,4 @@
-"""Copying the rows of host columns."""
+"""Copying the rows of host columns, and spans of several buffers into one."""
 
 import math
 from collections.abc import Sequence
@@ -6,25 +6,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuloader.core import threads
-from gpuloader.core.column import Column, runs
+from gpuloader.core.column import Column, Staging, packed_offsets, runs, sizes_of
 from gpuloader.native import jit
+from gpuloader.native.routines import copy_bytes
 
 _BYTES_PER_THREAD = 1 << 21
-_ROWS_PER_CLAIM = 16
+_MOST_CLAIMS = 64  # small rows go several at a time, and a few large ones still spread over the threads
 
 
 @jit(nogil=True)
-def _copy_spans(
-    cursor: np.ndarray, out: np.ndarray, to: np.ndarray, data: np.ndarray, start: np.ndarray, sizes: np.ndarray
-) -> None:
+def _copy_spans(cursor: np.ndarray, out: int, to: np.ndarray, data: int, starts: np.ndarray, sizes: np.ndarray) -> None:
+    step = len(sizes) // _MOST_CLAIMS + 1
     while True:
-        first = threads.claim(cursor) * _ROWS_PER_CLAIM
+        first = threads.claim(cursor) * step
         if first >= len(sizes):
             return
-        for row in range(first, min(first + _ROWS_PER_CLAIM, len(sizes))):
-            target, source = out[to[row] : to[row] + sizes[row]], data[start[row] : start[row] + sizes[row]]
-            for index in range(len(target)):
-                target[index] = source[index]
+        for row in range(first, min(first + step, len(sizes))):
+            copy_bytes(out + to[row], data + starts[row], sizes[row])
+
+
+def _fill(out: Column, address: int, starts: np.ndarray, sizes: np.ndarray) -> None:
+    """Copy each row's items from `starts[row]` bytes after `address`, releasing the GIL once."""
+    target, item = out.host, out.dtype.itemsize
+    assert target.flags.c_contiguous and target.flags.writeable
+    spans = target.ctypes.data, out.offsets * item, address, starts, sizes * item
+    threads.share(_copy_spans, *spans, threads=int(sizes.sum()) * item // _BYTES_PER_THREAD)
 
 
 def copy_rows(column: Column, out: Column) -> None:
@@ -33,15 +39,33 @@ def copy_rows(column: Column, out: Column) -> None:
         (start,), (to,), size = column.offsets.tolist(), out.offsets.tolist(), math.prod(column.shapes[0].tolist())
         out.host[to : to + size] = column.host[start : start + size]
         return
-    sizes = column.sizes
     if column.dtype.hasobject:
-        out.host[runs(out.offsets, sizes)] = column.host[runs(column.offsets, sizes)]
+        out.host[runs(out.offsets, column.sizes)] = column.host[runs(column.offsets, column.sizes)]
         return
-    item = column.dtype.itemsize
-    source = column.host.view(np.uint8, np.ndarray)
-    source.flags.writeable = False  # one compiled version serves read-only and writable buffers
-    spans = (out.offsets * item, source, column.offsets * item, sizes * item)
-    threads.share(_copy_spans, out.host.view(np.uint8), *spans, threads=int(sizes.sum()) * item // _BYTES_PER_THREAD)
+    source = np.ascontiguousarray(column.host)
+    _fill(out, source.ctypes.data, column.offsets * source.itemsize, column.sizes)
+
+
+def from_addresses(addresses: np.ndarray, shapes: np.ndarray, dtype: np.dtype, staging: Staging | None) -> Column:
+    """A packed copy of rows in memory that the caller keeps alive. `staging` is for bytes."""
+    offsets, total = packed_offsets(shapes)
+    out = Column(staging(total)[:total] if staging else np.empty(total, dtype), offsets, shapes)
+    _fill(out, 0, addresses, out.sizes)
+    return out
+
+
+def from_buffers(
+    buffers: Sequence[np.ndarray],
+    buffer_of: np.ndarray,
+    starts: np.ndarray,
+    shapes: np.ndarray,
+    staging: Staging | None,
+) -> Column:
+    """`from_addresses`, for rows that start at these items of flat buffers of one dtype."""
+    addresses, lengths = np.array([(buffer.ctypes.data, len(buffer)) for buffer in buffers], np.int64)[buffer_of].T
+    sizes, dtype = sizes_of(shapes), buffers[0].dtype
+    assert ((starts >= 0) & (sizes >= 0) & (starts + sizes <= lengths)).all()
+    return from_addresses(addresses + starts * dtype.itemsize, shapes, dtype, staging)
 
 
 def packed_copy(column: Column) -> Column:

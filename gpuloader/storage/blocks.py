@@ -11,9 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuloader.core import launcher, machine, threads
-from gpuloader.native import jit
-from gpuloader.native.routines import copy_bytes
+from gpuloader.core import launcher, machine
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -21,7 +19,6 @@ _WINDOW_BYTES = 512 << 20
 _WIDEST_WINDOW_BYTES = 1 << 30
 _BLOCKS_TO_MIX, _BLOCKS_TO_SHARE = 16, 64  # in a default window: for one lane, and for several
 _WINDOWS_OPEN, _WINDOWS_CACHED = 2, 3  # the rest is for blocks that chunks in the making have yet to finish with
-_BYTES_PER_THREAD = 1 << 21
 
 
 def plan(rows: int, block_bytes: np.ndarray, window_mb: float | None) -> tuple[int, int, "BlockCache"]:
@@ -106,27 +103,3 @@ class BlockCache:
                 f"fetches them again and again. Pass shuffle_window_mb={max(self.budget_bytes >> 20, 3) // 3}.",
                 stacklevel=1,
             )
-
-
-@jit(nogil=True)
-def _copy(cursor: np.ndarray, targets: np.ndarray, sources: np.ndarray, sizes: np.ndarray) -> None:
-    while True:
-        row = threads.claim(cursor)
-        if row >= len(sizes):
-            return
-        copy_bytes(targets[row], sources[row], sizes[row])
-
-
-def copy_spans(
-    out: np.ndarray, buffers: Sequence[np.ndarray], buffer_of: np.ndarray, starts: np.ndarray, sizes: np.ndarray
-) -> None:
-    """Fill `out` with spans of many flat buffers of its dtype, one after another, releasing the GIL once."""
-    addresses, lengths = np.array([(buffer.ctypes.data, len(buffer)) for buffer in buffers], np.int64)[buffer_of].T
-    assert ((starts >= 0) & (sizes >= 0) & (starts + sizes <= lengths)).all() and sizes.sum() == len(out)
-    copy_from(out, addresses + starts * out.itemsize, sizes)
-
-
-def copy_from(out: np.ndarray, sources: np.ndarray, sizes: np.ndarray) -> None:
-    """`copy_spans`, from addresses in memory that the caller keeps alive."""
-    targets = out.ctypes.data + (sizes.cumsum() - sizes) * out.itemsize
-    threads.share(_copy, targets, sources, sizes * out.itemsize, threads=out.nbytes // _BYTES_PER_THREAD)

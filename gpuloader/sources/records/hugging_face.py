@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuloader.core import gather
 from gpuloader.core.column import Column, Staging
 from gpuloader.core.errors import DataError
 from gpuloader.sources.base import IndexedSource, digest
 from gpuloader.sources.records import arrow
 from gpuloader.sources.records.arrow import Leaf, pa, pc
 from gpuloader.sources.records.indexed import bounds_of, read_in_parts
-from gpuloader.storage import blocks, paths
+from gpuloader.storage import paths
 from gpuloader.storage.files import FileList, Names, pack_names
 
 _OWNER = "HuggingFaceDataset"
@@ -51,12 +52,8 @@ class _Stored:
         if dtype.hasobject:
             whole = [Column(self._buffers[piece], self._offsets, self._shapes) for piece in piece_of.tolist()]
             return Column.from_rows([column.row(row) for column, row in zip(whole, rows.tolist(), strict=True)])
-        shapes = self._shapes[rows]
-        sizes = shapes.prod(axis=1)
-        total = int(sizes.sum())
-        out = staging(total)[:total] if staging and self._leaf.is_bytes else np.empty(total, dtype)
-        blocks.copy_from(out, self._addresses[piece_of] + self._offsets[rows] * dtype.itemsize, sizes)
-        column = Column.packed(out, shapes)
+        addresses = self._addresses[piece_of] + self._offsets[rows] * dtype.itemsize
+        column = gather.from_addresses(addresses, self._shapes[rows], dtype, staging if self._leaf.is_bytes else None)
         return Column.from_objects([str(row.data, "utf-8") for row in column.rows()]) if self._is_text else column
 
 

@@ -88,9 +88,8 @@ class _RemoteSpans:
         block_of = self._reaches.searchsorted(places + sizes)
         keys, key_of = np.unique(block_of, return_inverse=True)
         buffers = self._cache.get(keys.tolist(), self._fetch)
-        out = staging(int(sizes.sum()))[: sizes.sum()]
-        blocks.copy_spans(out, buffers, key_of, places - self._starts[block_of], sizes)
-        return out, sizes.cumsum() - sizes, {}
+        spans = gather.from_buffers(buffers, key_of, places - self._starts[block_of], sizes[:, None], staging)
+        return spans.host, spans.offsets, {}
 
     def _fetch(self, keys: list[int]) -> list[tuple[np.ndarray, int]]:
         files = self._bases.searchsorted(self._starts[keys], "right") - 1

@@ -265,13 +265,9 @@ def _gather(
         taken = [column.take(chosen) for column, chosen in zip(columns, rows, strict=True)]
         return gather.concatenate(taken).take(back)
     shapes = picked([column.shapes for column in columns])
-    sizes = shapes.prod(axis=1)
-    refuse_damaged(each_row(sizes * dtype.itemsize > settings.max_record_bytes, over_limit() + "."))
-    total = int(sizes.sum())
-    out = staging(total)[:total] if leaf.is_bytes else np.empty(total, dtype)
-    starts = picked([column.offsets for column in columns])
-    blocks.copy_spans(out, [column.host for column in columns], part_of, starts, sizes)
-    return Column.packed(out, shapes)
+    refuse_damaged(each_row(shapes.prod(axis=1) * dtype.itemsize > settings.max_record_bytes, over_limit() + "."))
+    buffers, starts = [column.host for column in columns], picked([column.offsets for column in columns])
+    return gather.from_buffers(buffers, part_of, starts, shapes, staging if leaf.is_bytes else None)
 
 
 def _decoded_bytes(part: Any) -> int:
