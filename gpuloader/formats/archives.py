@@ -6,28 +6,27 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from gpuloader.core import threads
 from gpuloader.core.errors import DataError
+from gpuloader.formats.fields import integers
 from gpuloader.formats.tar import BLOCK_BYTES
 from gpuloader.native import jit, libraries
 from gpuloader.native.routines import call, copy_bytes
 
 # How a member is stored. Only a tar's have no checksum.
 PLAIN, STORED, DEFLATED, LINK = range(4)
-MEMBER = np.dtype([(name, "i8") for name in ("start", "stored_size", "size", "method", "checksum")])
+MEMBER = integers("start", "stored_size", "size", "method", "checksum")
 
 _LOCAL_HEADER_BYTES, _ENCRYPTED, _UTF8 = 30, 1, 1 << 11
 _ZIP_METHODS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATED}
 _BYTES_PER_THREAD = 1 << 18
 
-
-class Entry(NamedTuple):
-    name: str  # a folder's ends with a slash
-    member: tuple[int, int, int, int, int]
+Member = tuple[int, int, int, int, int]  # the fields of a MEMBER
+Entry = tuple[str, Member]  # a folder's name ends with a slash
 
 
 def entries(file: IO[bytes]) -> Iterator[Entry]:
@@ -64,12 +63,12 @@ def _zip_entries(file: IO[bytes]) -> Iterator[Entry]:
         lengths = int.from_bytes(header[-4:-2], "little") + int.from_bytes(header[-2:], "little")
         method = LINK if stat.S_ISLNK(member.external_attr >> 16) else _ZIP_METHODS[member.compress_type]
         place = member.header_offset + _LOCAL_HEADER_BYTES + lengths, member.compress_size, member.file_size
-        yield Entry(_tidy(name, name.endswith("/")), (*place, method, member.CRC))
+        yield _tidy(name, name.endswith("/")), (*place, method, member.CRC)
 
 
 def _tar_entries(file: IO[bytes]) -> Iterator[Entry]:
     """`tarfile` seeks from header to header, so the files' bytes are not read."""
-    found: dict[str, tuple[int, int, int, int, int]] = {}
+    found: dict[str, Member] = {}
     links, end = {}, 0
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
@@ -78,13 +77,13 @@ def _tar_entries(file: IO[bytes]) -> Iterator[Entry]:
             end = member.offset_data + size + -size % BLOCK_BYTES
             if member.islnk() or member.issym():
                 links[name] = posixpath.join(posixpath.dirname(name) * member.issym(), member.linkname)
-            yield Entry(name, found[name])
+            yield name, found[name]
     rest = os.pread(file.fileno(), 1 << 20, end)
     if len(rest) < BLOCK_BYTES or any(rest):  # `tarfile` takes a missing or damaged header for the end
         raise ValueError(f"it has no valid header or end at byte {end:,}")
     for name, target in links.items():
         target = _tidy(target, False)
-        yield Entry(name, found.get(_tidy(links.get(target, target), False), found[name]))  # it may be a link itself
+        yield name, found.get(_tidy(links.get(target, target), False), found[name])  # it may be a link itself
 
 
 @jit(nogil=True)

@@ -1,4 +1,4 @@
-"""Numbers and names in a file's bytes, for compiled parsers."""
+"""Numbers and names in a file's bytes, and records to keep them in, for compiled parsers."""
 
 from typing import Any
 
@@ -8,6 +8,11 @@ from gpuloader.native import simd
 
 signed: Any = np.int64  # Numba would keep bytes unsigned, and their sums with signed numbers would be floats
 BIG_ENDIAN, LITTLE_ENDIAN = False, True
+
+
+def integers(*names: str) -> np.dtype:
+    """A record of int64 fields."""
+    return np.dtype([(name, np.int64) for name in names])
 
 
 def text(value: bytes) -> np.ndarray:

@@ -24,7 +24,7 @@ def decode_rows_on_host(encoded: Column, windows: np.ndarray, out: Column, rows:
     try:
         decode_windows(encoded, windows, out)
     except BadRows as bad:
-        raise BadRows({int(rows[row]): reason for row, reason in bad.reasons.items()}, bad.damaged) from None
+        raise bad.among(rows) from None
 
 
 class DaliDecoder:

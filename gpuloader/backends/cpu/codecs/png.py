@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuloader.backends.cpu.codecs.tasks import Extremes
 from gpuloader.core import threads
-from gpuloader.formats.fields import number
+from gpuloader.formats.fields import integers, number
 from gpuloader.formats.png import FIRST_CHUNK, IDAT, IHDR, PLTE, chunk_at
 from gpuloader.formats.png_filters import MARGIN_BYTES, unfilter_row
 from gpuloader.native import jit, libraries, simd
@@ -16,7 +16,7 @@ from gpuloader.native.routines import at, call, copy_bytes
 from gpuloader.native.simd import load_u8, load_u32, store_u8, store_u16, store_u32
 
 # Addresses: libdeflate's, and one thread's memory.
-_JOB = np.dtype([(name, "i8") for name in ("crc32", "inflate", "inflater", "stream", "lines", "rows", "colours")])
+_JOB = integers("crc32", "inflate", "inflater", "stream", "lines", "rows", "colours")
 _COLOURS_BYTES = 4 * 256 + 4
 
 

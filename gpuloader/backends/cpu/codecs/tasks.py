@@ -2,21 +2,16 @@
 
 from typing import NamedTuple
 
-import numpy as np
+from gpuloader.formats.fields import integers
 
-TASK = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            "row",  # in the chunk
-            *("file", "size"),  # an address, and bytes
-            *("top", "left", "height", "width"),  # the window
-            "out",  # an address
-            # Three channels of one byte are RGB. Anything else is the first samples of each pixel, as stored.
-            *("channels", "sample_bytes"),
-            "done",
-        )
-    ]
+TASK = integers(
+    "row",  # in the chunk
+    *("file", "size"),  # an address, and bytes
+    *("top", "left", "height", "width"),  # the window
+    "out",  # an address
+    # Three channels of one byte are RGB. Anything else is the first samples of each pixel, as stored.
+    *("channels", "sample_bytes"),
+    "done",
 )
 
 

@@ -9,35 +9,26 @@ import numpy as np
 from gpuloader.backends.cpu.codecs.jpeg.huffman import TARGETS, refill
 from gpuloader.backends.cpu.codecs.jpeg.idct import BLOCK_BYTES
 from gpuloader.backends.cpu.codecs.jpeg.tables import END_OF_BLOCK, VALUE_BITS, VALUES, advance_of, search
+from gpuloader.formats.fields import integers
 from gpuloader.native import simd
 from gpuloader.native.simd import Lanes, load_u8, load_u16, lowest_bit, shift_down, store_u16, top_bits
 
 # One component. All sizes count its blocks.
-PLANE = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            *("across", "down"),  # in an MCU
-            *("rows", "columns"),  # that hold pixels
-            *("first_row", "end_row", "first_column", "end_column"),  # the window's MCUs
-            *("coefficients", "masks"),  # addresses
-            *("table", "dc"),  # in this scan: its Huffman table's address, or 0 if it takes no part; its last DC
-        )
-    ]
+PLANE = integers(
+    *("across", "down"),  # in an MCU
+    *("rows", "columns"),  # that hold pixels
+    *("first_row", "end_row", "first_column", "end_column"),  # the window's MCUs
+    *("coefficients", "masks"),  # addresses
+    *("table", "dc"),  # in this scan: its Huffman table's address, or 0 if it takes no part; its last DC
 )
-SCAN = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            *("stream", "spare_block"),  # addresses
-            "interval",  # MCUs in a restart segment
-            *("first", "last"),  # zigzag indices
-            "refines",  # whether it adds one bit to what is known
-            "shift",  # the place of its lowest bit
-            *("rows", "columns"),  # the MCUs to read
-            "interleaved",
-        )
-    ]
+SCAN = integers(
+    *("stream", "spare_block"),  # addresses
+    "interval",  # MCUs in a restart segment
+    *("first", "last"),  # zigzag indices
+    "refines",  # whether it adds one bit to what is known
+    "shift",  # the place of its lowest bit
+    *("rows", "columns"),  # the MCUs to read
+    "interleaved",
 )
 
 # For each byte, the places of its set bits, one in each byte of a word.

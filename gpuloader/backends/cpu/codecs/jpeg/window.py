@@ -6,6 +6,7 @@ from gpuloader.backends.cpu.codecs.jpeg.colour import upsample, write_pixels
 from gpuloader.backends.cpu.codecs.jpeg.huffman import READER, STREAM_SLACK_BYTES
 from gpuloader.backends.cpu.codecs.jpeg.idct import BLOCK_BYTES, PLACES
 from gpuloader.backends.cpu.codecs.jpeg.tables import TABLE_BYTES
+from gpuloader.formats.fields import integers
 from gpuloader.native import simd
 from gpuloader.native.routines import copy_bytes
 from gpuloader.native.simd import VECTOR_BYTES, load_u8, store_u8, store_u16
@@ -14,17 +15,12 @@ _PLANE_ROWS = 32  # a ring: smoothing needs the end of the row of MCUs before
 _SAMPLE_ROWS = 3 * _PLANE_ROWS + 3  # then two upsampled rows and a spare one
 
 # One thread's memory, and where it is in its window.
-_JOB = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            *("tables", "quant", "coefficients", "samples"),  # addresses
-            "smooth",  # whether chroma is interpolated, not repeated
-            *("first_row", "end_row", "first_column", "end_column"),  # the MCUs to transform
-            "stride",  # between rows of samples, which start at `first_column`
-            "next_row",  # of pixels
-        )
-    ]
+_JOB = integers(
+    *("tables", "quant", "coefficients", "samples"),  # addresses
+    "smooth",  # whether chroma is interpolated, not repeated
+    *("first_row", "end_row", "first_column", "end_column"),  # the MCUs to transform
+    "stride",  # between rows of samples, which start at `first_column`
+    "next_row",  # of pixels
 )
 
 
