@@ -10,6 +10,7 @@ import cv2
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile, ImageOps
 
@@ -379,11 +380,27 @@ def test_white_is_zero_is_no_negative():
     assert_array_equal(decode(fax, "grey")[..., 0], (PIXELS[..., 0] > 128) * 255)
 
 
+def test_a_mask_that_tifffile_or_imagej_wrote_keeps_its_values_under_white_is_zero():
+    marked = PIXELS[..., :1] > 128
+    assert_array_equal(decode(images.tiff(marked), "mask"), marked[..., 0])
+    inverting_lut = images.tiff(marked * np.uint8(255), imagej=True).replace(
+        struct.pack("<HHIH", 262, 3, 1, 1), struct.pack("<HHIH", 262, 3, 1, 0)
+    )
+    assert_array_equal(decode(inverting_lut, "mask"), marked[..., 0] * 255)
+    assert_array_equal(decode(inverting_lut, "grey"), ~marked * 255)
+    fax = images.encode(marked[..., 0], "TIFF", compression="group4", tiffinfo={262: 0})
+    assert_array_equal(decode(fax, "mask"), marked[..., 0])
+
+
 def test_a_stack_of_pages_is_not_taken_for_all_channels():
     file = images.encode(PIXELS, "TIFF", save_all=True, append_images=[Image.fromarray(255 - PIXELS)])
     assert_array_equal(decode(file), PIXELS)
     with pytest.raises(DamagedSampleError, match="stack of images"):
         decode(file, "unchanged")
+    one_hot = io.BytesIO()
+    tifffile.imwrite(one_hot, np.eye(5, dtype=np.uint8)[:, PIXELS[..., 0] % 5])
+    with pytest.raises(DamagedSampleError, match="stack of images"):
+        decode(one_hot.getvalue(), "mask")
     with_overview = images.encode(PIXELS, "TIFF", save_all=True, append_images=[Image.fromarray(PIXELS[::2, ::2])])
     assert_array_equal(decode(with_overview, "unchanged"), PIXELS)
 
@@ -459,6 +476,18 @@ def test_a_run_length_bmp_decodes_unless_it_is_cut(monkeypatch):
     assert decode(file)[0].tolist() == [[3, 2, 1], [3, 2, 1], [6, 5, 4]]
     with pytest.raises(DamagedSampleError, match="cut short"):
         decode(file[:-4])
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("levels", [[0], [0, 255], [0, 1, 2], list(range(16))], ids=len)
+def test_a_bmp_with_a_short_palette_of_greys_equals_opencv(bits, levels):
+    indices = np.random.default_rng(0).integers(0, len(levels), (3, 8), np.uint8)
+    rows = (indices if bits == 8 else indices[:, ::2] << 4 | indices[:, 1::2])[::-1].tobytes()
+    palette = b"".join(bytes([level] * 3 + [0]) for level in levels)
+    head = struct.pack("<4I2i2H6I", 0, 0, 54 + len(palette), 40, 8, 3, 1, bits, 0, 0, 0, 0, len(levels), 0)
+    file = b"BM" + head + palette + rows
+    assert_array_equal(decode(file), opencv(file, cv2.IMREAD_COLOR))
+    assert_array_equal(decode(file, "mask"), indices)
 
 
 def test_a_gifs_first_frame_may_be_smaller_than_its_screen():

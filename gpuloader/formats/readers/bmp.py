@@ -7,6 +7,8 @@ from PIL.BmpImagePlugin import BmpImageFile
 
 from gpuloader.formats.picture import Picture
 
+_FILE_HEADER_BYTES = 14  # then a header that starts with its own size, and then the palette
+
 
 class _WholeFile(io.BytesIO):
     """Pillow reads past the end only for pixels that are missing, and may have been told to make them up."""
@@ -25,7 +27,11 @@ def header(file: bytes) -> tuple[int, int, int]:
 
 def picture(file: bytes, mode: str) -> Picture:
     image = BmpImageFile(_WholeFile(file))
-    samples = np.asarray(image).astype(np.uint8, copy=False)
+    if image.mode in ("1", "L"):
+        # Pillow has dropped a palette of greys, and would stretch or misread 4-bit indices. A tinted one it keeps.
+        palette = _FILE_HEADER_BYTES + int.from_bytes(file[_FILE_HEADER_BYTES : _FILE_HEADER_BYTES + 4], "little")
+        indices = BmpImageFile(_WholeFile(file[:palette] + b"\1" + file[palette + 1 :]))
+        return Picture.plain(np.asarray(indices), 1 if image.mode == "1" else 255)
     if image.mode == "P":
-        return Picture.indexed(samples, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
-    return Picture.plain(samples, 1 if image.mode == "1" else 255)
+        return Picture.indexed(np.asarray(image), np.array(image.getpalette(), np.uint8).reshape(-1, 3))
+    return Picture.plain(np.asarray(image))

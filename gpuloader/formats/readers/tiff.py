@@ -34,7 +34,8 @@ def header(file: bytes) -> tuple[int, int, int]:
 def picture(file: bytes, mode: str) -> Picture:
     with _open(file) as tiff:
         page = tiff.pages.first
-        if page.imagedepth > 1 or mode == "unchanged" and _has_more_pages(tiff):
+        is_array_mask = mode == "mask" and (page.is_shaped or page.is_imagej)  # as tifffile and ImageJ save one
+        if page.imagedepth > 1 or (mode == "unchanged" or is_array_mask) and _has_more_pages(tiff):
             raise DamagedSampleError(
                 "the TIFF is a stack of images, which could be channels, slices or frames. Save it with its channels "
                 'in one page, as tifffile.imwrite does with planarconfig="contig", or decode it with your own function.'
@@ -43,7 +44,9 @@ def picture(file: bytes, mode: str) -> Picture:
         if page.photometric == PHOTOMETRIC.PALETTE:
             colours = page.colormap.T
             return Picture.indexed(samples, colours >> 8 if colours.max() > 255 else colours)  # as libtiff decides
-        return _interpreted(samples, page)
+        found = _interpreted(samples, page)
+        # White is zero in all of tifffile's booleans and under ImageJ's inverting LUT, yet both give the stored values.
+        return found._replace(space="grey") if is_array_mask and found.space == "white is zero" else found
 
 
 def _open(file: bytes) -> Any:
