@@ -203,6 +203,15 @@ def test_labels_that_are_structures_are_not_numbered_as_names(root, labels, mess
         ds.ImageListDataset({"file": FILES[:2], "label": labels}, root)
 
 
+@pytest.mark.parametrize(("name", "head", "separator"), [("a.txt", "", " "), ("a.csv", "image,label\n", ",")])
+def test_the_paths_of_masks_are_not_numbered_as_classes(root, name, head, separator):
+    (root / name).write_text(head + "".join(f"train/{id}.jpg{separator}masks/{id}.png\n" for id in IDS))
+    with pytest.raises(ds.DataError, match="are images, such as 'masks/003.png'. SegmentationDataset"):
+        ds.ImageListDataset(root / name)
+    kept = found(ds.ImageListDataset(root / name, label_column=False))
+    assert kept == {"image": FILES, "label": [f"masks/{id}.png" for id in IDS]}
+
+
 def test_names_in_brackets_are_names(root):
     dataset = ds.ImageListDataset({"file": FILES[:2], "label": ["[unknown]", "(none)"]}, root)
     assert dataset.class_names == ["(none)", "[unknown]"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuloader.core.errors import DataError
 from gpuloader.sources import labels
+from gpuloader.sources.image_list.finding import is_image_name
 from gpuloader.sources.image_list.tables import NOT_THERE, OWNER, Table
 from gpuloader.storage import paths
 
@@ -105,11 +106,16 @@ def _of_numbers(cells: list[Any], flat: Sequence[Any]) -> Labels:
 
 
 def _check_names(table: Table, place: str, names: list[list[str]], classes: list[str]) -> None:
-    """A few stray words or decimal commas among numbers would make classes of them all, and so would whole lists."""
+    """A few stray words or decimal commas among numbers would make classes of them all, and so would lists or paths."""
     if classes and all(map(_SPELLED_LIST.fullmatch, classes)):
         raise DataError(
             f"{OWNER}: {place} are no names or numbers, but such as {classes[0]!r:.60}. Give a row's several labels as "
             "a flat list, in a DataFrame or a JSON-lines file. To keep the column as it is, pass label_column=False."
+        )
+    if classes and all(map(is_image_name, classes)):
+        raise DataError(
+            f"{OWNER}: {place} are images, such as {classes[0]!r:.60}. SegmentationDataset reads images with their "
+            "masks. To keep the column as text, pass label_column=False."
         )
     like_numbers = {name for name in classes if _LIKE_A_NUMBER.fullmatch(name)}
     odd = [row for row, items in enumerate(names) if not all(map(_NUMBER.fullmatch, items))]
