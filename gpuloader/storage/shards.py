@@ -5,6 +5,7 @@ import math
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from gpuloader.storage.spans import Files, LocalFiles
 MAX_FILES = 1_000_000
 UNFINISHED = ".packing"  # stands in a folder until `pack` has put all its shards there
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=(\.gz)?$)|(?<=\.mindrecord)\d+$")  # as TensorFlow and MindSpore write it
+_ONE_OF = re.compile(r"(.*-)\d+(-of-(\d+))")
 _SIDE_FILE = re.compile(r".*\.(json|txt|md|csv|idx|index|db|lst|crc|ya?ml)|_SUCCESS|LICENSE|README", re.IGNORECASE)
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 
@@ -103,6 +105,7 @@ def _local(owner: str, name: str, pattern: Any, suffixes: tuple[str, ...]) -> li
         )
         if mixture := _mixture(path, inside):
             raise ValueError(f"{owner}: {mixture}")
+        _warn_of_missing_shards(owner, path, inside)
         return paths.files(owner, name, [os.path.join(path, entry) for entry in inside] or path)
     spellings = [path] if os.path.lexists(path) else expand_braces(os.fsdecode(pattern))
     return [match for each in spellings for match in _without_side_files(owner, each, paths.files(owner, name, each))]
@@ -113,7 +116,21 @@ def _without_side_files(owner: str, pattern: str, matches: list[str]) -> list[st
     records = [match for match in matches if not _SIDE_FILE.fullmatch(os.path.basename(match))] or matches
     if mixture := _mixture(pattern, records):
         warnings.warn(f"{owner}: {mixture}", stacklevel=1)
+    if not re.search(r"\d", os.path.basename(public(pattern)).partition("-of-")[0].rpartition("-")[2]):
+        _warn_of_missing_shards(owner, pattern, records)  # none was chosen by its number
     return records
+
+
+def _warn_of_missing_shards(owner: str, place: str, files: list[str]) -> None:
+    """Only a warning, since people also fetch a few shards on purpose."""
+    numbered = filter(None, (_ONE_OF.match(os.path.basename(file)) for file in files))
+    for (names, total), count in Counter((f"{each[1]}*{each[2]}", int(each[3])) for each in numbered).items():
+        if count < total:
+            warnings.warn(
+                f"{owner}: {paths.printable(place)} has only {count:,} of the shards {paths.printable(names)}. Fetch "
+                "the others, or choose these by their numbers, as with a range in braces.",
+                stacklevel=1,
+            )
 
 
 def _mixture(place: str, files: list[str]) -> str | None:

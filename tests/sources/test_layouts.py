@@ -240,3 +240,12 @@ def test_whole_numbers_of_tables_suit_cross_entropy(tmp_path):
     for dataset in ds.CSVDataset(tmp_path / "a.csv", column_defaults=[0.0, 0]), ds.ParquetDataset(tmp_path):
         [(lengths, labels)] = ds.Loader(dataset.batch(2), framework="torch")
         assert (lengths.dtype, labels.dtype, labels.tolist()) == (torch.float32, torch.int64, [0, 2])
+
+
+def test_a_numbered_set_that_lacks_shards_is_not_taken_for_the_whole(tmp_path):
+    shards(tmp_path, [f"pets.tfrecord-0000{n}-of-00003" for n in (0, 2)])
+    for place in (tmp_path, tmp_path / "pets*", tmp_path / "*-of-00003"):
+        with pytest.warns(UserWarning, match=r"only 2 of the shards pets.tfrecord-\*-of-00003"):
+            whole = len(ds.TFRecordDataset(place))
+    for chosen in ("pets.tfrecord-0000[02]*", "pets.tfrecord-0000{0,2}-of-00003"):
+        assert len(ds.TFRecordDataset(tmp_path / chosen)) == whole
