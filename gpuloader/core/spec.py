@@ -4,6 +4,7 @@ A spec describes a sample, so it stays the same when rows become batches. The dt
 """
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,6 +39,7 @@ class Spec:
     normalized: bool = False  # coordinates are shares of the image's sides
     flip_order: tuple[int, ...] | None = None  # of points
     upright: bool = False  # coordinates are for the photo as shown, not as its file stores it
+    unscaled: bool = False  # they are uint8 levels that were only cast
 
     def axes_of(self, column: Column) -> str:
         """The axes that are known, else those that the shapes suggest."""
@@ -50,7 +52,13 @@ class Spec:
         return "CHW" if _plainly_channels_first(column.shapes) else "HWC"
 
     def returned(self, given: Column, made: Column) -> "Spec":
-        """The spec of what a user's function made of a column. Its channels are looked for at both ends."""
+        """The spec of what a user's function made of a column. Its sides, or else channels, are looked for."""
+        if self.unscaled:
+            return replace(self, unscaled=False).returned(given, made)
+        if self.axes and not self.per and made.rank > 2 and given.rank >= len(self.axes):
+            fitting = [axes for axes in ("HWC", "CHW") if _sides(made, axes) <= _sides(given, self.axes)]
+            if len(fitting) == 1 and (self.axes != "HW" or made.rank != given.rank):
+                return replace(self, axes=fitting[0])
         if self.axes not in ("HWC", "CHW") or min(given.rank, made.rank) < 3:
             return self if given.rank == made.rank else replace(self, axes=None)
         here, there = (-1, -3) if self.axes == "HWC" else (-3, -1)
@@ -63,6 +71,21 @@ class Spec:
 
 
 UNKNOWN = Spec()
+
+
+def successors(reads: Sequence[str], writes: Sequence[str]) -> dict[str, str]:
+    """The result that stands for each input of a function: that of its name, or else the next with a new name.
+
+    Where the counts differ, only the first input is taken to be renamed.
+    """
+    gone = [name for name in (reads if len(reads) == len(writes) else reads[:1]) if name not in writes]
+    renamed = zip(gone, (name for name in writes if name not in reads), strict=False)
+    return {name: name for name in reads if name in writes} | dict(renamed)
+
+
+def _sides(column: Column, axes: str) -> set[tuple[int, int]]:
+    place = axes.index("H") - len(axes)
+    return set(zip(column.shapes[:, place].tolist(), column.shapes[:, place + 1].tolist(), strict=True))
 
 
 def _plainly_channels_first(shapes: np.ndarray) -> bool:

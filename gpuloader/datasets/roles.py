@@ -6,12 +6,14 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.core.spec import UNKNOWN, Role, Spec
+from gpuloader.core.spec import UNKNOWN, Role, Spec, successors
 from gpuloader.engine.boxes import FORMATS
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import Duplicate, Views
 from gpuloader.ops.corners import FiveCrop
 from gpuloader.pipeline.chain import steps
+
+_IMAGE_NAMES = ("image", "images", "img", "photo", "picture", "frame", "pixels", "pixel_values")
 
 
 @dataclass(frozen=True)
@@ -135,9 +137,8 @@ def declared(last: steps.Step, roles: Mapping[str, Any]) -> steps.Declare:
     forgotten = {name for name, role in roles.items() if name not in annotations}
     owners = {name: owner for name, owner in last.owners.items() if name not in forgotten and roles.get(owner, True)}
     plain = [name for name in last.columns if name not in {*annotations, *fields, *owners}]
-    images = [
-        name for name in plain if isinstance(roles.get(name), Image) or name in owners.values() or name == "image"
-    ]
+    known = {*owners.values(), *_IMAGE_NAMES}
+    images = [name for name in plain if isinstance(roles.get(name), Image) or name in known]
     for name, role in annotations.items():
         if (image := role.of or owners.get(name) or next(iter(images or plain), None)) in (None, *annotations, *fields):
             raise UsageError(f"declare: {name!r} needs an image to belong to. Name one with of=.")
@@ -179,18 +180,22 @@ def following(
 
     only_ops = all(isinstance(each, Op) for each in operations)
     views = len(writes) // len(reads) if only_ops and not len(writes) % len(reads) else 0
+    others = {name: name for name in last.columns if name not in reads}
     if views > 1:
         groups = [writes[view * len(reads) :][: len(reads)] for view in range(views)]
         names = [
             dict(zip(reads, group, strict=True)) | {name: f"{group[0]}_{name}" for name in carried} for group in groups
         ]
         in_turn = len(reads) == 1 or any(isinstance(each, Views | Duplicate | FiveCrop) for each in operations)
-        after = {name: owner for name, owner in owners.items() if {name, owner}.isdisjoint((*reads, *carried))}
+        # The other columns stay with the view that keeps its name, or else with the first.
+        heir = next((each for each in names if each[reads[0]] == reads[0]), names[0])
+        others = {name: name for name in others if name not in carried}
+        after = steps.renamed(owners, others | (heir if in_turn and follow is not False else {}))
         after |= {name: owner for each in names for name, owner in steps.renamed(owners, each).items() if in_turn}
         carried_writes = [each[name] for each in names for name in carried]
     else:
-        same_count = len(reads) == len(writes) and set(reads) != set(writes)
-        new = dict(zip(reads, writes, strict=True)) if same_count else {name: name for name in reads if name in writes}
-        after = steps.renamed(owners, {name: name for name in last.columns if name not in reads} | new)
-        carried_writes = carried
+        new = dict(zip(reads, writes, strict=True)) if views else successors(reads, writes)
+        if len(reads) != len(writes):  # then what was made of an annotation is no longer one
+            new = {old: name for old, name in new.items() if old == name or old not in owners}
+        after, carried_writes = steps.renamed(owners, others | new), carried
     return steps.Following(links, tuple(carried), tuple(carried_writes), tuple(left)), after

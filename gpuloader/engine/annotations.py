@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuloader.core import gather
-from gpuloader.core.column import Column, split_rows
+from gpuloader.core.column import BFLOAT16, Column, split_rows
 from gpuloader.core.errors import UsageError, refuse
 from gpuloader.core.spec import Role, Spec
 from gpuloader.engine import boxes as box_math
@@ -44,6 +44,11 @@ def check_none_left_behind(images: Draft, op: str) -> None:
         raise UsageError(
             f"{op} would move the image away from its annotations {list(images.left_behind)}. Leave out "
             "input_columns or name them too, so that they follow; or pass follow=False to leave them as they are."
+        )
+    if lost := [name for name, each in images.annotations.items() if each.role is Role.OTHER and not each.spec.per]:
+        raise UsageError(
+            f"{op}: {lost} should follow the image, but in some rows nobody has said what they are. Call declare() "
+            "after joining datasets, or on each of them."
         )
 
 
@@ -129,7 +134,14 @@ def objects_of(boxes: Draft) -> tuple[np.ndarray, np.ndarray]:
     """A copy of all boxes as one (objects, 4 or more) table, and each one's row."""
     column = boxes.column()
     counts = column.shapes[:, 0]
-    return gather.packed_copy(column).host.reshape(-1, column.shapes[0, 1]), np.repeat(np.arange(len(counts)), counts)
+    return _numbers(column).reshape(-1, column.shapes[0, 1]), np.repeat(np.arange(len(counts)), counts)
+
+
+def _numbers(coordinates: Column) -> np.ndarray:
+    """A float32 copy, also of what an op has just cast."""
+    if coordinates.dtype == BFLOAT16:
+        raise UsageError("map: coordinates in bfloat16 cannot follow their image. Cast to it last.")
+    return gather.packed_copy(coordinates).host.astype(np.float32, copy=False)
 
 
 def keep_objects(boxes: Draft, kept: np.ndarray) -> None:
@@ -145,7 +157,7 @@ def keep_objects(boxes: Draft, kept: np.ndarray) -> None:
 def _points_of(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """A copy of all points as one (points, 2 or 3) table, and each one's row."""
     width = int(column.shapes[:, -1].max())
-    return gather.packed_copy(column).host.reshape(-1, width), np.repeat(np.arange(len(column)), column.sizes // width)
+    return _numbers(column).reshape(-1, width), np.repeat(np.arange(len(column)), column.sizes // width)
 
 
 def _points_in_pixels(draft: Draft, sizes: Sizes) -> np.ndarray:

@@ -16,12 +16,12 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 def annotation(name: str, column: Column, spec: Spec, executor: Executor) -> Draft:
-    """Coordinates become float32. All but masks are on the host."""
+    """Coordinates become float32, and other rows keep their dtypes. All but masks are on the host."""
     if spec.role is Role.MASK:
-        if column.dtype == object and np.ndim(column.row(0)) > 1:  # such as 8-bit and 16-bit ids, which a batch joins
+        if column.dtype == object and any(np.ndim(row) > 1 for row in column.rows()):  # pixels, not files
             column = _alike(name, column, spec)
-        if column.rank == 3 and spec.axes == "HW" and not spec.per:
-            colours = column.shapes[:, 2].max() <= MOST_COLOUR_CHANNELS
+        if (shapes := shapes_of(column)).shape[1] == 3 and spec.axes == "HW" and not spec.per:
+            colours = shapes[:, 2].max() <= MOST_COLOUR_CHANNELS
             spec = replace(spec, axes="HWC") if colours else replace(spec, per="object")
         if not spec.per or column.rank == 3:
             return Draft(column, spec)
@@ -38,8 +38,15 @@ def annotation(name: str, column: Column, spec: Spec, executor: Executor) -> Dra
     return draft
 
 
+def shapes_of(column: Column) -> np.ndarray:
+    """Also of arrays that differ only in dtype, as 8-bit and 16-bit masks do, and so are kept as objects."""
+    if column.dtype == object and not column.rank and len({np.ndim(row) for row in column.rows()}) == 1:
+        return np.array([np.shape(row) for row in column.rows()], np.int64)
+    return column.shapes
+
+
 def check_field(name: str, field: Draft, boxes_name: str, boxes: Draft) -> None:
-    found, counts = field.shapes[:, 0], boxes.shapes[:, 0]
+    found, counts = shapes_of(field.column())[:, 0], boxes.shapes[:, 0]
     refuse(
         f"column {name!r}",
         found != counts,
@@ -51,17 +58,18 @@ def check_field(name: str, field: Draft, boxes_name: str, boxes: Draft) -> None:
 
 
 def _alike(name: str, column: Column, spec: Spec) -> Column:
-    """Rows of one dtype and rank. Users write an image with no objects as [], which has neither."""
-    empty = column.dtype == object or not column.sizes.all()
-    if empty:
+    """Users write an image with no objects as [], which takes the dtype and rank of the other rows."""
+    if column.dtype == object or not column.sizes.all():
         rows = [np.asarray(row) for row in column.rows()]
         full = [row for row in rows if row.size] or [row for row in rows if row.shape != (0,) or row.dtype != float]
         blank = {Role.BOXES: (4,), Role.POINTS: (2,), Role.OUTLINES: (0, 2), Role.MASK: (0, 0)}.get(spec.role, ())
         shape = full[0].shape[1:] if full and full[0].ndim > bool(blank) else blank
-        dtype = np.result_type(*{row.dtype for row in full} or [np.uint8 if spec.role is Role.MASK else np.int64])
+        dtype = full[0].dtype if full else np.uint8 if spec.role is Role.MASK else np.int64
         rows = [row if row.size or row.ndim == len(shape) + 1 else np.empty((0, *shape)) for row in rows]
-        column = Column.from_rows([row.astype(dtype, copy=False) for row in rows])
-    if column.rank == 0 and spec.per:
+        if spec.role in COORDINATES and all(row.dtype.kind in "iuf" for row in full):
+            rows, dtype = [row.astype(_FLOAT32, copy=False) for row in rows], _FLOAT32
+        column = Column.from_rows([row if row.size else row.astype(dtype) for row in rows])
+    if spec.per and not shapes_of(column).shape[1]:
         raise BadRows(
             {
                 row: f"column {name!r} must be an array with an entry for each object, as in the other rows, not "

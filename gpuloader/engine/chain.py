@@ -16,8 +16,6 @@ from gpuloader.engine import annotations, attaching, plan
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
 
-UNDECLARED_BOXES = "\0"  # their name among the annotations of their image, while ops are lowered
-
 
 @dataclass(slots=True)
 class Context:
@@ -27,6 +25,21 @@ class Context:
     outputs: int | None = None  # how many columns the chain must give; None for as many as it takes
     batch_sizes: np.ndarray | None = None  # the rows in each batch of the chunk, for ops that mix rows
     active: np.ndarray | None = None  # bool (rows,): the rows to change, for ops that can skip rows; None for all
+    named: tuple[str, ...] = ()  # if a map names annotations beside their image: those, and "" for its other columns
+    changes_masks: bool = False  # a map of masks alone, so its ops on values can be meant for nothing else
+
+    def apart(self, columns: list[Draft], names: Sequence[str] = ()) -> list[Draft]:
+        """For each view in turn, the columns as the map names them; or else the annotations that have these `names`."""
+        if not self.named:
+            return columns
+        count, found = self.named.count(""), []
+        if len(columns) % count:
+            raise UsageError(f"map: annotations cannot follow {count} columns into {len(columns)}. Pass follow=False.")
+        for start in range(0, len(columns), count):
+            view = columns[start : start + count]
+            inside = {name: each for owner in with_annotations(view) for name, each in owner.annotations.items()}
+            found += [inside[name] if name else view.pop(0) for name in names or self.named]
+        return found
 
 
 class Link(Protocol):
@@ -60,8 +73,9 @@ def run_ops(links: Links, columns: list[Draft], draws: Draws, context: Context) 
 def lower(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
     """Apply each link with the draws of its place. The last pass is left open."""
     for index, (place, link) in enumerate(links):
-        if not link.takes_objects and any(column.dtype.kind == "O" for column in columns):
-            return _lower_by_kind(links[index:], columns, draws, context)
+        for column in columns:
+            if (column.annotations or column.dtype.kind == "O") and (mixed := _of_several_kinds(link, columns)):
+                return _lower_by_kind(mixed, links[index:], columns, draws, context)
         columns = link.apply(columns, draws.fork(place) if link.is_random else draws, context)
     return columns
 
@@ -90,10 +104,12 @@ def _lower_with_boxes(links: Links, columns: list[Draft], draws: Draws, context:
     boxes = attaching.annotation("bbox", given.column(), replace(spec, axes=None, per="object"), context.executor)
     if images.role is Role.OTHER:
         images = images.holding(images.column(), replace(images.spec, role=Role.IMAGE))
-    counts, images.annotations = boxes.shapes[:, 0], images.annotations | {UNDECLARED_BOXES: boxes}
-    made: list[Draft] = []
-    for view in lower(links, [images], draws, replace(context, outputs=context.outputs and context.outputs // 2)):
-        boxes = view.annotations.pop(UNDECLARED_BOXES)
+    counts, images.annotations = boxes.shapes[:, 0], images.annotations | {"bbox": boxes}
+    named, made = list(context.named or ("", "")), list[Draft]()
+    named[named.index("", named.index("") + 1)] = "bbox"
+    context = replace(context, outputs=context.outputs and context.outputs // 2, named=tuple(named))
+    for view in lower(links, [images], draws, context):
+        boxes = view.annotations.pop("bbox")
         # Nobody has said which other columns have an entry for each box, so none may be lost.
         refuse(
             ", ".join(link.name for _, link in links),
@@ -158,29 +174,43 @@ def _joined(owner: str, pieces: Sequence[Draft], groups: Sequence[np.ndarray], e
     return joined
 
 
-def _lower_by_kind(links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-    """Rows that share no dtype and rank, such as grey and colour images: each kind goes its own way."""
-    name = links[0][1].name
-    arrays = {
-        index: [np.asarray(row) for row in context.executor.on_host(column.column()).rows()]
-        for index, column in enumerate(columns)
-        if column.dtype.kind == "O"
-    }
+def _of_several_kinds(link: Link, columns: list[Draft]) -> list[int]:
+    """The places in `with_annotations(columns)` of those that the link can take only one dtype and rank at a time."""
+    return [
+        place
+        for place, each in enumerate(with_annotations(columns))
+        if each.dtype.kind == "O"
+        and (not link.takes_objects if each in columns else attaching.shapes_of(each.column()).shape[1] > each.rank)
+    ]
+
+
+def _lower_by_kind(mixed: list[int], links: Links, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+    """Rows that share no dtype and rank, such as grey and colour images: each kind goes its own way.
+
+    Rows that an op mixes stay with their batch, whose annotations get the widest dtype among them.
+    """
+    name, every, sizes = links[0][1].name, with_annotations(columns), context.batch_sizes
+    arrays = {place: list(map(np.asarray, context.executor.on_host(every[place].column()).rows())) for place in mixed}
     kinds = defaultdict(list)
     for row, values in enumerate(zip(*arrays.values(), strict=True)):
         if any(value.dtype.kind == "O" for value in values):
             raise BadRows({row: f"{name}: the row holds Python objects, not numbers. Turn it into an array first."})
         kinds[tuple((value.dtype, value.ndim) for value in values)].append(row)
     groups = list(map(np.array, kinds.values()))
-    if len(groups) > 1 and any(link.mixes_rows for _, link in links):
-        advice = "rows that are mixed must share a dtype and rank. Convert them first."
-        raise BadRows({groups[1][0]: f"{name}: {advice}"})
+    if mixes := len(groups) > 1 and sizes is not None and any(link.mixes_rows for _, link in links):
+        groups = np.split(np.arange(len(draws)), np.cumsum(sizes)[:-1])
 
     def lower_group(number: int, taken: list[Draft]) -> list[Draft]:
-        rows, taken = groups[number], taken.copy()
-        for index, values in arrays.items():
-            taken[index] = taken[index].holding(Column.from_rows([values[row] for row in rows]))
-        return lower(links, taken, Draws(draws.keys[rows]), context)
+        rows, drafts = groups[number], with_annotations(taken)
+        for place, values in arrays.items():
+            own, draft = [values[row] for row in rows], drafts[place]
+            if draft in taken:
+                unlike = np.array([(each.dtype, each.ndim) != (own[0].dtype, own[0].ndim) for each in own])
+                refuse(name, unlike, lambda row: "rows that are mixed must share a dtype and rank. Convert them first.")
+            widest = np.result_type(*{each.dtype for each in own})
+            draft.hold(Column.from_rows([each.astype(widest, copy=False) for each in own]), draft.spec)
+        inner = replace(context, batch_sizes=np.array([len(rows)])) if mixes else context
+        return lower(links, taken, Draws(draws.keys[rows]), inner)
 
     if len(groups) <= 1:
         return lower_group(0, columns) if groups else columns

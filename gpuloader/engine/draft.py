@@ -72,6 +72,11 @@ class Draft:
         other.left_behind = self.left_behind
         return other
 
+    def hold(self, source: Column, spec: Spec) -> None:
+        """`holding`, in place: whatever this draft is an annotation of keeps it."""
+        self.axes, self._spec = spec.axes_of(source), spec
+        self.begin(source)
+
     def decoding(self, encoded: Column, orientations: np.ndarray, op: str) -> "Draft":
         """The upright RGB images of a column whose headers are set. Nothing is decoded until a pass needs it."""
         assert encoded.headers is not None
@@ -131,6 +136,10 @@ class Draft:
     def may_be_empty(self) -> bool:
         """False once the rows are known to hold pixels, so that a chain checks them only once."""
         return self._edited is None and self._filled.isdisjoint((_Slot.DECODE, _Slot.WINDOW, _Slot.RESAMPLE))
+
+    @property
+    def has_byte_levels(self) -> bool:
+        return self._spec.unscaled or self.dtype == _UINT8
 
     @property
     def rank(self) -> int:
@@ -240,8 +249,10 @@ class Draft:
                     at_centres = self.is_mask and primitive.filter != Filter.NEAREST
                     self._filter = Filter.NEAREST_CENTRED if at_centres else primitive.filter
             case Values():
-                if primitive.steps and self.dtype == _UINT8 and self.axes:  # only an image's levels get rescaled
-                    self._spec = replace(self._spec, role=Role.IMAGE)
+                if self.axes and self.has_byte_levels:
+                    is_image = primitive.steps and not self.is_mask  # only an image's levels get rescaled
+                    role = Role.IMAGE if is_image else self.role
+                    self._spec = replace(self._spec, role=role, unscaled=not primitive.steps)
                 if not values.continues(self._values, primitive, self._source.dtype):
                     self._close()
                 self._filled.add(_Slot.VALUES)
@@ -290,9 +301,7 @@ class Draft:
         return (_Slot.VALUES, _Slot.PAD) if extends else (_Slot.VALUES,)
 
     def _edit(self, edit: Edit, op: str) -> None:
-        if self.is_mask:
-            if not isinstance(edit, Warp):
-                return
+        if isinstance(edit, Warp) and self.is_mask:
             edit = replace(edit, filter=Filter.NEAREST, fill=self.mask_fill(op))
         dimensions = self._editable(edit, op)
         if not (len(self) if edit.chosen is None else np.count_nonzero(edit.chosen)):

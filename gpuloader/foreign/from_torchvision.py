@@ -261,7 +261,7 @@ def _to_dtype(transform: Any, form: Form) -> Made:
     if dtype == form.dtype:
         return []
     if form.dtype == "float32" and dtype in ("float16", "bfloat16"):
-        return [values.TypeCast(dtype), after]
+        return [values.TypeCast(dtype).but(skips_masks=True), after]
     require((form.dtype, dtype) == ("uint8", "float32"), form, f"a cast to {dtype}")
     scaling = values.ToTensor.scaling if getattr(transform, "scale", True) else ()
     return [layout.ToTensor(scaling=scaling) if is_v2(transform) else layout.ToTensor(), after]
@@ -271,7 +271,7 @@ def _to_dtype(transform: Any, form: Form) -> Made:
 def _normalize(transform: Any, form: Form) -> Made:
     mean, std = given.numbers(transform.mean), given.numbers(transform.std)
     require(form.dtype == "float32" and {len(mean), len(std)} <= {1, form.channels}, form)
-    return [values.Normalize(mean, std, is_hwc=False)]
+    return [values.Normalize(mean, std, is_hwc=False).but(checks_scale=False)]
 
 
 @rule("torchvision.ImageClassification")

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import operator
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +25,8 @@ from gpuloader.ops.compose import Compose
 
 Function = Callable[..., Any]
 _USUAL_ROWS = list(itertools.product(("uint8", "float32"), ("HWC", "CHW"), (3, 1)))
+# In the names of the libraries' classes that can move pixels and keep the image's size.
+_MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix")
 
 
 def translated(function: Function) -> list[Function]:
@@ -85,6 +88,7 @@ class _OnEngine(Op):
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         pipeline = self._pipeline = self._pipeline.of(self._pipeline.transform)
+        context = dataclasses.replace(context, named=()) if context.named else context  # annotations only follow
         images = [each for each in columns if not each.is_mask] or columns
         as_picture = self.on_pil or pipeline.wants_picture
         rows = {(each.axes, count, str(each.dtype)) for each in images for count in set(each.channels.tolist())}
@@ -102,6 +106,7 @@ class _InPython:
     def __init__(self, named_as: Any, steps: Sequence[Function], converts: bool, kind: Kind | None = None) -> None:
         self.__name__ = self.__qualname__ = type(named_as).__name__
         self._transform, self._steps, self._converts, self._kind = named_as, steps, converts, kind
+        self.moves_pixels = bool(_MOVING.search(repr(steps)))  # a container's repr names all that is in it
 
     def __call__(self, *arrays: Any) -> Any:
         if not self._converts or (len(arrays) > 1 and not any(isinstance(each, np.ndarray) for each in arrays)):

@@ -124,6 +124,8 @@ class Solarize(ColourOp):
     def __post_init__(self) -> None:
         ends = self.threshold if np.ndim(self.threshold) else (self.threshold,) * 2
         self.settle(threshold=arguments.interval(self.name, "threshold", ends, 0, 255))
+        if 0 < self.threshold[1] < 1:
+            raise ValueError(f"{self.name}: threshold is a level from 0 to 255, not a share. Multiply it by 255.")
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
         low, high = self.threshold

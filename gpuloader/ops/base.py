@@ -10,16 +10,17 @@ from gpuloader.core import checks, pil
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
-from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS
+from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role
 from gpuloader.engine import annotations
 from gpuloader.engine.chain import Context
 from gpuloader.engine.direct import run_on_sample
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.edits import Edit
-from gpuloader.engine.primitives import Primitive
+from gpuloader.engine.primitives import Move, Primitive
 from gpuloader.ops.arguments import Checked
 
 _BLENDABLE = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
+_MOST_VALUES_OF_A_BOX, _LEAST_PLAIN_WIDTH = 6, 17  # four coordinates, a class and a score
 
 
 class Op(Checked):
@@ -72,14 +73,29 @@ class Op(Checked):
         if self.needs_equal_sizes and len(columns) > 1:
             self.check_equal_sizes(columns)
         for column in columns:
-            if self.skips_masks and column.is_mask:
+            spared = column.is_mask and not (self.skips_masks and context.changes_masks)
+            if spared and self.skips_masks:
                 continue
             for primitive in self.lower(column, Draws(draws.keys, draws.used)):
+                if spared and isinstance(primitive, Edit) and not isinstance(primitive, Move):
+                    continue
+                if column is not columns[0] and isinstance(primitive, Move):
+                    self._check_not_coordinates(columns[0], column)
                 if (active := context.active) is not None:
                     assert isinstance(primitive, Edit)
                     primitive.chosen = active if primitive.chosen is None else primitive.chosen & active
                 annotations.add(column, primitive, self.name)
         return columns
+
+    def _check_not_coordinates(self, images: Draft, other: Draft) -> None:
+        if other.axes == "HW" and other.role in (Role.OTHER, Role.CONTINUOUS):
+            self.refuse(
+                (other.widths <= _MOST_VALUES_OF_A_BOX) & (images.widths >= _LEAST_PLAIN_WIDTH),
+                lambda row: (
+                    f"beside an image, shape {other.shape_of(row)} looks like boxes or points, and would be moved as "
+                    "pixels. Say what it is with declare(), as ds.Boxes, ds.Points or ds.Image."
+                ),
+            )
 
     def check_equal_sizes(self, columns: list[Draft]) -> None:
         for other in columns[1:]:
@@ -168,7 +184,7 @@ class ConvertingOp(Op):
         raise NotImplementedError
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        return [column if column.is_mask else self.converted(column, draws) for column in columns]
+        return [each if each.is_mask and not context.changes_masks else self.converted(each, draws) for each in columns]
 
 
 def check_operation(owner: str, name: str, given: Any) -> None:

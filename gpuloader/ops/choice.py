@@ -11,13 +11,13 @@ import numpy as np
 from gpuloader.core import checks, values
 from gpuloader.core.errors import UsageError
 from gpuloader.core.random import Draws
-from gpuloader.engine import attaching
-from gpuloader.engine.chain import UNDECLARED_BOXES, Context, lower, lower_apart
+from gpuloader.engine import annotations, attaching
+from gpuloader.engine.chain import Context, lower, lower_apart
 from gpuloader.engine.draft import Draft
 from gpuloader.ops.arguments import Probability
 from gpuloader.ops.base import Op
 from gpuloader.ops.compose import Compose, Transforms, checked_transforms, describe
-from gpuloader.ops.functions import InTurn, Placed, given_to_function, placed_taking, runs_of, spread
+from gpuloader.ops.functions import InTurn, Placed, check_unmoved, given_to_function, placed_taking, runs_of, spread
 from gpuloader.ops.mix import first_rows
 
 Transform = Callable[..., Any]
@@ -32,28 +32,26 @@ class _Functions(Op):
     takes_objects = keeps_pil = True
 
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
-        if UNDECLARED_BOXES not in columns[0].annotations:
-            return self._called(columns, draws, context)
-        views = [self._called([each, each.annotations[UNDECLARED_BOXES]], draws, context) for each in columns]
-        for images, made in views:
-            boxes = attaching.annotation("bbox", made.column(), made.spec, context.executor)
-            images.annotations[UNDECLARED_BOXES] = boxes
-        return [images for images, _ in views]
-
-    def _called(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         in_turn, name = InTurn(self.functions), ", ".join(describe(function) for _, function in self.functions)
-        as_pil = [self.on_pil] * len(draws)
-        inputs = [given_to_function(context.executor.on_host(each.column()), each.spec, as_pil) for each in columns]
+        as_pil, given = [self.on_pil] * len(draws), context.apart(columns)
+        inputs = [given_to_function(context.executor.on_host(each.column()), each.spec, as_pil) for each in given]
         rows = zip(in_turn.keys(draws), *inputs, strict=True)
         results = [list(map(values.snapshot, spread(in_turn(*row)))) for row in rows]
-        if any(len(result) != len(columns) for result in results):
-            raise UsageError(f"{name} must return a value for each of its {len(columns)} columns.")
+        if any(len(result) != len(given) for result in results):
+            raise UsageError(f"{name} must return a value for each of its {len(given)} columns.")
         context.executor.note(f"Python {name} on each row")
-        made = [values.column_of([result[index] for result in results]) for index in range(len(columns))]
-        return [
-            column.holding(new, column.spec.returned(column.column(), new))
-            for column, new in zip(columns, made, strict=True)
-        ]
+        for old, annotation, made in zip(given, itertools.cycle(context.named or [""]), zip(*results, strict=True)):
+            spec = old.spec.returned(old.column(), column := values.column_of(made))
+            new = (
+                attaching.annotation(annotation, column, spec, context.executor) if annotation else Draft(column, spec)
+            )
+            unnamed = [each for each in (*old.annotations, *old.left_behind) if each not in context.named]
+            check_unmoved(name, self.functions, old, new, unnamed)
+            old.hold(new.column(), new.spec)
+        for boxes_name, boxes in (pair for images in columns for pair in annotations.boxes_of(images).items()):
+            for field_name, field in boxes.annotations.items():
+                attaching.check_field(field_name, field, boxes_name, boxes)
+        return columns
 
 
 class _Branching(Op):

@@ -14,6 +14,8 @@ from gpuloader.ops import arguments
 from gpuloader.ops.arguments import Check, FillValue, Probability, Size
 from gpuloader.ops.base import Op
 
+_LEAST_MISTAKEN_PADDING = 16
+
 
 def fitting_box(op: Op, images: Draft, *box: int) -> np.ndarray:
     """One (top, left, height, width) for each image, which must hold it."""
@@ -156,7 +158,13 @@ class RandomCrop(_Padding):
     is_random = needs_equal_sizes = True
 
     def __post_init__(self) -> None:
+        sides = self.size, self.padding
         super().__post_init__()
+        if all(isinstance(each, int) for each in sides) and self.padding >= max(self.size[0], _LEAST_MISTAKEN_PADDING):
+            raise ValueError(
+                f"{self.name}: the second argument is the padding, and with {self.padding} a crop may miss the image. "
+                f"For a height and a width, write {self.name}({sides}); if it is meant, write padding=[{self.padding}]."
+            )
         self.settle(padding=arguments.padding(self.name, "padding", 0 if self.padding is None else self.padding))
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:

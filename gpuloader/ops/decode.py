@@ -11,7 +11,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
 from gpuloader.engine import annotations, attaching, files
-from gpuloader.engine.chain import Context, lower
+from gpuloader.engine.chain import Context, lower, with_annotations
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
 from gpuloader.engine.geometry import TURNS
@@ -74,12 +74,16 @@ class Decode(Op):
             turns = np.array([column.headers["orientation"] for column in encoded.values()])  # type: ignore[index]
             advice = "so which one a mask follows matters. Decode each image, with its masks, in a map of its own."
             refuse(owner, (turns != turns[0]).any(axis=0), lambda row: f"the images' EXIF turns differ, {advice}")
-        return [
+        decoded = [
             self._image(column, encoded[index], executor, owner)
             if index in encoded
             else self._mask(column, headers, executor, owner)
             for index, column in enumerate(columns)
         ]
+        for each in with_annotations(decoded) if len(decoded) > 1 or decoded[0].annotations else ():
+            if each.spec.upright:  # it no longer says anything, and must not keep datasets from being joined
+                each.hold(each.column(), replace(each.spec, upright=False))
+        return decoded
 
     def _orientations(self, headers: np.ndarray) -> np.ndarray:
         return headers["orientation"] if self.apply_exif_orientation else np.ones(len(headers), np.int64)
@@ -114,9 +118,10 @@ class Decode(Op):
         }
         if draft.is_mask:
             draft = self._mask(draft, headers, executor, owner)
+            sized = draft  # masks of 8 and 16 bits lie together as objects, which have no sides
             if draft.dtype == object:
-                draft = attaching.annotation(name, draft.column(), draft.spec, executor)
-            annotations.check_mask_size(name, draft, images.heights, images.widths, owner)
+                sized = Draft(replace(draft.column(), shapes=attaching.shapes_of(draft.column())), draft.spec)
+            annotations.check_mask_size(name, sized, images.heights, images.widths, owner)
         elif (headers["orientation"] != 1).any() and draft.spec.upright != self.apply_exif_orientation:
             after = annotations.sizes_of(images)
             before = np.where(TURNS[headers["orientation"], :1], after[:, ::-1], after)

@@ -12,7 +12,9 @@ import numpy as np
 
 from gpuloader.core import pil, random, values
 from gpuloader.core.column import Column
+from gpuloader.core.errors import refuse
 from gpuloader.core.spec import COORDINATES, Role, Spec
+from gpuloader.engine.draft import Draft
 from gpuloader.ops.base import Op, taking
 
 Placed = tuple[tuple[int, Any], ...]  # ops or functions, each with its place in the chain
@@ -35,6 +37,23 @@ def given_to_function(column: Column, spec: Spec, as_pil: Sequence[bool] = ()) -
     if any(as_pil) and spec.role not in (*COORDINATES, Role.LABEL) and spec.per != "object":
         return [pil.as_image(row) if marked else row for row, marked in zip(rows, as_pil, strict=True)]
     return rows
+
+
+def check_unmoved(owner: str, functions: Placed, old: Draft, new: Draft, annotations: Sequence[str]) -> None:
+    """For an image whose functions were not given these annotations. Only a new size shows that it has moved."""
+    if not annotations or not new.axes:
+        return
+    advice = f"which leaves its annotations {list(annotations)} behind."
+    if any(getattr(function, "moves_pixels", False) for _, function in functions):
+        new.refuse_all(
+            owner,
+            f"only its library can run it, {advice} Map the transforms that move pixels on their own, or pass "
+            "follow=False.",
+        )
+    if old.axes:
+        advice += " Name them in input_columns and move them too, or pass follow=False."
+        resized = (old.heights != new.heights) | (old.widths != new.widths)
+        refuse(owner, resized, lambda row: f"it changed the size of the image, {advice}")
 
 
 def spread(value: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuloader.core.passes import Arithmetic
 from gpuloader.core.random import Draws
+from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.ops import arguments
@@ -49,6 +50,7 @@ class Normalize(Op):
     is_hwc: bool = True
 
     skips_masks = True
+    checks_scale = True  # not where it stands for another library's transform
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +65,8 @@ class Normalize(Op):
         count = max(len(self.mean), len(self.std))
         if not images.axes:
             self.image_sizes(images)
-        if images.dtype == np.uint8 and min(self.mean) > 0 and max(*self.mean, *self.std) < 1:
+        for_shares = 0 < min(self.mean) <= max(self.mean) < 1 and max(self.std) <= 1
+        if for_shares and self.checks_scale and images.has_byte_levels:
             self.refuse_all(
                 images,
                 "its levels are 0 to 255, and mean and std are for 0 to 1. Put ToTensor() or Rescale(1 / 255, 0) "
@@ -134,6 +137,12 @@ class TypeCast(Op):
             return []
         self.check_numbers(images)
         return [Values((), self.data_type)]
+
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        for each in super().apply(context.apart(columns), draws, context):
+            if each not in columns and not each.is_mask:  # annotations are moved on the host
+                each.begin(context.executor.on_host(each.column()))
+        return columns
 
 
 class ToType(TypeCast):

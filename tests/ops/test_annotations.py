@@ -487,3 +487,144 @@ def test_annotations_of_a_second_image_are_not_taken_for_the_firsts():
     assert row["mask"].ravel().tolist() == row["right"][0, :, 0].tolist() == [3, 2, 1]
     with pytest.raises(ValueError, match="cannot follow patches into one image"):
         rows_of(decoded.map(vision.MergePatches(1, 2), names[:2], ["whole"]))
+
+
+SCENE = np.zeros((20, 40, 3), np.uint8), np.float32([[2.5, 4, 12, 10], [30, 1, 38, 5]]), np.int64([3, 4])
+FLIPPED = [[28, 4, 37.5, 10], [2, 1, 10, 5]]
+
+
+def scenes(count=2):
+    return ds.GeneratorDataset([SCENE] * count, NAMES[:3]).declare(boxes=ds.Boxes("xyxy", ["labels"]))
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_a_mask_keeps_its_dtype_whatever_its_neighbours_have(backend, as_files):
+    masks = [np.uint8([[1, 2, 3]]), np.uint16([[300, 400, 500]])] * 8
+    rows = [(np.zeros((1, 3, 3), np.uint8), mask) for mask in masks]
+    rows = [tuple(map(png, row)) for row in rows] if as_files else rows
+    data = ds.GeneratorDataset(rows, ["image", "mask"], shuffle=False).declare(mask=ds.Mask(9))
+    data = data.map([vision.Decode()] * as_files + [transforms.RandomChoice([vision.Pad((1, 0))] * 2)])
+    for row, mask in zip(rows_of(data.map(vision.HorizontalFlip())), masks, strict=True):
+        assert (row["mask"].dtype, row["mask"].ravel().tolist()) == (mask.dtype, [9, *mask[0, ::-1], 9])
+
+
+def test_fields_keep_their_dtypes_whatever_their_neighbours_have(backend):
+    ids, masks = [[2**53 + 1, 1], [0.5, 1.5]], [np.ones((2, 20, 40), kind) for kind in (bool, np.uint16)]
+    rows = [(*SCENE[:2], ids[row % 2], masks[row % 2]) if row % 3 else (SCENE[0], [], [], []) for row in range(12)]
+    data = ds.GeneratorDataset(rows, ["image", "boxes", "ids", "masks"], shuffle=False)
+    data = data.declare(boxes=ds.Boxes("xyxy", ["ids", "masks"]), masks=ds.Mask()).map(vision.Crop((0, 0), 20))
+    for number, row in enumerate(rows_of(data)):
+        assert (row["ids"].tolist(), row["masks"].shape[1:]) == (rows[number][2][:1], (20, 20))
+        assert not number % 3 or row["masks"].dtype == masks[number % 2].dtype
+
+
+def test_a_mosaics_mask_has_the_widest_dtype_of_its_own_batch():
+    masks = [np.full((8, 8), 300, np.uint16) if row % 8 == 0 else np.ones((8, 8), np.uint8) for row in range(64)]
+    data = ds.GeneratorDataset(
+        [(np.zeros((8, 8, 3), np.uint8), mask) for mask in masks], ["image", "mask"], shuffle=False
+    )
+    batches = [batch["mask"] for batch in rows_of(data.declare(mask=ds.Mask()).mosaic(16).batch(4))]
+    assert [(batch.dtype, batch.max()) for batch in batches] == [(np.uint16, 300), (np.uint8, 1)] * 8
+
+
+def test_a_cast_reaches_the_annotations_that_are_named_and_no_others(backend):
+    cast, flip = transforms.TypeCast("int32"), vision.HorizontalFlip()
+    row = rows_of(scenes().map([flip, cast], ["image", "boxes"]))[0]
+    assert [each.dtype for each in row.values()] == [np.int32, np.int32, np.int64]
+    assert row["boxes"].tolist() == np.int32(FLIPPED).tolist()
+    row = rows_of(scenes().map(cast, ["boxes", "labels"]))[0]
+    assert [each.dtype for each in row.values()] == [np.uint8, np.int32, np.int32]
+    row = rows_of(scenes().map([cast, vision.Resize((5, 10), Inter.NEAREST)], NAMES[:3]))[0]
+    assert (row["boxes"].tolist(), row["labels"].dtype) == ((np.int32(SCENE[1]) / 4).tolist(), np.int32)
+    assert rows_of(scenes().map(cast))[0]["boxes"].tolist() == SCENE[1].tolist()
+    assert transforms.Compose([vision.ResizeWithBBox(20), cast])(*SCENE[:2])[1].dtype == np.int32
+    with pytest.raises(ValueError, match="Cast to it last"):
+        rows_of(scenes().map([transforms.TypeCast("bfloat16"), flip], ["image", "boxes"]))
+
+
+def test_a_function_in_a_choice_is_given_the_annotations_that_are_named(backend):
+    def first_only(labels, image, boxes):
+        return labels[:1], image[:, 1:] + 1, boxes[:1] - np.float32([1, 0, 1, 0])
+
+    ops = [transforms.RandomApply([first_only]), vision.HorizontalFlip()]
+    rows = rows_of(scenes(40).map(ops, ["labels", "image", "boxes"]))
+    assert {row["image"].max() for row in rows} == {0, 1}
+    for row in rows:
+        count = 2 - row["image"].max()
+        assert (row["boxes"].tolist(), row["labels"].tolist()) == (FLIPPED[:count], [3, 4][:count])
+    with pytest.raises(ValueError, match="2 entries for the 1 boxes"):
+        rows_of(scenes().map(transforms.RandomApply([lambda image, boxes: (image, boxes[:1])], 1), NAMES[:2]))
+
+
+def narrower(image):
+    return image[:, 5:]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (transforms.RandomApply([narrower], 1),),
+        (transforms.RandomApply([narrower], 1), "image"),
+        (narrower, "image", "renamed"),
+    ],
+)
+def test_no_function_resizes_an_image_away_from_its_annotations(arguments):
+    with pytest.raises(ValueError, match="changed the size"):
+        rows_of(scenes().map(*arguments))
+
+
+def test_torchvision_does_not_flip_an_image_away_from_its_annotations():
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    colour, flip = v2.RandomPhotometricDistort(), v2.RandomHorizontalFlip(1)
+    with pytest.raises(ValueError, match="only its library can run it"):
+        rows_of(scenes().map(v2.Compose([colour, flip])))
+    assert rows_of(scenes().map([colour, flip]))[0]["boxes"].tolist() == FLIPPED
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (lambda image: (image, image.shape), "image", ["x", "shape"]),
+        (lambda image: (image, image[:5, :5]), "image", ["image", "thumbnail"]),
+        (lambda boxes, image: (image, boxes), ["boxes", "image"], ["image", "moved"]),
+        (transforms.Duplicate(), "image", ["image", "original"]),
+        (transforms.Duplicate(), "boxes", ["moved", "original"]),
+    ],
+)
+def test_annotations_stay_with_their_image_through_new_columns(arguments):
+    data = scenes().map(*arguments)
+    names = sorted(data.get_col_names(), key=lambda name: name not in ("image", "x"))
+    row = rows_of(data.project(names).map(vision.HorizontalFlip()))[0]
+    assert row.get("boxes", row.get("moved")).tolist() == FLIPPED
+
+
+def test_annotations_belong_to_the_column_that_is_named_like_an_image():
+    data = ds.GeneratorDataset([(7, *SCENE[:2])], ["id", "img", "boxes"]).declare(boxes=ds.Boxes("xyxy"))
+    assert rows_of(data.map(vision.HorizontalFlip(), ["img", "boxes"]))[0]["boxes"].tolist() == FLIPPED
+
+
+def test_boxes_that_nobody_declared_are_not_moved_as_pixels():
+    plain = ds.GeneratorDataset([SCENE] * 300, NAMES[:3])
+    with pytest.raises(ValueError, match="looks like boxes or points"):
+        rows_of(plain.map(vision.HorizontalFlip(), NAMES[:2]))
+    with pytest.raises(ValueError, match="nobody has said what they are"):
+        rows_of((plain + scenes()).map(vision.HorizontalFlip()))
+    joined = (plain + scenes()).declare(boxes=ds.Boxes("xyxy", ["labels"]))
+    assert all(row["boxes"].tolist() == FLIPPED for row in rows_of(joined.map(vision.HorizontalFlip())))
+
+
+def test_datasets_whose_masks_mean_different_things_do_not_join():
+    def masks(role):
+        return ds.GeneratorDataset([(png(SCENE[0]), np.ones((20, 40), np.uint8))], ["image", "mask"]).declare(mask=role)
+
+    for other in (ds.Mask(255), ds.Mask(upright=True)):
+        with pytest.raises(ValueError, match="another `fill` or `upright`"):
+            rows_of(masks(ds.Mask()) + masks(other))
+    assert len(rows_of(masks(ds.Mask()).map(vision.Decode()) + masks(other).map(vision.Decode()))) == 2
+
+
+def test_ragged_batches_that_are_named_follow_their_images():
+    rows = [(SCENE[0], SCENE[1][:count], SCENE[2][:count]) for count in (1, 2, 0, 2)]
+    data = ds.GeneratorDataset(rows, NAMES[:3], shuffle=False).declare(boxes=ds.Boxes("xyxy", ["labels"]))
+    batches = rows_of(data.padded_batch(2, pad_info={"image": (None, 0)}).map(vision.HorizontalFlip(), NAMES[:3]))
+    assert [boxes.tolist() for batch in batches for boxes in batch["boxes"]] == [FLIPPED[:1], FLIPPED, [], FLIPPED]

@@ -132,3 +132,71 @@ def test_a_mask_stays_one_in_later_maps():
 def test_torchvisions_spellings_are_refused_with_ours(make, words):
     with pytest.raises(ValueError, match=words):
         make()
+
+
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [
+        (vision.Rescale(0.5, 1), lambda mask: mask * 0.5 + 1),
+        (vision.Invert(), lambda mask: 255 - mask),
+        (vision.AdjustGamma(0), lambda mask: np.full_like(mask, 255)),
+    ],
+)
+def test_an_op_on_values_changes_a_mask_that_is_mapped_alone(backend, op, reference):
+    masks = IMAGES[..., 0]
+    data = photos(mask=masks).map(vision.Pad(0), ["image", "mask"], masks=["mask"])
+    flipped = data.map(op, "mask").map(vision.HorizontalFlip())
+    np.testing.assert_array_equal(whole(flipped, "mask"), reference(masks)[..., ::-1])
+    np.testing.assert_array_equal(whole(data.map(op, "mask", masks=["mask"]), "mask"), masks)
+
+
+@pytest.mark.parametrize(
+    ("images", "first", "function"),
+    [
+        (IMAGES[..., 0], vision.Pad(0), lambda image: image[None]),
+        (IMAGES, vision.Pad(0), lambda image: np.stack([image[..., 0]] * 2)),
+        (IMAGES, vision.HWC2CHW(), lambda image: np.concatenate([image] * 5)),
+    ],
+)
+def test_a_function_may_put_any_number_of_channels_first(images, first, function):
+    data = ds.NumpySlicesDataset({"image": images}).map(first).map(function).map(vision.HorizontalFlip())
+    np.testing.assert_array_equal(whole(data), [function(first(image))[..., ::-1] for image in images])
+
+
+def test_levels_that_were_only_cast_are_known_until_something_rescales_them():
+    cast, normalize = photos().map(transforms.TypeCast("float32")).cache(), vision.Normalize([0.5], [0.25])
+    with pytest.raises(ValueError, match="levels are 0 to 255"):
+        whole(cast.map(normalize))
+    for scale in (vision.Rescale(1 / 255, 0), lambda image: image / 255):
+        np.testing.assert_allclose(whole(cast.map([scale, normalize])), IMAGES / 255 * 4 - 2, atol=1e-6)  # float32
+
+
+def test_declaring_a_column_keeps_its_axes():
+    data = photos().map(vision.HWC2CHW()).declare(image=ds.Image())
+    np.testing.assert_array_equal(whole(data.map(vision.HorizontalFlip())), FIRST[..., ::-1])
+    pairs = photos(mask=IMAGES[..., 0]).map(vision.ToTensor(), ["image", "mask"], masks=["mask"])
+    found = whole(pairs.declare(mask=ds.Mask(255)).map(vision.HorizontalFlip()).batch(6), "mask")
+    np.testing.assert_array_equal(found[0], FIRST[:, :1, :, ::-1])
+
+
+def test_samples_draw_for_themselves_in_batches_of_several_dtypes(backend):
+    def flipped(dtypes):
+        rows = [(np.array([[0, 1]], dtypes[row // 4 % 2]),) for row in range(64)]
+        data = ds.GeneratorDataset(rows, ["image"], shuffle=False).padded_batch(4)
+        return whole(data.map(vision.RandomHorizontalFlip()), seed=1).tolist()
+
+    assert flipped([np.uint8, np.uint16]) == flipped([np.uint8, np.uint8])
+
+
+@pytest.mark.parametrize(
+    ("ops", "words"),
+    [
+        (lambda: [transforms.TypeCast("float32"), vision.Normalize([0.5], [0.25])], "levels are 0 to 255"),
+        (lambda: [vision.Normalize([0.5], [1])], "levels are 0 to 255"),
+        (lambda: [vision.Solarize(0.5)], "not a share"),
+        (lambda: [vision.RandomCrop(224, 224)], r"write RandomCrop\(\(224, 224\)\)"),
+    ],
+)
+def test_arguments_on_another_scale_or_in_another_place_are_refused(ops, words):
+    with pytest.raises(ValueError, match=words):
+        whole(photos().map(ops()))

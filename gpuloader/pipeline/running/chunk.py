@@ -163,6 +163,11 @@ def common_spec(name: str, specs: Sequence[Spec]) -> Spec:
         raise DataError(
             f"Column {name!r} has {what}. Give the datasets that are joined the same ConvertBoxes, HWC2CHW or ToTensor."
         )
+    if len({(spec.fill, spec.upright) for spec in known if spec.role in (*COORDINATES, Role.MASK)}) > 1:
+        raise DataError(
+            f"Column {name!r} has another `fill` or `upright` in only some rows. Before joining the datasets, declare "
+            "one fill for all, and map Decode() on those that are upright."
+        )
     return max(specs, key=lambda spec: (spec.role is not Role.OTHER, bool(spec.per), len(spec.axes or "")))
 
 

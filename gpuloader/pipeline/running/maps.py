@@ -18,6 +18,7 @@ import numpy as np
 from gpuloader.core import random
 from gpuloader.core.column import Column, runs
 from gpuloader.core.errors import BadRows, UsageError
+from gpuloader.core.ragged import Ragged
 from gpuloader.core.spec import COORDINATES, Role, Spec
 from gpuloader.engine import attaching
 from gpuloader.engine.chain import Context, run_ops
@@ -182,7 +183,12 @@ class Ops(MapStage):
             made = apply([(stacking.unstack(column), spec) for column, spec in inputs], keys, sizes)
         except BadRows as bad:
             raise BadRows(bad.among(np.repeat(np.arange(len(sizes)), sizes)).reasons) from None
-        return [(stacking.stack(self.name, column, sizes, job.workspace), spec) for column, spec in made]
+        objects = [column.row(0) for column, _ in inputs if column.dtype == object]
+        ragged = stacking.ragged if any(isinstance(each, Ragged) for each in objects) else stacking.stack
+        return [
+            ((ragged if spec.per == "object" else stacking.stack)(self.name, column, sizes, job.workspace), spec)
+            for column, spec in made
+        ]
 
     def _apply(
         self,
@@ -206,10 +212,16 @@ class Ops(MapStage):
             inside = None if batches is None else batches[bounds.index(rows.start) : bounds.index(rows.stop)]
             drafts = self._drafts(dict(zip(names, taken, strict=True)), carried, executor)
             outputs = len(self.writes) * len(drafts) // given if self.is_last else None
-            made = run_ops(self.ops, [*drafts.values()], random.Draws(keys[rows]), Context(executor, outputs, inside))
+            context = Context(executor, outputs, inside)
+            if len(drafts) < len(names):
+                context.named = tuple("" if name in drafts else name for name in names[:given])
+            if inputs[0][1].role is Role.MASK and self.masks is None:
+                context.changes_masks = all(draft.is_mask for draft in drafts.values())
+            made = run_ops(self.ops, [*drafts.values()], random.Draws(keys[rows]), context)
             if lines is not None:
                 runtime.explained[self.key] = [f"{self.title}: {line}" for line in lines]
-            made = made if len(drafts) == len(names) else _taken_apart(made, list(drafts), names[:given], carried)
+            if context.named:
+                made = context.apart(made) + (context.apart(made, carried) if carried else [])
             return [(draft.column(), draft.spec) for draft in made]
 
         return _within(max(runtime.backend.memory_limit // _TEMPORARIES_IN_LIMIT, 1), work, bounds, job)
@@ -226,8 +238,10 @@ class Ops(MapStage):
             and (name in carried or inputs[name][1].role in COORDINATES or inputs[name][1].per == "object")
         }
         drafts = {
-            name: attaching.annotation(name, *each, executor) if name in owners else Draft(*each)
-            for name, each in inputs.items()
+            name: attaching.annotation(name, column, spec, executor)
+            if name in owners or (spec.role is Role.BOXES and name in owners.values())
+            else Draft(column, spec)
+            for name, (column, spec) in inputs.items()
         }
         for name, owner in owners.items():
             drafts[owner].annotations[name] = drafts[name]
@@ -257,20 +271,6 @@ def _made_apart(
         {name: join_columns([part.columns[name] for part in parts], job.workspace).take(order) for name in names},
         specs={name: common_spec(name, [part.specs[name] for part in parts]) for name in names},
     )
-
-
-def _taken_apart(made: list[Draft], pixels: list[str], given: list[str], carried: tuple[str, ...]) -> list[Draft]:
-    """The map's own columns for each view in turn, and then the carried ones for each."""
-    if len(made) % len(pixels):
-        raise UsageError(f"map: annotations cannot follow {len(pixels)} columns into {len(made)}. Pass follow=False.")
-    views = []
-    for start in range(0, len(made), len(pixels)):
-        views.append(view := dict(zip(pixels, made[start:], strict=False)))
-        waiting = list(view.values())
-        while waiting:
-            view |= (annotations := waiting.pop().annotations)
-            waiting += annotations.values()
-    return [view[name] for names in (given, carried) for view in views for name in names]
 
 
 def _within(

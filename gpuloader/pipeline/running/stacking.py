@@ -180,14 +180,23 @@ def _fill(name: str, value: Any, arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 def batch_sizes(columns: Sequence[Column]) -> np.ndarray | None:
     """The number of samples in each row, if the columns agree on one."""
-    if any(column.rank == 0 for column in columns):
-        return None
-    sizes = np.ascontiguousarray(columns[0].shapes[:, 0])
-    return sizes if sizes.all() and all(np.array_equal(column.shapes[:, 0], sizes) for column in columns) else None
+    sizes, *others = map(_samples_in, columns)
+    return sizes if sizes.all() and all(np.array_equal(other, sizes) for other in others) else None
+
+
+def _samples_in(column: Column) -> np.ndarray:
+    if column.rank:
+        return np.ascontiguousarray(column.shapes[:, 0])
+    if column.dtype != object:
+        return np.zeros(len(column), np.int64)
+    # Batches that differ in dtype or rank are kept as objects.
+    return np.array([len(row) if isinstance(row, Ragged) or np.ndim(row) else 0 for row in column.rows()])
 
 
 def unstack(column: Column) -> Column:
     """A row for each sample of each batch."""
+    if not column.rank:
+        return values.column_of([sample for batch in column.rows() for sample in batch])
     sizes, shapes = column.shapes[:, 0], column.shapes[:, 1:]
     offsets = split_offsets(column.offsets, sizes, sizes_of(shapes))
     return replace(column, offsets=offsets, shapes=np.repeat(shapes, sizes, axis=0))

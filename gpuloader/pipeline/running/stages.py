@@ -77,9 +77,16 @@ class Declare(Stage):
     def columns(self) -> frozenset[str]:
         return frozenset((*self.specs, *self.fields))
 
+    def _spec(self, name: str, known: Spec) -> Spec:
+        """The axes that ops have left pixels in stay known."""
+        spec = self.specs.get(name, known)
+        unsaid = spec.axes is None and spec.role not in COORDINATES
+        is_mask_again = known.role is spec.role is Role.MASK and known.axes
+        return replace(spec, axes=known.axes) if unsaid or is_mask_again else spec
+
     def __call__(self, chunk: Chunk, job: Job) -> Chunk:
         def work(good: Chunk) -> Made:
-            specs = {name: self.specs.get(name, good.spec(name)) for name in good.columns if name in self.columns}
+            specs = {name: self._spec(name, good.spec(name)) for name in good.columns if name in self.columns}
             specs |= {name: replace(specs[name], per="object") for name in self.fields if name in specs}
             drafts = {
                 name: attaching.annotation(name, good.columns[name], spec, Executor(job.workspace))

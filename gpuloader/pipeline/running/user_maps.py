@@ -8,10 +8,10 @@ import numpy as np
 
 from gpuloader.core import pil, random, values
 from gpuloader.core.column import Column
-from gpuloader.core.errors import DamagedSampleError, DataError, refuse
-from gpuloader.core.spec import UNKNOWN, Role, Spec
+from gpuloader.core.errors import DamagedSampleError, DataError
+from gpuloader.core.spec import UNKNOWN, Role, Spec, successors
 from gpuloader.engine.draft import Draft
-from gpuloader.ops.functions import InTurn, Placed, given_to_function
+from gpuloader.ops.functions import InTurn, Placed, check_unmoved, given_to_function
 from gpuloader.pipeline.running import stacking
 from gpuloader.pipeline.running.chunk import Chunk, join_columns
 from gpuloader.pipeline.running.maps import MapStage, Specced, pil_rows
@@ -43,34 +43,25 @@ class _UserStage(MapStage):
         """A result is what the input of its name was; under a new name, only the axes are taken from an input."""
         reads = self.reads if len(given) == len(self.reads) else ()
         names = self.writes if self.is_last else reads if len(made) == len(given) else ()
-        found = []
+        found, origins = [], {new: old for old, new in successors(reads, names).items()}
         for place, column in enumerate(made):
-            name = names[place] if place < len(names) else None
-            source = reads.index(name) if name in reads else place if len(made) == len(given) else 0
+            name = names[place] if place < len(names) else ""
+            source = reads.index(origins[name]) if name in origins else place if len(made) == len(given) else 0
             before, spec = given[source]
             if name in reads or (len(made) == len(given) and spec.role is not Role.IMAGE):
                 spec = spec.returned(before, column)
             else:
                 spec = Spec(axes=spec.axes).returned(before, column) if column.rank > 2 else UNKNOWN
-            if not errors and source < len(reads):
+            if not errors and name in origins:
                 self._check_annotations_still_fit(reads[source], given[source], (column, spec))
             found.append((column, spec))
         return self.named(found, errors)
 
     def _check_annotations_still_fit(self, name: str, before: Specced, after: Specced) -> None:
         pairs = (*self.following.left_behind, *(pair for pair in self.following.owners if pair[0] not in self.reads))
-        if not (annotations := [annotation for annotation, image in pairs if image == name]):
-            return
-        old, new = Draft(*before), Draft(*after)
-        if old.axes and new.axes and old.rank + new.rank > 4 * bool(self.on_batches) and name in self.writes:
-            refuse(
-                f"map: {self.name}",
-                (old.heights != new.heights) | (old.widths != new.widths),
-                lambda row: (
-                    f"it changed the size of {name!r}, which leaves its annotations {annotations} behind. Name them "
-                    "in input_columns and move them too, or pass follow=False."
-                ),
-            )
+        annotations = [annotation for annotation, image in pairs if image == name]
+        if annotations and before[0].rank + after[0].rank > 4 * self.on_batches:
+            check_unmoved(f"map: {self.name}", self.functions, Draft(*before), Draft(*after), annotations)
 
 
 @dataclass(frozen=True)
