@@ -399,8 +399,9 @@ def test_a_stack_of_pages_is_not_taken_for_all_channels():
         decode(file, "unchanged")
     one_hot = io.BytesIO()
     tifffile.imwrite(one_hot, np.eye(5, dtype=np.uint8)[:, PIXELS[..., 0] % 5])
-    with pytest.raises(DamagedSampleError, match="stack of images"):
-        decode(one_hot.getvalue(), "mask")
+    for mode in ("mask", "rgb", "grey"):
+        with pytest.raises(DamagedSampleError, match="stack of images"):
+            decode(one_hot.getvalue(), mode)
     with_overview = images.encode(PIXELS, "TIFF", save_all=True, append_images=[Image.fromarray(PIXELS[::2, ::2])])
     assert_array_equal(decode(with_overview, "unchanged"), PIXELS)
 

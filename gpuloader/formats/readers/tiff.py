@@ -34,8 +34,8 @@ def header(file: bytes) -> tuple[int, int, int]:
 def picture(file: bytes, mode: str) -> Picture:
     with _open(file) as tiff:
         page = tiff.pages.first
-        is_array_mask = mode == "mask" and (page.is_shaped or page.is_imagej)  # as tifffile and ImageJ save one
-        if page.imagedepth > 1 or (mode == "unchanged" or is_array_mask) and _has_more_pages(tiff):
+        is_array = page.is_shaped or page.is_imagej  # tifffile and ImageJ spread one array over their pages
+        if page.imagedepth > 1 or (mode == "unchanged" or is_array) and _has_more_pages(tiff):
             raise DamagedSampleError(
                 "the TIFF is a stack of images, which could be channels, slices or frames. Save it with its channels "
                 'in one page, as tifffile.imwrite does with planarconfig="contig", or decode it with your own function.'
@@ -46,7 +46,8 @@ def picture(file: bytes, mode: str) -> Picture:
             return Picture.indexed(samples, colours >> 8 if colours.max() > 255 else colours)  # as libtiff decides
         found = _interpreted(samples, page)
         # White is zero in all of tifffile's booleans and under ImageJ's inverting LUT, yet both give the stored values.
-        return found._replace(space="grey") if is_array_mask and found.space == "white is zero" else found
+        as_stored = is_array and mode == "mask" and found.space == "white is zero"
+        return found._replace(space="grey") if as_stored else found
 
 
 def _open(file: bytes) -> Any:
