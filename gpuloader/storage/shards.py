@@ -19,6 +19,7 @@ UNFINISHED = ".packing"  # stands in a folder until `pack` has put all its shard
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=(\.gz)?$)|(?<=\.mindrecord)\d+$")  # as TensorFlow and MindSpore write it
 _ONE_OF = re.compile(r"(.*-)\d+(-of-(\d+))")
 _SIDE_FILE = re.compile(r".*\.(json|txt|md|csv|idx|index|db|lst|crc|ya?ml)|_SUCCESS|LICENSE|README", re.IGNORECASE)
+_SPARKS_DRAFTS = "/_temporary/"  # what its tasks left behind, which repeats rows
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 
 
@@ -113,7 +114,8 @@ def _local(owner: str, name: str, pattern: Any, suffixes: tuple[str, ...]) -> li
 
 def _without_side_files(owner: str, pattern: str, matches: list[str]) -> list[str]:
     """A wildcard's matches, less the notes and indexes that lie beside the records."""
-    records = [match for match in matches if not _SIDE_FILE.fullmatch(os.path.basename(match))] or matches
+    finished = [match for match in matches if _SPARKS_DRAFTS not in match or _SPARKS_DRAFTS in pattern]
+    records = [match for match in finished if not _SIDE_FILE.fullmatch(os.path.basename(match))] or matches
     if mixture := _mixture(pattern, records):
         warnings.warn(f"{owner}: {mixture}", stacklevel=1)
     if not re.search(r"\d", os.path.basename(public(pattern)).partition("-of-")[0].rpartition("-")[2]):

@@ -242,6 +242,15 @@ def test_whole_numbers_of_tables_suit_cross_entropy(tmp_path):
         assert (lengths.dtype, labels.dtype, labels.tolist()) == (torch.float32, torch.int64, [0, 2])
 
 
+def test_a_glob_passes_over_what_sparks_tasks_left_behind(tmp_path):
+    (tmp_path / "_temporary/0").mkdir(parents=True)
+    for folder in (tmp_path, tmp_path / "_temporary/0"):
+        shards(folder, ["part-0.tfrecord"])
+    once = len(ds.TFRecordDataset(tmp_path / "part-0.tfrecord"))
+    assert len(ds.TFRecordDataset(tmp_path / "**/*.tfrecord")) == once
+    assert len(ds.TFRecordDataset(tmp_path / "_temporary/*/*.tfrecord")) == once
+
+
 def test_a_numbered_set_that_lacks_shards_is_not_taken_for_the_whole(tmp_path):
     shards(tmp_path, [f"pets.tfrecord-0000{n}-of-00003" for n in (0, 2)])
     for place in (tmp_path, tmp_path / "pets*", tmp_path / "*-of-00003"):
