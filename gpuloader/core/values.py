@@ -81,7 +81,7 @@ def snapshot(value: Any) -> Any:
     if array.dtype.kind in "US" and isinstance(value, list | tuple):
         return _text_array(value, array)
     if kind in (list, tuple) and array.dtype == np.float64 and value and type(value[0]) is not float:
-        _check_no_integer_is_rounded(value, array)
+        check_not_rounded(value, array)
     return array
 
 
@@ -93,10 +93,19 @@ def _copy_of_objects(array: np.ndarray) -> np.ndarray:
     return items
 
 
-def _check_no_integer_is_rounded(value: Sequence[Any], array: np.ndarray) -> None:
-    """NumPy makes floats of integers that share no integer type, such as 64-bit hashes."""
-    if (np.abs(array) >= 2**53).any() and array.tolist() != np.array(value, object).tolist():
-        raise DataError(f"{value!r:.80} would be rounded to float64. Give it as an array of the type you mean.")
+def has_gaps_among_integers(given: Any, array: np.ndarray) -> bool:
+    """Whether NumPy has made floats of one of pandas' integer columns."""
+    return array.dtype.kind == "f" and getattr(getattr(given, "dtype", None), "kind", "") in ("i", "u")
+
+
+def check_not_rounded(given: Any, array: np.ndarray, place: str = "") -> None:
+    """Integers such as 64-bit hashes become floats beside a float, a gap, or one that shares no type with them."""
+    if array.dtype == np.float64 and (large := np.abs(array) >= 2**53).any():
+        for value in np.array(given, object)[large]:
+            if isinstance(value, int | np.integer) and int(value) != float(value):
+                raise DataError(
+                    f"{place}{value} would be rounded to float64. Fill any gaps, and give arrays of the type you mean."
+                )
 
 
 def _text_array(value: Sequence[Any], array: np.ndarray) -> np.ndarray:

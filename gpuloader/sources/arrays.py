@@ -14,7 +14,7 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.column import BFLOAT16, Column, Staging, same_shapes
 from gpuloader.core.errors import DataError
-from gpuloader.core.values import column_of, snapshot
+from gpuloader.core.values import check_not_rounded, column_of, has_gaps_among_integers, snapshot
 from gpuloader.sources.base import IndexedSource
 
 _OWNER = "NumpySlicesDataset"
@@ -129,7 +129,9 @@ def _store(owner: str, values: Any) -> Rows | Column:
             f"{owner} must be a list or an array, not {type(values).__name__}. A tuple holds one for each column."
         )
     if not isinstance(values, Sequence):
-        values = _to_array(values)
+        given, values = values, _to_array(values)
+        if has_gaps_among_integers(given, values):
+            check_not_rounded(given, values, f"{owner}: ")
         if values.ndim == 0:
             raise TypeError(f"{owner} is a single value, and must be a list or an array with one entry for each row.")
     if not len(values):
@@ -171,6 +173,7 @@ def _numbers(owner: str, rows: list[Any]) -> np.ndarray:
     array = np.array(rows)
     if array.dtype.kind in "fO" and not any(isinstance(row, float | complex | np.inexact) for row in rows):
         raise DataError(f"{owner} holds integers that no one type fits. Pass an array, or strings.")
+    check_not_rounded(rows, array, f"{owner}: ")
     return array
 
 
@@ -184,7 +187,10 @@ def _one_type(owner: str, rows: list[Any]) -> list[Any]:
     if texts:
         return [row if array.size else array.astype(texts[0].kind) for row, array in zip(rows, arrays, strict=True)]
     dtype = np.result_type(*dtypes)
-    return [array.astype(dtype, copy=False) for array in arrays]
+    alike = [array.astype(dtype, copy=False) for array in arrays]
+    for array, made in zip(arrays, alike, strict=True) if len(dtypes) > 1 else ():
+        check_not_rounded(array, made, f"{owner}: ")
+    return alike
 
 
 def _to_array(value: Any) -> np.ndarray:

@@ -119,12 +119,22 @@ def test_a_memory_map_is_never_copied_or_lasting(tmp_path, view, dtype):
         ([1, None], None, ValueError, "row 1: None"),
         ([(GRID, 1)], None, ValueError, "row 0.*tuple of lists"),
         ([-1, 2**63 + 1], None, ValueError, "no one type fits"),
+        ([1.5, 2**53 + 1], None, ValueError, "'column_0': 9007199254740993 would be rounded"),
+        ([[1.5], [2**53 + 1]], None, ValueError, "'column_0': 9007199254740993 would be rounded"),
         (np.ma.masked_equal([1, 2], 2), None, TypeError, "mask"),
     ],
 )
 def test_bad_data_is_refused_with_the_reason(data, names, error, message):
     with pytest.raises(error, match=message):
         ArraySource(data, names)
+
+
+def test_integers_with_gaps_become_floats_only_where_those_hold_them():
+    pd = pytest.importorskip("pandas")
+    source = ArraySource(pd.DataFrame({"id": pd.array([2**60, None], "Int64")}))
+    np.testing.assert_array_equal(source.read_column("id").rows(), [2.0**60, np.nan])
+    with pytest.raises(ValueError, match="'id': 9007199254740993 would be rounded"):
+        ArraySource(pd.DataFrame({"id": pd.array([2**53 + 1, None], "Int64")}))
 
 
 def test_the_fingerprint_follows_the_values():

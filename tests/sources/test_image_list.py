@@ -215,3 +215,13 @@ def test_the_paths_of_masks_are_not_numbered_as_classes(root, name, head, separa
 def test_names_in_brackets_are_names(root):
     dataset = ds.ImageListDataset({"file": FILES[:2], "label": ["[unknown]", "(none)"]}, root)
     assert dataset.class_names == ["(none)", "[unknown]"]
+
+
+def test_long_ids_beside_gaps_are_not_rounded(root):
+    pd = pytest.importorskip("pandas")
+    ids, paths = [2**53 + 1, None, 5], [str(root / file) for file in FILES]
+    frame = pd.DataFrame({"path": paths, "label": 0, "post": pd.array(ids, "Int64"), "few": pd.array([1, None, 5])})
+    for table in (frame, {"path": paths, "label": [0] * 3, "post": ids, "few": [1, None, 5]}):
+        columns = found(ds.ImageListDataset(table, shuffle=False))
+        assert columns["post"] == ["9007199254740993", "", "5"]
+        np.testing.assert_array_equal(columns["few"], [1, np.nan, 5])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuloader.core.errors import DataError
+from gpuloader.core.values import has_gaps_among_integers
 from gpuloader.formats.image import IMAGE_EXTENSIONS
 from gpuloader.sources import csv, lines
 from gpuloader.storage import paths
@@ -37,9 +38,10 @@ class Table(NamedTuple):
         texts = [text for value in values if (text := value.strip()) not in NOT_THERE] if self.is_text else []
         if texts and all(map(_NUMBER.fullmatch, texts)):
             values = list(map(_number, values))
-            if any(isinstance(value, int) and abs(value) >= 1 << 53 for value in values):
-                return self.columns[name]
         kinds = set(map(type, values))
+        may_be_rounded = int in kinds and (self.is_text or len(kinds) > 1)
+        if may_be_rounded and any(type(value) is int and abs(value) >= 1 << 53 for value in values):
+            return ["" if value is None else str(value) for value in self.columns[name]]
         if type(None) not in kinds and not (str in kinds and len(kinds) > 1):
             return values
         if kinds <= {int, float, bool, type(None)}:
@@ -77,6 +79,8 @@ def _values(column: Any) -> list[Any] | np.ndarray:
     if isinstance(column, str | os.PathLike) or not hasattr(column, "__iter__"):
         raise TypeError(f"{OWNER}: each column must be a list, not {column!r:.60}. Give paths and labels as items().")
     array = np.asarray(column) if hasattr(column, "shape") else None
+    if array is not None and has_gaps_among_integers(column, array):
+        array = None
     if array is not None and array.dtype.kind in "biuf":
         return array
     values = list(column) if array is None else array.astype(str if array.dtype.kind in "Mm" else object).tolist()
