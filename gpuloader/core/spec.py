@@ -41,6 +41,11 @@ class Spec:
     upright: bool = False  # coordinates are for the photo as shown, not as its file stores it
     unscaled: bool = False  # they are uint8 levels that were only cast
 
+    @property
+    def reach(self) -> tuple[bool, bool]:
+        """For choosing among the axes of grey and colour rows. "HW" would make a colour image a stack of grey ones."""
+        return self.axes != "HW", bool(self.axes)
+
     def axes_of(self, column: Column) -> str:
         """The axes that are known, else those that the shapes suggest."""
         if self.axes is not None and len(self.axes) <= column.rank:

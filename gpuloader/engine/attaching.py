@@ -64,6 +64,7 @@ def _alike(name: str, column: Column, spec: Spec) -> Column:
         full = [row for row in rows if row.size] or [row for row in rows if row.shape != (0,) or row.dtype != float]
         blank = {Role.BOXES: (4,), Role.POINTS: (2,), Role.OUTLINES: (0, 2), Role.MASK: (0, 0)}.get(spec.role, ())
         shape = full[0].shape[1:] if full and full[0].ndim > bool(blank) else blank
+        shape = blank if spec.role in (Role.MASK, Role.OUTLINES) else shape  # their sides differ from row to row
         dtype = full[0].dtype if full else np.uint8 if spec.role is Role.MASK else np.int64
         rows = [row if row.size or row.ndim == len(shape) + 1 else np.empty((0, *shape)) for row in rows]
         if spec.role in COORDINATES and all(row.dtype.kind in "iuf" for row in full):

@@ -158,7 +158,7 @@ def _joined(owner: str, pieces: Sequence[Draft], groups: Sequence[np.ndarray], e
     first, columns, order = pieces[0], [piece.column() for piece in pieces], np.concatenate(groups).argsort()
     if len({(piece.spec.format, piece.spec.normalized) for piece in pieces}) > 1:
         raise UsageError(f"{owner}: only some choices change the form of the boxes. Move ConvertBoxes after it.")
-    if len({piece.axes == "CHW" for piece in pieces}) > 1:
+    if {"HWC", "CHW"} <= {piece.spec.axes for piece in pieces}:
         raise UsageError(f"{owner}: only some choices put the channels first. Move HWC2CHW after it.")
     if len({(piece.dtype, piece.rank) for piece in pieces}) > 1 or not first.axes:
         whole = gather.concatenate(list(map(executor.on_host, columns))).take(order)
@@ -166,7 +166,7 @@ def _joined(owner: str, pieces: Sequence[Draft], groups: Sequence[np.ndarray], e
         shapes = np.concatenate([column.shapes for column in columns])[order]
         offsets = tuple(packed_offsets(shapes)[0][rows] for rows in groups)
         whole = plan.Copying(offsets, inputs=tuple(columns), shapes=shapes, dtype=first.dtype).column()
-    joined = first.holding(whole, max(pieces, key=lambda piece: len(piece.axes)).spec)
+    joined = first.holding(whole, max((piece.spec for piece in pieces), key=lambda spec: spec.reach))
     joined.annotations = {
         name: _joined(owner, [piece.annotations[name] for piece in pieces], groups, executor)
         for name in first.annotations

@@ -181,7 +181,7 @@ class RandomCrop(_Padding):
                     f"{' (padding included)' if any(self.padding) else ''}. Resize it first, or set pad_if_needed=True."
                 ),
             )
-        elif short.any():
+        elif short.any() or images.annotations:  # coordinates are rounded alike, whatever the other rows need
             tops = draws.integers(abs(spare_y) + 1) + np.minimum(spare_y, 0)
             lefts = draws.integers(abs(spare_x) + 1) + np.minimum(spare_x, 0)
             # Two frames, because a reflected border is reflected again.

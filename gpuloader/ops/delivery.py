@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gpuloader.core import checks
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.random import Draws
 from gpuloader.core.spec import Role
+from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive, Store, Values
 from gpuloader.ops import arguments
@@ -35,6 +38,11 @@ class ForDelivery(Op):
         if self.dtype is not None:
             self.settle(dtype=arguments.dtype("Loader", "dtype", self.dtype))
 
+    def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
+        if columns[0].dtype == object and all(map(_is_numbers, columns[0].column().rows())):  # such as grey and colour
+            return lower([(0, self.but(takes_objects=False, channels_last=False))], columns, draws, context)
+        return super().apply(columns, draws, context)
+
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         primitives: list[Primitive] = []
         floating = images.dtype.kind == "f" or images.dtype == BFLOAT16
@@ -47,3 +55,7 @@ class ForDelivery(Op):
             images.read_as("CHW")
             primitives.append(Store("HWC"))
         return primitives
+
+
+def _is_numbers(row: Any) -> bool:
+    return isinstance(row, np.ndarray) and row.dtype.kind in "biuf"

@@ -20,6 +20,8 @@ from gpuloader.ops.resize import Inter
 from gpuloader.ops.warp import WarpOp
 
 _MOST_OPS = 1 << 10
+_NOISE = 1e-9  # keeps a product that should be whole from falling just short
+_NO_THRESHOLDS = np.empty(0)
 _Bins = Annotated[int, Check(checks.integer, 2, 1 << 24)]
 
 
@@ -70,19 +72,27 @@ class _Policy(WarpOp):
         """For each step, every row's `Change` and its magnitude from 0 to 1."""
         raise NotImplementedError
 
+    def amounts(
+        self, images: Draft, draws: Draws, thresholds: np.ndarray = _NO_THRESHOLDS
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each step, every row's `Change` and its amount. `thresholds` are of solarizing, by magnitude."""
+        fixed = (images.widths, images.heights), self.limits, thresholds
+        return [(step[0], _amounts(*step, draws.uniform(), *fixed)) for step in self.draw(draws)]
+
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
-        sizes, found = (images.heights, images.widths), []
-        for changes, magnitudes in self.draw(draws):
-            made, backward, factors, bits, lowest = _amounts(changes, magnitudes, draws.uniform(), *sizes, self.limits)
+        found = []
+        for changes, amounts in self.amounts(images, draws):
+            made, _, backward = sorted_changes(changes, amounts, images.heights, images.widths)
+            backward, shifted = between_centres(backward), made[Change.TRANSLATE_X]
             found += [
-                self.warp(backward, made[Change.ROTATE]),
-                edits.Warp(backward, Filter.NEAREST, self.fill_value, chosen=made[Change.TRANSLATE_X]),  # whole pixels
-                edits.Scale(factors, chosen=made[Change.BRIGHTNESS]),
-                edits.Blend(factors, chosen=made[Change.COLOR]),
-                edits.Contrast(factors, chosen=made[Change.CONTRAST]),
-                edits.Sharpen(factors, chosen=made[Change.SHARPNESS]),
-                edits.Levels(bits, chosen=made[Change.POSTERIZE]),
-                edits.Levels(8, lowest, 255, chosen=made[Change.SOLARIZE]),
+                self.warp(backward, made[Change.ROTATE] ^ shifted),
+                edits.Warp(backward, Filter.NEAREST, self.fill_value, chosen=shifted),  # whole pixels
+                edits.Scale(amounts, chosen=made[Change.BRIGHTNESS]),
+                edits.Blend(amounts, chosen=made[Change.COLOR]),
+                edits.Contrast(amounts, chosen=made[Change.CONTRAST]),
+                edits.Sharpen(amounts, chosen=made[Change.SHARPNESS]),
+                edits.Levels(amounts.astype(np.int64), chosen=made[Change.POSTERIZE]),
+                edits.Levels(8, amounts, 255, chosen=made[Change.SOLARIZE] | made[Change.INVERT]),
                 edits.Stretch(chosen=made[Change.AUTOCONTRAST]),
                 edits.Equalize(chosen=made[Change.EQUALIZE]),
             ]
@@ -154,36 +164,67 @@ def _amounts(
     changes: np.ndarray,
     magnitudes: np.ndarray,
     coins: np.ndarray,
-    heights: np.ndarray,
-    widths: np.ndarray,
+    sides: tuple[np.ndarray, ...],
     limits: Limits,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that have each change, and their matrices, factors, bits kept and lowest levels inverted.
+    thresholds: np.ndarray,
+) -> np.ndarray:
+    """The coin decides the direction."""
+    amounts = np.zeros(len(changes))
+    for row in range(len(changes)):
+        change, magnitude, sign = changes[row], magnitudes[row], 1 if coins[row] < 0.5 else -1
+        if change <= Change.SHEAR_Y:
+            amounts[row] = sign * magnitude * limits.shear
+        elif change <= Change.TRANSLATE_Y:
+            most = limits.shift_sides * sides[change - Change.TRANSLATE_X.value][row] + limits.shift_pixels
+            amounts[row] = -sign * int(magnitude * most + _NOISE)
+        elif change == Change.ROTATE:
+            amounts[row] = sign * magnitude * limits.degrees
+        elif change <= Change.SHARPNESS:
+            amounts[row] = 1 + sign * magnitude * limits.enhancement
+        elif change == Change.POSTERIZE:
+            amounts[row] = 8 - round(magnitude * limits.lost_bits)
+        elif change == Change.SOLARIZE and len(thresholds):
+            amounts[row] = thresholds[round(magnitude * (len(thresholds) - 1))]
+        elif change == Change.SOLARIZE:
+            amounts[row] = math.ceil(255 * (1 - magnitude) - _NOISE)
+    return amounts
 
-    Shears count as ROTATE, both shifts as TRANSLATE_X, and INVERT as SOLARIZE. The coin decides the direction.
+
+@jit()
+def between_centres(backward: np.ndarray) -> np.ndarray:
+    """The same maps, where pixel centres are whole numbers."""
+    moved = backward.copy()
+    for matrix in moved:
+        for line in range(3):
+            matrix[line, 2] += (matrix[line, 0] + matrix[line, 1]) / 2
+        for line in range(2):
+            for column in range(3):
+                matrix[line, column] -= matrix[2, column] / 2
+    return moved
+
+
+@jit()
+def sorted_changes(
+    changes: np.ndarray, amounts: np.ndarray, heights: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that have each change, the changes that any has, and the matrices. All moves count as ROTATE.
+
+    Shifts count as TRANSLATE_X too. The matrices go backward, with (0, 0) at the image's corner.
     """
-    rows = len(changes)
-    made, backward = np.zeros((Change.INVERT.value, rows), np.bool_), np.zeros((rows, 3, 3))
-    factors, bits, lowest = np.empty(rows), np.empty(rows, np.int64), np.empty(rows)
-    for row in range(rows):
-        change, magnitude, matrix = changes[row], magnitudes[row], backward[row]
-        signed = magnitude if coins[row] < 0.5 else -magnitude
-        factors[row], bits[row] = 1 + signed * limits.enhancement, 8 - round(magnitude * limits.lost_bits)
-        lowest[row] = 0 if change == Change.INVERT else math.ceil(255 * (1 - magnitude) - 1e-9)
+    made, backward = np.zeros((Change.SOLARIZE_ADD.value + 1, len(changes)), np.bool_), np.zeros((len(changes), 3, 3))
+    present = np.zeros(len(made), np.bool_)
+    for row in range(len(changes)):
+        change, matrix = changes[row], backward[row]
         matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
         if change == Change.SHEAR_X or change == Change.SHEAR_Y:
-            # About the image's corner, which is half a pixel from the first centre.
-            axis, change = change - Change.SHEAR_X.value, Change.ROTATE.value
-            matrix[axis, 1 - axis], matrix[axis, 2] = signed * limits.shear, signed * limits.shear / 2
+            matrix[change - Change.SHEAR_X.value, Change.SHEAR_Y.value - change] = amounts[row]
         elif change == Change.TRANSLATE_X or change == Change.TRANSLATE_Y:
-            axis, change = change - Change.TRANSLATE_X.value, Change.TRANSLATE_X.value
-            matrix[axis, 2] = -int(
-                signed * (limits.shift_sides * (heights if axis else widths)[row] + limits.shift_pixels)
-            )
+            matrix[change - Change.TRANSLATE_X.value, 2] = amounts[row]
+            made[Change.TRANSLATE_X.value, row] = True
         elif change == Change.ROTATE:
-            radians, x, y = math.radians(signed * limits.degrees), (widths[row] - 1) / 2, (heights[row] - 1) / 2
-            cos, sin = math.cos(radians), math.sin(radians)
-            matrix[0, 0], matrix[0, 1], matrix[0, 2] = cos, -sin, x - cos * x + sin * y
-            matrix[1, 0], matrix[1, 1], matrix[1, 2] = sin, cos, y - sin * x - cos * y
-        made[Change.SOLARIZE.value if change == Change.INVERT else change, row] = True
-    return made, backward, factors, bits, lowest
+            cos, sin = math.cos(math.radians(amounts[row])), math.sin(math.radians(amounts[row]))
+            matrix[0, 0], matrix[0, 1], matrix[0, 2] = cos, -sin, ((1 - cos) * widths[row] + sin * heights[row]) / 2
+            matrix[1, 0], matrix[1, 1], matrix[1, 2] = sin, cos, ((1 - cos) * heights[row] - sin * widths[row]) / 2
+        change = max(change, Change.ROTATE.value) if change else change
+        made[change, row] = present[change] = True
+    return made, present, backward

@@ -161,27 +161,34 @@ class RandomResize(Op):
         return self._choice.apply(columns, draws, context)  # type: ignore[attr-defined]
 
 
+@jit(inline="always")
+def _rounded(side: float, as_python: bool) -> float:
+    return np.rint(side) if as_python else np.floor(side + 0.5)
+
+
 @jit()
-def _random_boxes(
+def random_boxes(
     keys: np.ndarray,
     heights: np.ndarray,
     widths: np.ndarray,
     scale: tuple[float, float],
     ratio: tuple[float, float],
     attempts: int,
+    as_python: bool,
 ) -> np.ndarray:
+    """MindSpore rounds halves up, and torchvision as Python does."""
     boxes = np.empty((len(keys), 4), np.int64)
     log_ratio, log_span = math.log(ratio[0]), math.log(ratio[1] / ratio[0])
     for row in range(len(keys)):
         key, full_height, full_width = keys[row], heights[row], widths[row]
-        height = max(min(full_height, int(full_width / ratio[0] + 0.5)), 1)
-        width = max(min(full_width, int(full_height * ratio[1] + 0.5)), 1)
-        top, left = (full_height - height + 1) // 2, (full_width - width + 1) // 2
+        height = max(min(full_height, int(_rounded(full_width / ratio[0], as_python))), 1)
+        width = max(min(full_width, int(_rounded(full_height * ratio[1], as_python))), 1)
+        top, left = (full_height - height + 1 - as_python) // 2, (full_width - width + 1 - as_python) // 2
         for attempt in range(attempts):
             area = full_height * full_width * (scale[0] + (scale[1] - scale[0]) * unit(key, 2 + 2 * attempt))
             aspect = math.exp(log_ratio + log_span * unit(key, 3 + 2 * attempt))
-            tall, wide = math.sqrt(area / aspect) + 0.5, math.sqrt(area * aspect) + 0.5
-            if 1 <= tall < full_height + 1 and 1 <= wide < full_width + 1:
+            tall, wide = _rounded(math.sqrt(area / aspect), as_python), _rounded(math.sqrt(area * aspect), as_python)
+            if 1 <= tall <= full_height and 1 <= wide <= full_width:
                 height, width = int(tall), int(wide)
                 top, left = int(unit(key, 0) * (full_height - height + 1)), int(unit(key, 1) * (full_width - width + 1))
                 break
@@ -216,7 +223,7 @@ class RandomResizedCrop(Resampling):
             raise ValueError(f"{self.name}: no box has scale {self.scale} and ratio {self.ratio}.")
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
-        boxes = _random_boxes(draws.keys, *self.image_sizes(images), self.scale, self.ratio, self.max_attempts)
+        boxes = random_boxes(draws.keys, *self.image_sizes(images), self.scale, self.ratio, self.max_attempts, False)
         return [Frame(boxes), *self.resample(images, boxes[:, 2], *self.size)]
 
 

@@ -628,3 +628,28 @@ def test_ragged_batches_that_are_named_follow_their_images():
     data = ds.GeneratorDataset(rows, NAMES[:3], shuffle=False).declare(boxes=ds.Boxes("xyxy", ["labels"]))
     batches = rows_of(data.padded_batch(2, pad_info={"image": (None, 0)}).map(vision.HorizontalFlip(), NAMES[:3]))
     assert [boxes.tolist() for batch in batches for boxes in batch["boxes"]] == [FLIPPED[:1], FLIPPED, [], FLIPPED]
+
+
+def test_an_empty_list_of_masks_takes_no_size_from_its_neighbours():
+    large = np.zeros((50, 60, 3), np.uint8), np.ones((1, 50, 60), bool)
+    rows = [large, large, (SCENE[0], np.ones((1, 20, 40), bool)), (SCENE[0], [])] * 4
+    data = ds.GeneratorDataset(rows, ["image", "masks"], shuffle=False).declare(masks=ds.Mask())
+    assert [batch["masks"].shape for batch in rows_of(data.padded_batch(2))] == [(2, 1, 50, 60), (2, 1, 20, 40)] * 4
+
+
+def test_a_rows_coordinates_do_not_depend_on_what_its_neighbours_need():
+    points = np.random.default_rng(0).uniform(0, 20, (50, 2))
+
+    def last(others, op):
+        rows = [(others, points)] * 5 + [(SCENE[0], points)]
+        data = ds.GeneratorDataset(rows, ["image", "points"], shuffle=False).declare(points=ds.Points())
+        return rows_of(data.map(op).batch(6), seed=1)[0]["points"][-1].tolist()
+
+    crop = vision.RandomCrop((18, 38), 4, pad_if_needed=True)
+    assert last(SCENE[0], crop) == last(SCENE[0][:5], crop)
+
+
+def test_a_torchvision_policy_clips_boxes_whatever_it_draws():
+    policy = pytest.importorskip("torchvision.transforms.v2").TrivialAugmentWide()
+    data = ds.GeneratorDataset([(SCENE[0], np.float32([[5, 5, 45, 15]]))], NAMES[:2]).declare(boxes=ds.Boxes("xyxy"))
+    assert all((rows_of(data.map(policy), seed=seed)[0]["boxes"] <= 40).all() for seed in range(8))

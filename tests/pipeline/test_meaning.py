@@ -171,6 +171,16 @@ def test_levels_that_were_only_cast_are_known_until_something_rescales_them():
         np.testing.assert_allclose(whole(cast.map([scale, normalize])), IMAGES / 255 * 4 - 2, atol=1e-6)  # float32
 
 
+@pytest.mark.parametrize("op", [vision.HWC2CHW(), transforms.RandomApply([vision.Pad(0)], 0.1)], ids=repr)
+def test_grey_and_colour_rows_keep_their_own_axes(backend, op):
+    images = [IMAGES[0] if row % 4 == 3 else IMAGES[0, ..., 0] for row in range(100)]
+    data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)
+    for (found,), image in zip(ds.Loader(data.map([op, vision.HorizontalFlip()]), seed=1), images, strict=True):
+        wanted = image[:, ::-1]
+        is_first = isinstance(op, vision.HWC2CHW) and image.ndim == 3
+        np.testing.assert_array_equal(found.asnumpy(), wanted.transpose(2, 0, 1) if is_first else wanted)
+
+
 def test_declaring_a_column_keeps_its_axes():
     data = photos().map(vision.HWC2CHW()).declare(image=ds.Image())
     np.testing.assert_array_equal(whole(data.map(vision.HorizontalFlip())), FIRST[..., ::-1])
@@ -200,3 +210,10 @@ def test_samples_draw_for_themselves_in_batches_of_several_dtypes(backend):
 def test_arguments_on_another_scale_or_in_another_place_are_refused(ops, words):
     with pytest.raises(ValueError, match=words):
         whole(photos().map(ops()))
+
+
+def test_dtype_casts_grey_and_colour_images_that_lie_together(backend):
+    images = [np.float32(image) / 7 for image in (IMAGES[0], IMAGES[0, ..., 0])] * 8
+    data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)
+    for (found,), image in zip(ds.Loader(data, dtype="float16", output_numpy=True), images, strict=True):
+        np.testing.assert_array_equal(found, image.astype(np.float16), strict=True)

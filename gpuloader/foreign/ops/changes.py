@@ -3,7 +3,6 @@
 torchvision has Pillow do them on a PIL image, and does them itself, rounding a little otherwise, on a tensor.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +12,8 @@ from gpuloader.core.random import Draws
 from gpuloader.engine import edits
 from gpuloader.engine.draft import Draft
 from gpuloader.foreign.ops.geometry import IS_PILLOW_13
-from gpuloader.native import jit
 from gpuloader.ops.base import EditOp
-from gpuloader.ops.policy import Change
+from gpuloader.ops.policy import Change, between_centres, sorted_changes
 
 _TENSOR_GREY = (0.2989, 0.587, 0.114, 0.0)
 _LAST_DARK_LEVEL = 127
@@ -39,11 +37,13 @@ class Painter:
         backward = between_centres(backward)
         return [warp(backward, each, self.fill, chosen=chosen & (drawn == at)) for at, each in enumerate(self.filters)]
 
-    def changed(self, images: Draft, changes: np.ndarray, amounts: np.ndarray, draws: Draws) -> list[edits.Edit]:
-        """Each row's own change."""
-        made, present, backward = _sorted(changes, amounts, images.heights, images.widths)
+    def changed(
+        self, images: Draft, changes: np.ndarray, amounts: np.ndarray, draws: Draws, moves: bool
+    ) -> list[edits.Edit]:
+        """Each row's own change. With `moves`, there are warps even if no row has one."""
+        made, present, backward = sorted_changes(changes, amounts, images.heights, images.widths)
         # The draw is made for any rows, so that a row's later ones do not depend on its neighbours.
-        found = self.warps(backward, made[Change.ROTATE], draws)[: None if present[Change.ROTATE] else 0]
+        found = self.warps(backward, made[Change.ROTATE], draws)[: None if moves or present[Change.ROTATE] else 0]
         for change in map(Change, np.flatnonzero(present).tolist()):
             if change > Change.ROTATE and (images.channels[0] == 3 or change not in (Change.COLOR, Change.HUE)):
                 found.append(self._edit(change, amounts))
@@ -84,42 +84,6 @@ def single(draws: Draws, low: float | np.ndarray, high: float | np.ndarray) -> n
     return draws.uniform(low, high).astype(np.float32).astype(float)
 
 
-@jit()
-def between_centres(backward: np.ndarray) -> np.ndarray:
-    """The same maps, where pixel centres are whole numbers."""
-    moved = backward.copy()
-    for matrix in moved:
-        for line in range(3):
-            matrix[line, 2] += (matrix[line, 0] + matrix[line, 1]) / 2
-        for line in range(2):
-            for column in range(3):
-                matrix[line, column] -= matrix[2, column] / 2
-    return moved
-
-
-@jit()
-def _sorted(
-    changes: np.ndarray, amounts: np.ndarray, heights: np.ndarray, widths: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that have each change, the changes that any has, and the matrices. All moves count as ROTATE."""
-    made, backward = np.zeros((Change.SOLARIZE_ADD.value + 1, len(changes)), np.bool_), np.zeros((len(changes), 3, 3))
-    present = np.zeros(len(made), np.bool_)
-    for row in range(len(changes)):
-        change, matrix = changes[row], backward[row]
-        matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
-        if change == Change.SHEAR_X or change == Change.SHEAR_Y:
-            matrix[change - Change.SHEAR_X.value, Change.SHEAR_Y.value - change] = amounts[row]
-        elif change == Change.TRANSLATE_X or change == Change.TRANSLATE_Y:
-            matrix[change - Change.TRANSLATE_X.value, 2] = amounts[row]
-        elif change == Change.ROTATE:
-            cos, sin = math.cos(math.radians(amounts[row])), math.sin(math.radians(amounts[row]))
-            matrix[0, 0], matrix[0, 1], matrix[0, 2] = cos, -sin, ((1 - cos) * widths[row] + sin * heights[row]) / 2
-            matrix[1, 0], matrix[1, 1], matrix[1, 2] = sin, cos, ((1 - cos) * heights[row] - sin * widths[row]) / 2
-        change = max(change, Change.ROTATE.value) if change else change
-        made[change, row] = present[change] = True
-    return made, present, backward
-
-
 @dataclass(frozen=True)
 class Changing(EditOp):
     painter: Painter
@@ -131,7 +95,8 @@ class Changing(EditOp):
         raise NotImplementedError
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
-        return [edit for step in self.draw(images, draws) for edit in self.painter.changed(images, *step, draws)]
+        moves = self.resamples and bool(images.annotations)  # a warp clips all rows' boxes, whatever each has drawn
+        return [edit for step in self.draw(images, draws) for edit in self.painter.changed(images, *step, draws, moves)]
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,16 @@
 """Sizes, crops and resizes, rounded as torchvision and timm round them."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import PIL
 
 from gpuloader.core.passes import Border, Filter
-from gpuloader.core.random import Draws, unit
+from gpuloader.core.random import Draws
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Frame, Primitive, Resample, per_row
-from gpuloader.native import jit
 from gpuloader.ops.base import Op
+from gpuloader.ops.resize import random_boxes
 
 Pair = tuple[float, float]
 _ATTEMPTS = 10
@@ -93,28 +92,8 @@ class RandomResizedCrop(_Resizing):
     is_random = needs_equal_sizes = True
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
-        sizes = per_row(len(images), *self.image_sizes(images))
-        return [Frame(_boxes(draws.keys, sizes, self.scale, self.ratio)), self.resample(images, *self.size)]
-
-
-@jit()
-def _boxes(keys: np.ndarray, sizes: np.ndarray, scale: Pair, ratio: Pair) -> np.ndarray:
-    boxes = np.empty((len(keys), 4), np.int64)
-    for row in range(len(keys)):
-        key, size, box = keys[row], sizes[row], boxes[row]
-        for attempt in range(1, _ATTEMPTS + 1):
-            area = size[0] * size[1] * (scale[0] + (scale[1] - scale[0]) * unit(key, 2 * attempt))
-            aspect = ratio[0] * (ratio[1] / ratio[0]) ** unit(key, 2 * attempt + 1)
-            box[2], box[3] = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-            if 0 < box[2] <= size[0] and 0 < box[3] <= size[1]:
-                for axis in range(2):
-                    box[axis] = int(unit(key, axis) * (size[axis] - box[2 + axis] + 1))
-                break
-        else:
-            box[2] = max(min(size[0], round(size[1] / ratio[0])), 1)
-            box[3] = max(min(size[1], round(size[0] * ratio[1])), 1)
-            box[0], box[1] = (size[0] - box[2]) // 2, (size[1] - box[3]) // 2
-    return boxes
+        boxes = random_boxes(draws.keys, *self.image_sizes(images), self.scale, self.ratio, _ATTEMPTS, True)
+        return [Frame(boxes), self.resample(images, *self.size)]
 
 
 @dataclass(frozen=True)

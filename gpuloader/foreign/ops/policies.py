@@ -13,7 +13,6 @@ from gpuloader.native import jit
 from gpuloader.ops import policy
 
 _TOP_LEVEL = 10  # of timm's magnitudes
-_NOISE = 1e-9  # keeps a product that should be whole from falling just short
 
 
 class _Policy(Changing):
@@ -31,36 +30,7 @@ class TorchvisionPolicy(_Policy):
         self.settle(name=self.twin.name)
 
     def draw(self, images: Draft, draws: Draws) -> list[tuple[np.ndarray, np.ndarray]]:
-        fixed = (images.widths, images.heights), self.twin.limits, np.array(self.thresholds)
-        return [(step[0], _amounts(*step, draws.uniform(), *fixed)) for step in self.twin.draw(draws)]
-
-
-@jit()
-def _amounts(
-    changes: np.ndarray,
-    magnitudes: np.ndarray,
-    coins: np.ndarray,
-    sides: tuple[np.ndarray, ...],
-    limits: policy.Limits,
-    thresholds: np.ndarray,
-) -> np.ndarray:
-    amounts = np.zeros(len(changes))
-    for row in range(len(changes)):
-        change, magnitude, sign = changes[row], magnitudes[row], 1 if coins[row] < 0.5 else -1
-        if change <= Change.SHEAR_Y:
-            amounts[row] = sign * magnitude * limits.shear
-        elif change <= Change.TRANSLATE_Y:
-            most = limits.shift_sides * sides[change - Change.TRANSLATE_X.value][row] + limits.shift_pixels
-            amounts[row] = sign * int(magnitude * most + _NOISE)
-        elif change == Change.ROTATE:
-            amounts[row] = sign * magnitude * limits.degrees
-        elif change <= Change.SHARPNESS:
-            amounts[row] = 1 + sign * magnitude * limits.enhancement
-        elif change == Change.POSTERIZE:
-            amounts[row] = 8 - round(magnitude * limits.lost_bits)
-        elif change == Change.SOLARIZE:
-            amounts[row] = thresholds[round(magnitude * (len(thresholds) - 1))]
-    return amounts
+        return self.twin.amounts(images, draws, np.array(self.thresholds))
 
 
 class Scale(NamedTuple):

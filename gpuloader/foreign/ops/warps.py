@@ -8,9 +8,10 @@ from gpuloader.core.random import Draws
 from gpuloader.engine import edits
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import per_row
-from gpuloader.foreign.ops.changes import Painter, between_centres, single
+from gpuloader.foreign.ops.changes import Painter, single
 from gpuloader.foreign.ops.geometry import Pair
 from gpuloader.ops.base import EditOp
+from gpuloader.ops.policy import between_centres
 from gpuloader.ops.warp import showing
 
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])

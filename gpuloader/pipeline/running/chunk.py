@@ -168,7 +168,7 @@ def common_spec(name: str, specs: Sequence[Spec]) -> Spec:
             f"Column {name!r} has another `fill` or `upright` in only some rows. Before joining the datasets, declare "
             "one fill for all, and map Decode() on those that are upright."
         )
-    return max(specs, key=lambda spec: (spec.role is not Role.OTHER, bool(spec.per), len(spec.axes or "")))
+    return max(specs, key=lambda spec: (spec.role is not Role.OTHER, bool(spec.per), spec.reach))
 
 
 def detached(chunk: Chunk, workspace: Workspace) -> Chunk:
