@@ -25,7 +25,7 @@ from gpuloader.foreign import recognising
 from gpuloader.foreign.forms import GREY_IMAGE, RGB_IMAGE, Form
 from gpuloader.foreign.pipeline import Pipeline
 from gpuloader.foreign.translating import Translation
-from gpuloader.torch import placeholders
+from gpuloader.torch import placeholders, structure
 from gpuloader.torch.deferring import Deferred
 from gpuloader.torch.gathering import NOTHING, Gathering
 
@@ -103,9 +103,10 @@ class Table(abc.ABC):
         stored, change = self.stored_targets(indices), self.dataset.target_transform
         return stored if change is None else list(map(change, stored))
 
-    def watch(self, indices: Sequence[Any]) -> Callable[[], bool] | None:
-        """Tells later whether these rows have got other targets, where a part would then hold other pixels too."""
-        return None
+    def watch(self, indices: Sequence[Any]) -> Callable[[], bool]:
+        """Tells later whether these rows have got other targets, and perhaps other pixels with them."""
+        before = _snapshot(self.stored_targets(indices))
+        return lambda: _snapshot(self.stored_targets(indices)) != before
 
     def part(self, indices: Sequence[Any], translation: Translation, places: np.ndarray, batch: Gathering) -> Part:
         return Part(Route(self.holds, translation.ops), self.images(indices), batch.keys(len(indices)), places)
@@ -179,14 +180,10 @@ class _Arrays(Table):
             self._place, self._buffer = place, pixels.reshape(-1)
         return self._buffer
 
-    def watch(self, indices: Sequence[Any]) -> Callable[[], bool] | None:
+    def watch(self, indices: Sequence[Any]) -> Callable[[], bool]:
         """The engine reads the pixels where they lie, since copying them with their targets would cost a fifth more."""
-        targets = self.dataset.targets
-        if isinstance(targets, list):
-            held = list(map(targets.__getitem__, indices))
-            return lambda: not all(map(operator.is_, held, map(targets.__getitem__, indices)))
-        if (array := _as_array(targets)) is None:
-            return None
+        if (array := _as_array(self.dataset.targets)) is None or array.dtype == object:
+            return super().watch(indices)
         before = array[rows := _rows(indices)].tobytes()
         return lambda: array[rows].tobytes() != before
 
@@ -234,6 +231,20 @@ def _as_array(value: Any) -> np.ndarray | None:
     if type(value) is torch.Tensor and value.is_cpu and value.dtype != torch.bfloat16:
         return value.detach().numpy()
     return value if isinstance(value, np.ndarray) else None
+
+
+def _snapshot(targets: list[Any]) -> list[Any]:
+    """Equal to an earlier one unless a target has been replaced, or edited inside as soft labels are."""
+    if all(issubclass(kind, int | np.integer) for kind in set(map(type, targets))):
+        return targets
+    return list(map(_value_of, structure.leaves(targets)))
+
+
+def _value_of(leaf: Any) -> Any:
+    """Any other object is held with its id, so that it is never asked to compare itself."""
+    if (array := _as_array(leaf)) is not None:
+        return array.tobytes()
+    return repr(leaf) if isinstance(leaf, np.generic) else (id(leaf), leaf)
 
 
 def _rows(indices: Sequence[Any]) -> np.ndarray:

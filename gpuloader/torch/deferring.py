@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,10 @@ from gpuloader.core import checks, pil
 from gpuloader.doors.requests import open_picture
 from gpuloader.foreign.forms import RGB_IMAGE
 from gpuloader.foreign.pipeline import Pipeline
-from gpuloader.torch import gathering, placeholders
+from gpuloader.torch import gathering, placeholders, steering
 
 _CLOCK_SLACK_SECONDS = 2.0  # some file systems keep times no finer
 _MOST_LOOKED_AT = 16  # of a list, which may be one of all samples
-_STEERING = frozenset({"manual_seed", "set_rng_state", "fork_rng"})
 
 
 class Deferred:
@@ -29,6 +29,7 @@ class Deferred:
         self._pipeline: Pipeline | None = None
         self._began = 0.0  # the loop that it is for
         self._was_reseeded = False
+        self._callers: dict[int, bool] = {}  # whether each steers, by the id of its code; for one loop
 
     def __repr__(self) -> str:
         return f"defer({self.transform!r})"
@@ -39,7 +40,7 @@ class Deferred:
         batch = getattr(gathering.current, "gathering", None)
         pipeline = self._current_pipeline(batch.terms.began if batch else 0)
         # Targets and masks must get the image's draws, which they do only if those are torchvision's.
-        if batch and (targets or self._is_steered(batch, sys._getframe(1).f_code.co_names)):
+        if batch and (targets or self._is_steered(batch, sys._getframe(1))):
             batch = None
         is_file = isinstance(image, str | os.PathLike | bytes)
         if batch and is_file and (head := pipeline.translation(0, RGB_IMAGE)).ops:
@@ -61,16 +62,17 @@ class Deferred:
             image = pil.as_image(image)
         return batch.finish(pipeline, 0, image) if batch else self.transform(image, *targets)
 
-    def _is_steered(self, batch: gathering.Gathering, callers_names: tuple[str, ...]) -> bool:
+    def _is_steered(self, batch: gathering.Gathering, caller: FrameType) -> bool:
         """Whether the dataset sets torch's generator so that draws repeat.
 
-        A state that is put back leaves no trace, and comes after the first call, so only the caller's code shows it.
+        A state that is put back leaves no trace, and comes after the first call, so only the callers' code shows it.
         """
         self._was_reseeded = self._was_reseeded or torch.default_generator.initial_seed() != batch.torch_seed
-        return self._was_reseeded or not _STEERING.isdisjoint(callers_names)
+        return self._was_reseeded or steering.is_steered(caller, self._callers)
 
     def _current_pipeline(self, began: float) -> Pipeline:
         known = self._pipeline if began == self._began else None
+        self._callers = self._callers if known else {}
         self._pipeline, self._began = known.of(self.transform) if known else Pipeline(self.transform), began
         return self._pipeline
 

@@ -44,8 +44,8 @@ class Fetcher:
                 shares = list(datasets.located(self.dataset, indices, np.arange(len(indices))))
                 if self._terms.stacks and (parcel := self._without_items(shares, batch)):
                     if not get_worker_info():
-                        watches = (self._tables[id(member)].watch(own) for member, own, _ in shares)
-                        parcel.ticket, parcel.watches = (name, indices), list(filter(None, watches))
+                        parcel.ticket = name, indices
+                        parcel.watches = [self._tables[id(member)].watch(own) for member, own, _ in shares]
                     return parcel
                 items = self._items(shares, batch)
             elif not self._terms.batched:

@@ -1,6 +1,7 @@
 """A dataset of the user's own with `defer`. Outside our loader it runs torchvision's code, which is the reference."""
 
 import collections
+import contextlib
 import dataclasses
 import os
 import pickle
@@ -277,13 +278,57 @@ def by_fork(transform, path):
     return image, transform(path)
 
 
+def applied(transform, image):
+    return transform(image)
+
+
+def by_state_around_a_helper(transform, path):
+    state = torch.get_rng_state()
+    image = applied(transform, path)
+    torch.set_rng_state(state)
+    return image, applied(transform.transform, Image.open(path))
+
+
+class Rewinding:
+    def __enter__(self):
+        self.state = torch.get_rng_state()
+
+    def __exit__(self, *error):
+        self.rewind()
+
+    def rewind(self):
+        torch.set_rng_state(self.state)
+
+
+@contextlib.contextmanager
+def rewinding():
+    with Rewinding():
+        yield
+
+
+def by_state_in_a_helper(transform, path):
+    with rewinding():
+        image = transform(path)
+    return image, transform(path)
+
+
 @WORKERS
-@pytest.mark.parametrize("item", [by_seed, by_state, by_fork])
+@pytest.mark.parametrize("item", [by_seed, by_state, by_fork, by_state_around_a_helper, by_state_in_a_helper])
 def test_a_dataset_that_sets_the_generator_gets_the_same_draws_again(root, item, workers):
     photos = Photos(root, item, augmenting())
     for image, mask in DataLoader(photos, 4, num_workers=workers):
         assert image.equal(mask)
     compare(photos, num_workers=workers)
+
+
+def test_seeding_where_the_dataset_is_made_leaves_the_work_to_the_engine(root):
+    class Seeded(Photos):
+        def __init__(self):
+            torch.manual_seed(0)
+            super().__init__(root, applied, augmenting())
+
+    loader = DataLoader(Seeded(), 2)
+    assert len(list(loader)) == 6 and on_engine(loader) == 12
 
 
 def test_seeding_in_the_loop_leaves_the_work_to_the_engine(root):

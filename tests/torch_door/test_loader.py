@@ -600,3 +600,19 @@ def test_a_row_that_is_overwritten_within_an_epoch_comes_with_its_own_target(dev
         if step % 4 == 3:
             small.data[:], small.targets[:] = step + 1, targets([step + 1] * 60)
     assert step == 29
+
+
+@pytest.mark.parametrize("target", [lambda: torch.zeros(2), lambda: np.zeros(2), lambda: [0.0, 0.0]])
+@pytest.mark.parametrize("kind", ["arrays", "files"])
+def test_edits_inside_a_target_reach_the_next_batch(root, kind, target):
+    def run(loader_class):
+        dataset = cifar(plain()) if kind == "arrays" else datasets.ImageFolder(root, plain())
+        dataset.targets = [target() for _ in range(len(dataset))]
+        if kind == "files":
+            dataset.samples = [(path, soft) for (path, _), soft in zip(dataset.samples, dataset.targets, strict=True)]
+        for _, found in loader_class(dataset, 2):
+            yield found
+            for soft in dataset.targets:
+                soft[0] += 1
+
+    assert_same(list(run(DataLoader)), list(run(TorchLoader)))
