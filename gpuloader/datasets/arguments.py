@@ -11,7 +11,7 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.threads import MAX_THREADS
-from gpuloader.datasets import first_steps
+from gpuloader.datasets import first_steps, splitting
 from gpuloader.ops.base import Op, check_operation
 from gpuloader.order.batches import Shard
 from gpuloader.order.samplers import DistributedSampler, Shuffle, shuffle_level
@@ -81,6 +81,7 @@ class Sampling:
             step = steps.Shard((step,), step.columns, mine)
         if self.num_samples:
             step = steps.Take((step,), step.columns, int(self.num_samples))
+            splitting.check_cut_does_not_leak(step)
         return cached(step, self.cache)
 
 

@@ -15,7 +15,6 @@ from gpuloader.core.ragged import Ragged
 from gpuloader.core.settings import settings
 from gpuloader.datasets.for_mindspore import EpochIterator, ForModel, as_tensors, wants_tensors
 from gpuloader.order.epochs import Position
-from gpuloader.order.own_samplers import looking
 from gpuloader.pipeline.chain import classes, steps
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.loading.loader import Loader
@@ -43,8 +42,7 @@ class Readable(ForModel):
         """Kept between uses, with its device memory and workers, for as long as the settings stay the same."""
         made_under = (*vars(settings).values(), os.environ.get("GPULOADER_DEVICE"), os.getpid())
         if kind not in self._runners or self._runners[kind][0] != made_under:
-            with looking():
-                self._runners[kind] = made_under, kind(*arguments, **options)
+            self._runners[kind] = made_under, kind(*arguments, **options)
         return self._runners[kind][1]
 
     def __iter__(self) -> Iterator[list[Any]]:
@@ -64,7 +62,7 @@ class Readable(ForModel):
 
     @property
     def _coming_epoch(self) -> int:
-        return self.step.epochs.begun(self.step.has(steps.Shard))
+        return self.step.epochs.begun(self.step.sharing)
 
     def __bool__(self) -> bool:
         return True
@@ -151,12 +149,10 @@ class Readable(ForModel):
             for value in row
         ]
 
-    @looking()
     def first_rows(self, count: int) -> list[tuple[Any, ...]]:
         """The start of the coming epoch as NumPy arrays. Looking at it counts as no epoch."""
         return list(rows_of(steps.Take((self.step,), self.step.columns, count), self._coming_epoch))
 
-    @looking()
     def show(self, path: str | os.PathLike[str] | None = None, count: int = 16, column: str | None = None) -> Any:
         """A labelled grid of the first images, as a PIL image, which a notebook displays; also saved to `path`."""
         from gpuloader.datasets.grid import MOST_IMAGES, draw_dataset

@@ -2,8 +2,10 @@
 
 import math
 import numbers
+import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.running.reading import one_class_each
+from gpuloader.sources.arrays import ArraySource
 
 
 def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: str | None) -> list[steps.Split]:
@@ -31,7 +34,28 @@ def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: s
         labels = [chunk.columns[stratify] for chunk in queries.good_chunks(step, request, [stratify])]
         counts = _counts(sizes, total := sum(map(len, labels)))
         members = _stratified(one_class_each("split", stratify, gather.concatenate(labels)), counts, mixing)
-    return [steps.Split((step,), step.columns, rows, total, key) for rows in members]
+    tallies = [own.tallies for own in step.own_streams()]
+    return [steps.Split((step,), step.columns, rows, total, key, tallies) for rows in members]
+
+
+class _Window(NamedTuple):
+    start: float
+    end: float
+    shuffled: bool
+    is_peek: bool
+    label: str
+    dataset: int  # the id of the step that it is cut from
+
+    def leaks_into(self, other: "_Window") -> bool:
+        gap = max(self.start, other.start) - min(self.end, other.end)
+        disjoint = gap >= 0 and min(self.end, other.end) > min(self.start, other.start)
+        # One batch, or a cut of the files opened anew, is a part only if the two meet.
+        may_be_unrelated = self.is_peek or other.is_peek or self.dataset != other.dataset
+        return (self.shuffled or other.shuffled) and disjoint and not (gap and may_be_unrelated)
+
+
+# For as long as a dataset with these rows lives.
+_windows: "weakref.WeakValueDictionary[Hashable, set[_Window]]" = weakref.WeakValueDictionary()
 
 
 def check_cut_does_not_leak(cut: steps.Step) -> None:
@@ -49,17 +73,36 @@ def check_cut_does_not_leak(cut: steps.Step) -> None:
         elif not isinstance(step, steps.IN_PLACE | steps.Shard):
             break
         step = step.inputs[0]
-    if step.has(steps.Repeat) or (isinstance(cut, steps.Take) and cut.count == 1):  # a count of steps, or a peek
+    is_peek = isinstance(cut, steps.Take) and cut.count == 1
+    if step.has(steps.Repeat) or (is_peek and end - start <= 1):  # a count of steps, or a look at one row
         return
-    shuffled |= step.shuffles
-    for other_start, other_end, other_shuffled, label in step.windows:
-        if (shuffled or other_shuffled) and max(start, other_start) >= min(end, other_end) > min(start, other_start):
-            raise UsageError(
-                f"{cut.label()} and {label} cut one dataset whose order changes in every epoch, so the rows of each "
-                "would turn up in the other. Use split(), as in `train, val = dataset.split([0.8, 0.2])`."
-            )
-    if (window := (start, end, shuffled, cut.label())) not in step.windows:
-        step.windows.append(window)
+    if step.windows is None:
+        step.windows = _windows.setdefault(_rows_in(step), set())
+    window = _Window(start, end, shuffled or step.shuffles, is_peek, cut.label(), id(step))
+    if other := next(filter(window.leaks_into, step.windows), None):
+        raise UsageError(
+            f"{window.label} and {other.label} cut one dataset whose order changes in every epoch, so the rows of each "
+            "would turn up in the other. Use split(), as in `train, val = dataset.split([0.8, 0.2])`."
+        )
+    step.windows.add(window)
+
+
+def _rows_in(step: steps.Step) -> Hashable:
+    """The same for chains that are written alike on the same files, though one of them is shuffled or mapped."""
+    step = step.before(steps.IN_PLACE | steps.Shuffle | steps.Shard)
+    if isinstance(step, steps.Filter):
+        return id(step.predicate), step.reads, _rows_in(step.inputs[0])
+    if isinstance(step, steps.Concat | steps.Zip):
+        return step.label(), tuple(map(_rows_in, step.inputs))
+    if isinstance(step, steps.Read) and _reads_all_its_files(step):
+        return repr(step.source), step.source.fingerprint()
+    return id(step)
+
+
+def _reads_all_its_files(read: steps.Read) -> bool:
+    """The fingerprints of arrays and of users' objects say too little to take two of them for one."""
+    in_files = not (read.source.runs_user_code or isinstance(read.source, ArraySource))
+    return in_files and (read.sampler is None or read.sampler.is_permutation)
 
 
 def _check_rows_are_distinct(last: steps.Step) -> None:
@@ -76,17 +119,10 @@ def _repeats_rows(step: steps.Step) -> bool:
     if isinstance(step, steps.Concat):
         # One input has all the rows of a step that another input also takes rows from.
         uses = Counter(before for each in step.inputs for before in set(each.upstream()))
-        return any(uses[_with_the_same_rows(each)] > 1 for each in step.inputs)
+        return any(uses[each.before(steps.IN_PLACE | steps.Shuffle)] > 1 for each in step.inputs)
     if isinstance(step, steps.Read):
         return step.sampler is not None and step.sampler.repeats_rows
     return isinstance(step, steps.Repeating)
-
-
-def _with_the_same_rows(step: steps.Step) -> steps.Step:
-    """The earliest step that has exactly this one's rows."""
-    while isinstance(step, steps.IN_PLACE | steps.Shuffle):
-        step = step.inputs[0]
-    return step
 
 
 def _counts(sizes: Sequence[float], total: int) -> list[int]:

@@ -49,7 +49,7 @@ class Filler(Loader):
         explained = self._session.runtime.explained.copy() if self._session else {}
         return [line.partition(": ")[2] for key, lines in explained.items() if key is not _BATCH for line in lines]
 
-    def _plan(self, position: Position) -> Flow:
+    def _plan(self, position: Position, drawn: Any = None) -> Flow:
         fill = _Fill((self._finish,) if self._finish else (), self._skipped is not None)
         return Flow(functools.partial(_arriving, self._coming), (fill,), batched=True)
 

@@ -1,7 +1,9 @@
 """Which epoch it is, and how far it has come."""
 
+import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -13,15 +15,23 @@ class Position:
     one_lane: bool = False  # the epoch was begun by a release that shuffled blocks in one lane
 
 
+class Sharing(enum.IntEnum):
+    """How likely it is that all ranks make a loop together."""
+
+    NONE = 0  # over the whole dataset, or over one element
+    PERHAPS = 1  # over a shard that take() cuts short, or that is meant to hold all rows
+    SURELY = 2
+
+
 class EpochCount:
     """The epochs begun through a dataset. One that is built on it starts from there, so a rebuilt chain never replays.
 
-    Sharded loops have a count of their own, which a rank that looks at the whole dataset by itself does not move.
+    Each level of sharing has a count that loops of lower levels do not move, since one rank may make those alone.
     """
 
     def __init__(self, upstream: Sequence["EpochCount"] = ()) -> None:
         self._upstream: list[EpochCount] = []
-        self._begun = [0, 0]  # by any loop, and by sharded ones
+        self._begun = [0] * len(Sharing)
         for count in upstream:
             self.follow(count)
 
@@ -29,18 +39,18 @@ class EpochCount:
         self._upstream.append(upstream)
         self._begun = list(map(max, self._begun, upstream._begun))
 
-    def begun(self, sharded: bool) -> int:
-        return self._begun[sharded]
+    def begun(self, sharing: Sharing) -> int:
+        return self._begun[sharing]
 
-    def note(self, epoch: int, sharded: bool) -> None:
+    def note(self, epoch: int, sharing: Sharing) -> None:
         waiting = [self]
         while waiting:
             count = waiting.pop()
-            count._begun = [max(count._begun[0], epoch + 1), max(count._begun[1], (epoch + 1) * sharded)]
+            count._begun = [max(begun, (epoch + 1) * (level <= sharing)) for level, begun in enumerate(count._begun)]
             waiting += count._upstream
 
 
-@dataclass
+@dataclass(eq=False)
 class Progress:
     """How far a loop has come. It holds nothing of the loop, so keeping it keeps no thread running."""
 
@@ -51,6 +61,7 @@ class Progress:
     running: bool = True
     ended: bool = False
     ahead: int = 0  # delivered elements that the consumer holds and has not begun on
+    drawn: dict[Any, Any] = field(default_factory=dict)  # the records of each order that a user's code makes
 
     @property
     def first(self) -> int:
@@ -70,12 +81,27 @@ class Progress:
         return replace(self.start, step=step, row=row, finished=row == self.reached(done + 1))
 
 
-class EpochClock:
-    """A loader's one account of where its next loop starts, and of where its latest one is."""
+class Claim:
+    """Decides when a loop becomes the one that its loader's state describes.
 
-    def __init__(self, count: EpochCount, sharded: bool) -> None:
-        self._count, self._sharded = count, sharded
-        self._next = Position(count.begun(sharded))
+    While another is open, that takes two elements in a row, so that a peek or a preview leaves the position alone.
+    """
+
+    def __init__(self) -> None:
+        self._rival: tuple[Any, int] | None = None
+
+    def succeeds(self, current: Any, done: int) -> bool:
+        """Called when an element is asked for, with the current loop's position and the elements that it has given."""
+        before, self._rival = self._rival, (current, done)
+        return before == self._rival
+
+
+class EpochClock:
+    """A loader's one account of where its next loop starts, and of where its current one is."""
+
+    def __init__(self, count: EpochCount, sharing: Sharing) -> None:
+        self._count, self._sharing = count, sharing
+        self._next = Position(count.begun(sharing))
         self.named = False  # the program names the epochs
         self.progress: Progress | None = None
 
@@ -103,9 +129,9 @@ class EpochClock:
 
     def catch_up(self) -> None:
         """Go on from the loops that others have made through the dataset."""
-        self.go_to(Position(self._count.begun(self._sharded)))
+        self.go_to(Position(self._count.begun(self._sharing)))
 
     def count(self, epoch: int) -> None:
         """This epoch has been begun in earnest, so the next loop runs another."""
         self._next = Position(epoch + 1)
-        self._count.note(epoch, self._sharded)
+        self._count.note(epoch, self._sharing)

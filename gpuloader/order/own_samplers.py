@@ -9,7 +9,6 @@ import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,17 +24,33 @@ _MOST_LOOKED_AT = 64  # of a list that a sampler holds, which may be one of all 
 States = dict[str, Any]  # of generators, by name, in JSON's types
 Record = dict[str, Any]  # of one draw, in JSON's types: the order's checksum, and the generators that it used
 
-_is_looking = ContextVar("is_looking", default=False)
+
+class Records(dict[str, Record]):
+    """One loop's draws of one order, by their keys, the latest last. A look at the dataset keeps none."""
+
+    def __init__(self, loaded: Mapping[str, Record], repeats: bool) -> None:
+        self.loaded, self._repeats = loaded, repeats  # `loaded` are those of the state that the loop resumes
+
+    def note(self, key: str, record: Record) -> None:
+        self.pop(key, None)
+        self[key] = record
+        if self._repeats and len(self) > _REMEMBERED_DRAWS:
+            del self[next(iter(self))]
 
 
-@contextmanager
-def looking() -> Iterator[None]:
-    """Orders that are drawn inside belong to no loop, so a state must not keep them in place of the running one's."""
-    token = _is_looking.set(True)
-    try:
-        yield
-    finally:
-        _is_looking.reset(token)
+class OwnOrder:
+    """An order that a user's code makes."""
+
+    def __init__(self) -> None:
+        self.to_replay: dict[str, Record] = {}
+
+    def carried(self) -> Record:
+        """For a state between epochs."""
+        return {}
+
+    def replay(self, saved: Record) -> None:
+        """Make the orders that a state was saved in come out as they did."""
+        self.to_replay = dict(saved.get("draws", {}))
 
 
 class _Draw(NamedTuple):
@@ -60,17 +75,17 @@ class Sampler(Parent):
         """Called after each epoch's order has been drawn."""
 
 
-class IterableSampler(BuiltinSampler):
+class IterableSampler(BuiltinSampler, OwnOrder):
     """A user's sampler, run once for each epoch. With `rows`, its numbers are places in that list."""
 
     repeats_rows = True  # for all we know
 
     def __init__(self, sampler: Any, rows: np.ndarray | None = None) -> None:
+        super().__init__()
         self.sampler, self._rows = sampler, rows
         self.num_samples = getattr(sampler, "num_samples", None) if isinstance(sampler, Sampler) else None
-        self._records: dict[str, Record] = {}  # of the orders that were used, by their keys, the latest last
         self._latest: _Draw | None = None
-        self._to_replay: dict[str, Record] = {}
+        self._used: _Draw | None = None  # by a loop
         self._ascends = False
 
     def __repr__(self) -> str:
@@ -87,36 +102,36 @@ class IterableSampler(BuiltinSampler):
     @property
     def checksum(self) -> int | None:
         """Of the latest order."""
-        return next((record["checksum"] for record in reversed(self._records.values())), None)
+        return self._latest and self._latest.record["checksum"]
+
+    @property
+    def drawn_rows(self) -> int:
+        return len(self._latest.indices) if self._latest else 0
 
     def carried(self) -> Record:
-        """For a state between epochs: the rows that a rollover has left for the next one."""
-        latest = self._latest
-        if latest and latest.record is not self._records.get(latest.key):  # it was only counted or looked at
-            return {"left_over": list(latest.record["left_over"])}
+        """The rows that a rollover has left for the next epoch."""
+        if self._latest and self._latest is not self._used:  # it was only counted or looked at
+            return {"left_over": list(self._latest.record["left_over"])}
         return {"left_over": list(getattr(self.sampler, "left_over", ()))}
 
-    def saved(self, repeats: bool) -> Record:
-        """For a state within an epoch, which has one order unless the chain `repeats`."""
-        records = [*self._records.items(), *self._to_replay.items()]
-        return {"draws": dict(records if repeats else records[-1:])}
-
     def replay(self, saved: Record) -> None:
-        """Make the orders that a state was saved in come out as they did."""
-        self._to_replay, self._latest = dict(saved.get("draws", {})), None
-        self._carry(next(iter(self._to_replay.values()), saved))
+        super().replay(saved)
+        self._latest = None
+        self._carry(next(iter(self.to_replay.values()), saved))
+
+    def use(self, records: Records) -> None:
+        """The latest order is that of the loop with these records."""
+        if latest := self._latest:
+            self._used = latest
+            self.to_replay.pop(latest.key, None)
+            records.note(latest.key, latest.record)
 
     def _carry(self, record: Record) -> None:
         if hasattr(self.sampler, "left_over"):
             self.sampler.left_over = list(record.get("left_over", ()))
 
     def order(self, rows: Population, key: int) -> Order:
-        drawn = self._drawn(rows, key)
-        if not _is_looking.get():
-            self._to_replay.pop(drawn.key, None)
-            older = [pair for pair in self._records.items() if pair[0] != drawn.key]
-            self._records = dict([*older, (drawn.key, drawn.record)][-_REMEMBERED_DRAWS:])
-        return drawn.indices
+        return self._drawn(rows, key).indices
 
     def _drawn(self, rows: Population, key: int) -> _Draw:
         """One that was drawn early, as by `len`, serves its epoch unless the sampler is told something meanwhile."""
@@ -127,15 +142,9 @@ class IterableSampler(BuiltinSampler):
 
     def _recorded_draw(self, size: int, key: int, carried: Record) -> _Draw:
         self._carry(carried)
-        saved, generators = self._to_replay.get(str(key), {}), Generators()
-        now, replayed = generators.states(), saved.get("generators", {})
-        generators.set(replayed)
-        try:
-            with random.following_rows(np.array([key], np.uint64), int):
-                indices = self.draw(size)
-            used = generators.used_since(now | replayed)
-        finally:
-            generators.set({name: state for name, state in now.items() if name in replayed})
+        saved = self.to_replay.get(str(key), {})
+        with recorded(saved.get("generators", {})) as used, random.following_rows(np.array([key], np.uint64), int):
+            indices = self.draw(size)
         record = {"checksum": zlib.crc32(indices.data), "generators": used, "left_over": carried["left_over"]}
         if saved.get("checksum", record["checksum"]) != record["checksum"]:
             raise UsageError(
@@ -227,6 +236,19 @@ def _settings(thing: Any, depth: int = 4, outermost: bool = True) -> list[Any]:
 def _is_sampler(thing: Any) -> bool:
     """A dataset is none, since reading it may change it."""
     return isinstance(thing, Iterable) and (hasattr(thing, "set_epoch") or not hasattr(thing, "__getitem__"))
+
+
+@contextmanager
+def recorded(replayed: States) -> Iterator[States]:
+    """Sets these global generators for the block. What it gives then gets the first states of those drawn from."""
+    generators, used = Generators(), States()
+    now = generators.states()
+    generators.set(replayed)
+    try:
+        yield used
+        used |= generators.used_since(now | replayed)
+    finally:
+        generators.set({name: state for name, state in now.items() if name in replayed})
 
 
 class Generators:

@@ -70,7 +70,8 @@ class DataLoader(data.DataLoader[Item]):
     def __iter__(self) -> Iterator[Any]:
         # A loop that was opened and never used leaves a loaded state to the next.
         loop = Loop(self, self._session, self._position.to_resume)
-        self._position = loop.position
+        if not self._position.running:
+            self._position = loop.position
         return loop
 
     def __getstate__(self) -> dict[str, Any]:

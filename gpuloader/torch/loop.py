@@ -5,6 +5,7 @@ torch's own iterator is asked for batches a fixed way ahead, so that the order o
 
 import functools
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from gpuloader.core import launcher
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.doors.filling import Feed
 from gpuloader.doors.requests import Request
+from gpuloader.order.epochs import Claim
 from gpuloader.torch import structure
 from gpuloader.torch.front import Front
 from gpuloader.torch.gathering import NOTHING, Parcel
@@ -35,7 +37,8 @@ class Loop:
         self._stale: deque[Any] = deque()  # pulled before the dataset changed; they come again first
         self._ahead, self._drained, self._clock = 1, False, 0.0
         self._rows = self._damaged = 0
-        self.position = Position(saved)
+        self.position, self._to_position = Position(saved), Claim()
+        self._stop = weakref.finalize(self, setattr, self.position, "running", False)
 
     @functools.cached_property
     def _front(self) -> Front:
@@ -49,8 +52,8 @@ class Loop:
 
     def __next__(self) -> Any:
         start, session, pulled = time.perf_counter(), self._session, self._pulled
-        if self._loader._position.to_resume is None:  # a peek from inside this loop must not keep the position
-            self._loader._position = self.position
+        if self._loader._position is not self.position:
+            self._claim(self._loader._position)
         if not self._clock:
             self.position.begin(self._front.order, self._loader)
             self._clock = start
@@ -81,6 +84,12 @@ class Loop:
         session.elapsed_seconds += end - self._clock
         self._clock = end
         return found
+
+    def _claim(self, current: Position) -> None:
+        """Become the loop that the loader's state describes, unless that is a loaded one or another open loop's."""
+        begins_alone = not (self._clock or current.running)
+        if current.to_resume is None and (begins_alone or self._to_position.succeeds(current, current.done)):
+            self._loader._position = self.position
 
     def _pull(self) -> None:
         try:
@@ -141,6 +150,7 @@ class Loop:
     def _end(self) -> None:
         damaged, self._damaged, self._feed = self._damaged, 0, None
         self.position.ended = True
+        self._stop()
         if 2 * damaged > self._rows:
             raise DataError(
                 f"{damaged} of {self._rows} samples are damaged, which is too many to skip. Check the paths and the "

@@ -226,13 +226,16 @@ class Position:
 
     def __init__(self, to_resume: State | None) -> None:
         self.to_resume, self.ended = to_resume, False
+        self.running, self.done = False, 0
         self._marks: deque[Mark] = deque()  # the first is that of the batch that the program is at
 
     def begin(self, order: Order, loader: Any) -> None:
         self._order, self._marks, self.to_resume = order, deque(maxlen=1 + bool(trainers.reading_ahead())), None
+        self.running = True
         order.note_epoch(loader)
 
     def advance(self) -> None:
+        self.done += 1
         if not self._marks:
             self._marks.append(self._order.start)
         self._marks.append(self._order.marks.popleft() if self._order.marks else Mark(self._marks[-1].step + 1))

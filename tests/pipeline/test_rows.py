@@ -10,7 +10,7 @@ import pytest
 import gpuloader as ds
 from gpuloader import vision
 from gpuloader.gluon import data as gluon
-from tests.pipeline.helpers import KINDS, column, flat, numbers
+from tests.pipeline.helpers import KINDS, column, flat, image_folder, numbers
 
 ROWS = list(range(60))
 
@@ -265,3 +265,220 @@ def test_a_filter_after_the_shard_is_refused_where_the_shuffle_comes_later():
     assert len(column(data.batch(4))) == 4
     with pytest.raises(ValueError, match="filter: it comes after the shard"):
         column(data.shuffle(8).batch(4))
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda data, train: column(train.take(1)),
+        lambda data, train: column(train.take(3)),
+        lambda data, train: column(data.shard(1, 0).batch(4)),
+    ],
+)
+def test_a_short_or_whole_loop_of_one_rank_leaves_the_shards_whole(look):
+    sources = [shuffled() for _ in range(2)]
+    epochs = []
+    for _ in range(3):
+        look(sources[0], sources[0].shard(2, 0).batch(5))
+        epochs.append(flat(flat(column(data.shard(2, rank).batch(5))) for rank, data in enumerate(sources)))
+    assert all(sorted(epoch) == ROWS for epoch in epochs) and len(set(map(tuple, epochs))) == 3
+
+
+def test_epochs_that_take_ends_advance_alike_though_one_rank_peeks():
+    ranks, epochs = [shuffled().shard(2, rank).batch(5) for rank in range(2)], []
+    for _ in range(3):
+        column(ranks[0].take(1))
+        epochs.append(flat(flat(column(rank.take(6)) for rank in ranks)))
+    assert all(sorted(epoch) == ROWS for epoch in epochs) and len(set(map(tuple, epochs))) == 3
+
+
+def is_even(x):
+    return x % 2 == 0
+
+
+@pytest.mark.parametrize("way", [lambda data: data.filter(is_even), lambda data: data + data.map(abs)])
+def test_take_and_skip_are_refused_on_a_chain_that_is_written_twice(way):
+    data = shuffled()
+    validation = way(data).take(10)
+    with pytest.raises(ValueError, match=r"Use split\(\)"):
+        way(data).skip(10)
+    assert len(column(validation)) == 10 and len(column(data.filter(lambda x: x % 2).skip(10))) == 20
+
+
+@pytest.mark.parametrize(
+    "validation",
+    [
+        lambda root: ds.ImageFolderDataset(root).take(4),
+        lambda root: ds.ImageFolderDataset(root, shuffle=False).take(4),
+        lambda root: ds.ImageFolderDataset(root, num_samples=4),
+    ],
+)
+def test_take_and_skip_are_refused_on_files_that_are_opened_twice(validation, tmp_path):
+    image_folder(tmp_path / "one", 12), image_folder(tmp_path / "other", 12)
+    held = validation(tmp_path / "one")
+    with pytest.raises(ValueError, match=r"Use split\(\)"):
+        ds.ImageFolderDataset(tmp_path / "one").skip(4)
+    assert len(ds.ImageFolderDataset(tmp_path / "one").skip(7)) == 5
+    assert len(held) == 4 and len(ds.ImageFolderDataset(tmp_path / "other").skip(4)) == 8
+
+
+def test_one_batch_is_no_peek_where_the_rest_is_skipped_to():
+    batches = shuffled().batch(20)
+    batches.take(1), batches.skip(2)
+    with pytest.raises(ValueError, match=r"Use split\(\)"):
+        batches.skip(1)
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda: (shuffled().repeat(), numbers(60, name="y").repeat()),
+        lambda: (shuffled().take(20), numbers(60, name="y")),
+        lambda: (shuffled().batch(7, True), numbers(60, name="y").batch(7)),
+        lambda: (shuffled(), numbers(60, name="y"), numbers(99, "stream", "z")),
+        lambda: (numbers(60, sampler=Shuffling(np.random.permutation)), numbers(60, name="y")),
+        lambda: (numbers(60, sampler=Shuffling(np.random.permutation)), shuffled("y")),
+        lambda: (numbers(60, sampler=(both := Shuffling(np.random.permutation))), numbers(60, name="y", sampler=both)),
+        lambda: (numbers(60).shard(2, 1), numbers(60, name="y")),
+        lambda: (shuffled().shard(2, 1), numbers(60, name="y").shuffle(60)),
+        lambda: (numbers(60).shard(2, 1).batch(5), numbers(60, name="y").batch(5).shard(2, 1)),
+        lambda: (
+            numbers(60).shuffle(5).zip(numbers(60, name="z").shuffle(5)).shuffle(9),
+            numbers(60, name="y").shuffle(5).shuffle(9),
+        ),
+    ],
+)
+def test_zip_refuses_other_ways_to_mispair(sides):
+    with pytest.raises(ValueError, match="paired=False"):
+        next(iter(ds.zip(sides())))
+    assert len(next(iter(ds.zip(sides(), paired=False)))) > 1
+
+
+def test_zip_refuses_parts_of_which_one_is_shuffled_by_blocks(tmp_path):
+    parquet(tmp_path)
+    sides = numbers(60), ds.ParquetDataset(tmp_path / "y.parquet")
+    with pytest.raises(ValueError, match="paired=False"):
+        column(ds.zip([side.shuffle(60).split([50, 10])[0] for side in sides]))
+
+
+def test_zip_pairs_samplers_that_agree_and_zips_of_zips():
+    seeded = Shuffling(lambda size: np.random.default_rng(0).permutation(size))
+    for rows in (
+        ds.zip([numbers(60, name=name, sampler=seeded) for name in "xyz"]),
+        shuffled().zip(shuffled("y")).zip(shuffled("z")),
+    ):
+        assert sorted(tuple(map(int, row)) for row in rows) == [(row, row, row) for row in ROWS]
+
+
+def test_concat_refuses_to_train_every_rank_on_an_input_that_has_no_shard():
+    with pytest.raises(ValueError, match=r"shard\(1, 0\)"):
+        column((shuffled().shard(2, 0) + numbers(10)).batch(5))
+    assert len(column((shuffled().shard(2, 0) + numbers(10).shard(1, 0)).batch(5))) == 8
+    assert column(numbers(4).shard(2, 0) + numbers(2)) == [0, 2, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "join", [lambda data: data.zip(numbers(7, name="y").repeat()), lambda data: data + numbers(10).shard(1, 0)]
+)
+@pytest.mark.parametrize("rank", [0, 1])
+def test_unequal_steps_are_refused_where_a_shard_is_joined_with_a_whole(join, rank):
+    with pytest.raises(ValueError, match="unequal numbers of steps"):
+        column(join(numbers(61, shuffle=True).shard(2, rank)).batch(10))
+    assert len(column(join(numbers(63, shuffle=True).shard(2, rank)).batch(10))) in (4, 5)
+
+
+@pytest.mark.parametrize("later", [lambda data: data.shuffle(99), lambda data: data.repeat(2)])
+def test_a_take_on_each_rank_that_shapes_the_order_resumes_only_on_as_many_ranks(later):
+    loader, other = (ds.Loader(later(shuffled().shard(world, 0).take(12)).batch(2)) for world in (2, 3))
+    next(iter(loader))
+    with pytest.raises(ValueError, match="Use the same ranks"):
+        other.load_state_dict(loader.state_dict())
+
+
+def shuffling_rows():
+    for row in random.sample(ROWS, 60):
+        yield np.random.random(3), row
+
+
+def shuffling_generator():
+    return ds.GeneratorDataset(shuffling_rows, ["noise", "x"]).project("x")
+
+
+@pytest.mark.parametrize("named", [int, "{:03}.jpg".format, lambda row: np.full(4, row / 2)])
+def test_a_generator_that_shuffles_by_itself_is_not_split(named):
+    data = ds.GeneratorDataset(lambda: ((noise, named(row)) for noise, row in shuffling_rows()), ["noise", "x"])
+    with pytest.raises(ValueError, match="in another order"):
+        column(data.split([40, 20])[0])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda: ((random.random(), row) for row in ROWS),
+        lambda: zip(random.sample(ROWS, 60), ROWS, strict=True),
+        lambda: ((random.random(), coin) for coin in random.sample([0, 1] * 30, 60)),
+    ],
+)
+def test_a_generator_with_random_values_is_split(rows):
+    assert [len(column(part)) for part in ds.GeneratorDataset(rows, ["a", "b"]).split([40, 20]) * 2] == [40, 20] * 2
+
+
+def own_sampler():
+    return numbers(60, sampler=Shuffling(np.random.permutation))
+
+
+@pytest.mark.parametrize("rows", [shuffling_generator, own_sampler])
+@pytest.mark.parametrize("chain", [lambda data: data, lambda data: data + data, lambda data: data.shard(2, 1)])
+def test_a_users_shuffle_resumes_twice_on_the_same_rows(rows, chain):
+    before, rest, resumed, *_ = restarted(lambda: ds.Loader(chain(rows()).batch(5)))
+    assert resumed[:9] == rest[:9] and len(set(flat(before + resumed[:9]))) == len(flat(before + resumed[:9]))
+    loader, seen = ds.Loader(chain(rows()).batch(5)), []
+    for _ in range(3):
+        batches = iter(loader)
+        seen += column(next(batches) for _ in range(2))
+        state, loader = json.loads(json.dumps(loader.state_dict())), ds.Loader(chain(rows()).batch(5))
+        loader.load_state_dict(state)
+    assert len(set(flat(seen))) == 30
+
+
+def test_a_state_keeps_its_own_loaders_order():
+    data = own_sampler().batch(5)
+    loader, other = ds.Loader(data), ds.Loader(data)
+    batches = iter(loader)
+    next(batches), other.set_epoch(7), column(other)
+    resumed = ds.Loader(own_sampler().batch(5))
+    resumed.load_state_dict(loader.state_dict())
+    assert column(resumed) == column(batches)
+
+
+@pytest.mark.parametrize("rows", [shuffled, own_sampler, lambda: shuffled().shard(2, 0)])
+@pytest.mark.parametrize(("look", "later"), [(lambda loader: next(iter(loader)), 0), (column, 2)])
+def test_a_loop_inside_a_loop_does_not_keep_the_position(rows, look, later):
+    loader, resumed = ds.Loader(rows().batch(5)), ds.Loader(rows().batch(5))
+    batches = iter(loader)
+    next(batches), look(loader), [next(batches) for _ in range(later)]
+    resumed.load_state_dict(loader.state_dict())
+    assert column(resumed) == column(batches)
+
+
+def test_an_iterator_for_previews_does_not_take_the_position():
+    loader = ds.Loader(shuffled().batch(5))
+    previews = iter(loader)
+    next(previews)
+    for epoch in (1, 2):
+        for step, _ in enumerate(loader, 1):
+            if step % 4 == 0:
+                next(previews)
+                assert [loader.state_dict()[name] for name in ("epoch", "step")] == [epoch, step]
+
+
+@pytest.mark.parametrize("chain", [lambda data: data.repeat().batch(5), lambda data: data.batch(5).repeat(900)])
+def test_a_users_sampler_resumes_deep_in_a_repeat(chain):
+    loader = ds.Loader(chain(own_sampler()))
+    batches = iter(loader)
+    for _ in range(3):
+        for _ in range(12 * 40 + 1):
+            next(batches)
+        state, resumed = json.loads(json.dumps(loader.state_dict())), ds.Loader(chain(own_sampler()))
+        resumed.load_state_dict(state)
+        assert column([next(iter(resumed))]) == column([next(batches)])

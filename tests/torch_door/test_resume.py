@@ -151,10 +151,11 @@ def test_what_cannot_be_resumed_is_refused(as_rank):
         resume(LOADERS["shuffle"](), state)
 
 
-def test_a_peek_from_inside_a_loop_does_not_keep_the_position():
+@pytest.mark.parametrize("later", [0, 1, 2])
+def test_a_peek_from_inside_a_loop_does_not_keep_the_position(later):
     loader = DataLoader(cifar(augmenting()), 2, shuffle=True)
     batches = iter(loader)
-    next(batches), next(iter(loader)), next(batches), next(batches)
+    next(batches), next(iter(loader)), [next(batches) for _ in range(later)]
     resumed = DataLoader(loader.dataset, 2, shuffle=True)
     resumed.load_state_dict(loader.state_dict())
     assert_same(list(resumed), list(batches))

@@ -50,6 +50,12 @@ def statistics_on_one_rank(rank):
     return [train(data) for _ in range(2)]
 
 
+def first_batches_on_one_rank(rank):
+    data = shuffled().shard().batch(5)
+    alone(rank, lambda: column(data.take(3)))
+    return [alone(1 - rank, lambda: flat(column(data))) or flat(column(data))]  # rank 1 is ahead
+
+
 def own_slices(rank):
     data = ds.GeneratorDataset(list(range(rank, 120, 2)), ["x"], shuffle=True)
     return [train(ds.Loader(data.batch(5)))]
@@ -77,12 +83,37 @@ def shard_forgotten(rank):
     return train(ds.Loader(shuffled().batch(5)))
 
 
-RIGHT = [agreeing, not_in_step, statistics_on_one_rank, own_slices, all_rows_on_purpose]
+def generator_shuffled_alike(rank):
+    order = np.random.default_rng(0)
+    loader = ds.Loader(ds.GeneratorDataset(lambda: iter(order.permutation(120)), ["x"]).shard().batch(5))
+    return [train(loader) for _ in range(2)]
+
+
+def generator_shuffled_by_each_rank(rank):
+    order = np.random.default_rng(rank)
+    loader = ds.Loader(ds.GeneratorDataset(lambda: iter(order.permutation(120)), ["x"]).shard().batch(5))
+    return [train(loader) for _ in range(2)]
+
+
+def filtered_by_each_rank(rank):
+    coins = np.random.default_rng(rank)
+    return train(ds.Loader(shuffled().filter(lambda x: coins.random() < 0.8).shard().batch(5)))
+
+
+def filtered_alike(rank):
+    data = ds.NumpySlicesDataset(np.arange(200), shuffle=True).filter(lambda x: x < 120).shard().batch(5)
+    return [train(data) for _ in range(2)]
+
+
+RIGHT = [agreeing, not_in_step, statistics_on_one_rank, first_batches_on_one_rank, own_slices, all_rows_on_purpose]
+RIGHT += [generator_shuffled_alike, filtered_alike]
 REFUSED = {
     seed_plus_rank: "seeds",
     other_files: "different data",
     resumed_on_one_rank: "epochs",
     shard_forgotten: ".shard()",
+    generator_shuffled_by_each_rank: "orders of a generator",
+    filtered_by_each_rank: "answers from filter",
 }
 
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from gpuloader.core.spec import Spec
 from gpuloader.ops.base import Op
-from gpuloader.order import batches
-from gpuloader.order.epochs import EpochCount
+from gpuloader.order import batches, ranks
+from gpuloader.order.epochs import EpochCount, Sharing
+from gpuloader.order.own_samplers import OwnOrder
+from gpuloader.order.own_streams import OwnStream, Tallies
 from gpuloader.order.samplers import BuiltinSampler
 from gpuloader.order.samplers import Shuffle as Level
 from gpuloader.pipeline.workers.user_code import Workers, name_of
@@ -31,7 +33,7 @@ class Step:
             self.owners = {name: owner for step in self.inputs for name, owner in step.owners.items()}
         self.epochs: EpochCount = EpochCount([step.epochs for step in self.inputs])
         self.counted: dict[batches.Shard, int] = {}  # its length on a rank, where that took reading to learn
-        self.windows: list[Any] = []  # what take() and skip() have cut from it
+        self.windows: Any = None  # what take() and skip() have cut from its rows
 
     def upstream(self) -> Iterator["Step"]:
         """This step and all that feed it, sources first."""
@@ -43,10 +45,33 @@ class Step:
         """Whether it is of this class, or fed by one that is."""
         return any(isinstance(step, kind) for step in self.upstream())
 
+    def before(self, kind: Any) -> "Step":
+        """Itself, or the nearest step that feeds it, that is not of this class."""
+        return self.inputs[0].before(kind) if isinstance(self, kind) else self
+
+    def reads_of_sources(self) -> list["Read"]:
+        return [step for step in self.upstream() if isinstance(step, Read)]
+
     def samplers(self) -> list[BuiltinSampler]:
         """Those of its sources, and their children."""
-        reads = [step for step in self.upstream() if isinstance(step, Read)]
-        return [part for read in reads if read.sampler for part in read.sampler.parts()]
+        return [part for read in self.reads_of_sources() if read.sampler for part in read.sampler.parts()]
+
+    def shards_among_ranks(self) -> list["Shard"]:
+        return [step for step in self.upstream() if isinstance(step, Shard) and step.found.world > 1]
+
+    def own_streams(self) -> list[OwnStream]:
+        return [read.own_stream for read in self.reads_of_sources() if read.own_stream]
+
+    def own_orders(self) -> list[OwnOrder]:
+        """Those that a user's code makes, as a saved state lists them."""
+        return [*(sampler for sampler in self.samplers() if isinstance(sampler, OwnOrder)), *self.own_streams()]
+
+    @property
+    def sharing(self) -> Sharing:
+        shards = {step.shard for step in self.upstream() if isinstance(step, Shard)}
+        if not shards or (isinstance(self, Take) and self.count == 1):
+            return Sharing.NONE
+        return Sharing.PERHAPS if isinstance(self, Take) or shards == {batches.Shard()} else Sharing.SURELY
 
     @property
     def shuffles(self) -> bool:
@@ -55,7 +80,7 @@ class Step:
 
     @property
     def reads_a_stream(self) -> bool:
-        return any(isinstance(step, Read) and isinstance(step.source, StreamSource) for step in self.upstream())
+        return any(isinstance(read.source, StreamSource) for read in self.reads_of_sources())
 
     @property
     def takes_counting(self) -> bool:
@@ -89,6 +114,7 @@ class Read(Step):
 
     def __post_init__(self) -> None:
         self.owners = self.source.owners
+        self.own_stream = OwnStream() if self.sampler is None and self.source.runs_user_code else None
         super().__post_init__()
 
     @property
@@ -108,6 +134,11 @@ class Shuffle(Step):
     level: Level | None = None  # set where it stands for a stream's `shuffle` argument, right after the `Read`
     shuffles = True
 
+    @property
+    def number(self) -> int:
+        """Among the shuffles of the chain up to it, from 1. Its order depends on that."""
+        return sum(type(step) is Shuffle for step in self.upstream())
+
     def label(self) -> str:
         if self.level is Level.FILES:
             return "shuffle of the files"
@@ -117,6 +148,10 @@ class Shuffle(Step):
 @dataclass(eq=False)
 class Shard(Step):
     shard: batches.Shard | None  # None: found when the dataset is run
+
+    @property
+    def found(self) -> batches.Shard:
+        return self.shard or ranks.current_shard()
 
     def label(self) -> str:
         return f"shard({self.shard.world}, {self.shard.rank})" if self.shard else "shard()"
@@ -162,6 +197,7 @@ class Split(Step):
     members: np.ndarray
     total: int
     key: int
+    tallies: Sequence[Tallies]  # of each of `own_streams`, when the members were chosen
 
     def label(self) -> str:
         return f"split: {len(self.members)} of {self.total} rows"
@@ -243,6 +279,7 @@ class Filter(Step):
     predicate: Callable[..., Any]
     reads: tuple[str, ...]
     workers: Workers
+    first_answers: tuple[int, Sequence[bool]] = 0, ()  # of its latest pass, with the key of that one's first row
 
     def user_workers(self) -> list[int]:
         return [self.workers.count]

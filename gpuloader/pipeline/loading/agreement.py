@@ -5,14 +5,15 @@ long, and calls no collective, so a loader that one rank runs alone cannot hang.
 """
 
 import json
+import operator
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuloader.core.errors import UsageError
 from gpuloader.order import ranks
+from gpuloader.order.own_samplers import IterableSampler
 from gpuloader.pipeline.chain import identity, steps
-from gpuloader.pipeline.loading.state import own_samplers
 
 _EARNEST_STEP = 2  # a loop that asks for its second batch is no peek
 # At the judged step, a rank that trains with this one is at most this many steps away, trainers' look-ahead included.
@@ -36,11 +37,12 @@ _notes: dict[Any, _Notes] = {}
 
 
 def _data_digest(last: steps.Step) -> str:
-    """Of the steps that decide the order. Ranks may differ in what they do to a row."""
+    """Of the steps that decide the order. Ranks may differ in what they do to a row, and in how far they read."""
     return identity.digest(
         identity.signature(step)
         for step in identity.identifying(last)
         if not isinstance(step, steps.IN_PLACE | steps.Batch)
+        and not (isinstance(step, steps.Take) and step.has(steps.Shard))
     )
 
 
@@ -58,7 +60,7 @@ class Agreement:
         """None without a group, and where the program has said how its rows are shared out, as by `shard(1, 0)`."""
         if (group := ranks.current_group()) is None:
             return None
-        shards = [step.shard or group.shard for step in last.upstream() if isinstance(step, steps.Shard)]
+        shards = [step.found for step in last.upstream() if isinstance(step, steps.Shard)]
         if shards:
             return cls(group, last, seed, True) if all(shard.world == group.shard.world for shard in shards) else None
         return cls(group, last, seed, False) if last.shuffles else None
@@ -82,7 +84,7 @@ class Agreement:
 
     def begin(self, epoch: int, row: int | None) -> None:
         """Call it once the epoch is planned, and its samplers have drawn."""
-        drawn = [sampler.checksum for sampler in own_samplers(self._last)]
+        drawn = [sampler.checksum for sampler in self._last.samplers() if isinstance(sampler, IterableSampler)]
         self._order = [self._data, [self._seed, *drawn] if self._last.shuffles else None]
         self._epoch, self._began = epoch, time.monotonic()
         self._loop = identity.digest([str([self._order, epoch if self._last.shuffles else None, row])])
@@ -129,6 +131,24 @@ class Agreement:
             if any(data == self._data for data, _ in theirs):
                 self._refuse("seeds or samplers", "Give every rank the same seed: each row gets its own draws anyway.")
             self._refuse("data", _ON_EVERY_RANK)
+        self._compare_users_code()
+
+    def _compare_users_code(self) -> None:
+        """Each rank runs all that comes before its shard, and random code there gives each another order."""
+        earlier = [step for shard in self._last.shards_among_ranks() for step in shard.upstream()]
+        for place, step in enumerate(earlier):
+            if isinstance(step, steps.Read) and (own := step.own_stream):
+                if own.is_reordered(self._exchanged(place, own.tallies)):
+                    self._refuse("orders of a generator", "Make it keep one order, and call shuffle() on the dataset.")
+            elif isinstance(step, steps.Filter):
+                (key, ours), (their_key, theirs) = step.first_answers, self._exchanged(place, step.first_answers)
+                if key == their_key and any(map(operator.ne, ours, theirs)):
+                    self._refuse("answers from filter()", "Decide by the row alone, or use a WeightedRandomSampler.")
+
+    def _exchanged(self, place: int, ours: Any) -> Any:
+        """What the next rank has noted of this step, or `ours` if it has not come so far."""
+        self._group.write(key := f"steps/{self._data}/{place}", text := json.dumps(ours))
+        return json.loads(self._group.read_next(key) or text)
 
     def _note_step(self, step: int | None) -> None:
         running = self._notes.running

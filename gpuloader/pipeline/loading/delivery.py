@@ -1,7 +1,7 @@
 """From a finished chunk to the rows that the consumer gets."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -15,7 +15,8 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.core.ragged import Ragged
 from gpuloader.pipeline.running.chunk import Chunk
-from gpuloader.pipeline.running.run import Job
+from gpuloader.pipeline.running.run import Job, Run
+from gpuloader.pipeline.running.stages import Stage, run_stages
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,16 @@ class Delivery:
         if framework := self._form.framework:
             return map(self.output.convert, arrays, repeat(column.dtype), repeat(framework))
         return arrays
+
+
+def one_element(fetch: Callable[[Job], Chunk], stages: Sequence[Stage], form: Form, run: Run) -> Any:
+    """Made here and now."""
+    with run.job() as job:
+        delivery = Delivery(run_stages(stages, fetch(job), job), form, job)
+    if error := delivery.failed.get(0):
+        raise error
+    delivery.output.claim(form.framework)
+    return next(delivery.rows())
 
 
 def _check_fit_for_jax(columns: dict[Any, Column], job: Job) -> None:

@@ -18,7 +18,7 @@ from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
 from gpuloader.ops.delivery import ForDelivery
 from gpuloader.order.epochs import EpochClock, Position, Progress
-from gpuloader.order.own_samplers import looking
+from gpuloader.order.own_samplers import OwnOrder, Records
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries, state, trainers
 from gpuloader.pipeline.loading.agreement import Agreement
@@ -107,7 +107,7 @@ class Loader:
         self._form = Form(names, framework, as_dict, output_numpy, frozenset(names if channels_last else ()))
         self._tuning = Tuning(threads, prefetch or settings.prefetch, memory_limit)
         self._skipped: dict[str, str] | None = {} if on_error == "skip" else None
-        self.clock = EpochClock(self._step.epochs, self._step.has(steps.Shard))
+        self.clock = EpochClock(self._step.epochs, self._step.sharing)
         self._stats: Stats | None = None
         self._session: _Session | None = None
 
@@ -187,7 +187,6 @@ class Loader:
         self._seed, position = state.load(self._step, state_dict)
         self.clock.go_to(position)
 
-    @looking()
     def explain(self) -> str:
         """The device, the chain, and the passes that its first batch took. Before any loop, that batch is made now."""
         flow, session = self._plan(self.clock.start), self._open()
@@ -254,8 +253,8 @@ class Loader:
             )
         return self._session
 
-    def _plan(self, position: Position) -> Flow:
-        flow = plan(self._step, Request.of(self._step, self._seed, position))
+    def _plan(self, position: Position, drawn: Mapping[OwnOrder, Records] | None = None) -> Flow:
+        flow = plan(self._step, replace(Request.of(self._step, self._seed, position), drawn=drawn))
         for place, name in enumerate(self._form.names if self._finish else ()):
             rank = 2 if name in _IMAGE_NAMES else math.inf if place else 3
             finish = replace(self._finish, presumed_rank=rank)  # type: ignore[type-var]
@@ -269,7 +268,9 @@ class Loader:
         start = clock.start
         if agreement and not (clock.named or start.step):
             start = Position(agreement.epoch_of_all(start.epoch))
-        flow = self._plan(start)
+        repeats = self._step.has(steps.Repeating)
+        drawn = {own: Records(own.to_replay if start.step else {}, repeats) for own in self._step.own_orders()}
+        flow = self._plan(start, drawn)
         if start.step and (start.row is None) != (flow.reached is None):
             raise UsageError(
                 "load_state_dict: the state was saved with the shard at another place in the chain, or with a number "
@@ -281,17 +282,15 @@ class Loader:
         if agreement:
             agreement.begin(start.epoch, start.row)
         session, size = self._open(), flow.base.size if isinstance(flow.base, Indexed) else None
-        clock.progress = Progress(start, size, flow.reached, ahead=bool(trainer))
+        progress = Progress(start, size, flow.reached, ahead=bool(trainer), drawn=drawn)
+        if not (clock.progress and clock.progress.running):
+            clock.progress = progress
         run = Run(session.runtime, start.epoch, self._form.framework, self._skipped)
         maker = Maker(flow, run, self._form, session.sizer, agreement)
-        loop = Loop(self._step, maker, self._tuning, clock.progress, functools.partial(self._count, start.epoch))
+        loop = Loop(self._step, maker, self._tuning, progress, self)
         loop.may_be_over = bool(start.step) and not clock.named and size is None
         session.prefetchers.add(loop.prefetcher)
         return loop
-
-    def _count(self, epoch: int) -> None:
-        """A method, so that a loop keeps its loader alive."""
-        self.clock.count(epoch)
 
 
 class _Session:

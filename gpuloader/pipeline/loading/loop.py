@@ -11,25 +11,26 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpuloader.backends.base import Backend
 from gpuloader.core import threads
-from gpuloader.order.epochs import Progress
+from gpuloader.order.epochs import Claim, EpochClock, Progress
+from gpuloader.order.own_samplers import IterableSampler
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import trainers
 from gpuloader.pipeline.loading.agreement import Agreement
-from gpuloader.pipeline.loading.delivery import Delivery, Form
+from gpuloader.pipeline.loading.delivery import Delivery, Form, one_element
 from gpuloader.pipeline.loading.prefetch import Prefetcher
 from gpuloader.pipeline.planning.flow import Flow
 from gpuloader.pipeline.running import streams
 from gpuloader.pipeline.running.batching import NoGoodRow
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.chunk_size import DEVICE_CHUNK_BYTES, HOST_CHUNK_BYTES, ChunkSizer
+from gpuloader.pipeline.running.indexed import ENDLESS
 from gpuloader.pipeline.running.run import Job, Run
-from gpuloader.pipeline.running.stages import run_stages
 
 # Chunks in the making at once. Each spreads its rows over all cores; the others fill the gaps between its stages.
 _HOST_THREADS, _DEVICE_THREADS = 2, 3
@@ -113,18 +114,15 @@ class Maker:
                 self.agreement.first_batch = _checksum(chunk.take(np.arange(1)), job)
             return task, Delivery(chunk, self.form, job)
 
-    def again(self, task: streams.Task) -> Any:
-        """A task's one element, made here and now."""
-        with self.run.job() as job:
-            delivery = Delivery(run_stages(self.flow.stages, task(job), job), self.form, job)
-        delivery.output.claim(self.form.framework)
-        return next(delivery.rows())
-
-    def start(self, first: int, count: int, prefetch: int) -> Prefetcher:
+    def start(self, first: int, count: int, prefetch: int, most: int) -> Prefetcher:
         """Threads that call this maker on the elements from `first` on, a few of them in each task."""
-        tasks = streams.tasks(self.flow.base, first, self.sizer, self.run, self.flow.grain)
+        tasks = streams.tasks(self.flow.base, first, self.sizer, self.run, self.flow.grain, most)
         numbered = (pair for pair in enumerate(tasks))  # unlike `enumerate`, a generator can be closed
         return Prefetcher(numbered, self, count, prefetch, functools.partial(setattr, self.run, "stopped", True))
+
+
+class Clocked(Protocol):
+    clock: EpochClock
 
 
 class Loop:
@@ -133,11 +131,10 @@ class Loop:
     # A stream's state cannot say that it was saved after the last batch; finding nothing left says so.
     may_be_over = False
 
-    def __init__(
-        self, last: steps.Step, maker: Maker, tuning: Tuning, progress: Progress, count_epoch: Callable[[], None]
-    ) -> None:
+    def __init__(self, last: steps.Step, maker: Maker, tuning: Tuning, progress: Progress, loader: Clocked) -> None:
         self._maker, self._framework, self._progress = maker, maker.form.framework, progress
-        self._stats, self._agreement, self._count_epoch = maker.run.runtime.stats, maker.agreement, count_epoch
+        self._stats, self._agreement = maker.run.runtime.stats, maker.agreement
+        self._loader, self._to_position = loader, Claim()  # a loop keeps its loader alive
         # A look at one batch, which often only one rank takes, must not move that rank to the next epoch.
         peeks = maker.flow.sharded and not (progress.start.step and progress.first + 1 == progress.size)
         self._asked, self._counted_at, self._watched = 0, 1 + peeks, True
@@ -154,18 +151,22 @@ class Loop:
         context.run(threads.limit.set, tuning.threads)
         most = _HOST_THREADS if maker.run.runtime.backend.device == "cpu" else _DEVICE_THREADS
         count = 1 if 1 in _user_workers(last) else min(most, context.run(threads.available))
-        self.prefetcher = context.run(maker.start, progress.first, count, tuning.prefetch)
+        self.prefetcher = context.run(maker.start, progress.first, count, tuning.prefetch, _most_elements(last, tuning))
         self._stop = weakref.finalize(self, _stop, self.prefetcher, progress)
 
     def next(self) -> Any:
         if self._watched:
             self._watch()
+        current = self._loader.clock.progress
+        if current is not self._progress and current and self._to_position.succeeds(current, current.done):
+            self._loader.clock.progress = self._progress
         while True:
             if self._owed and self._last_good:
                 self._owed.pop()
                 self._progress.done = self._seen - len(self._owed)
                 self._stats.batches += 1
-                return self._maker.again(self._last_good[0].only(self._last_good[1]))
+                maker, (task, at) = self._maker, self._last_good
+                return one_element(task.only(at), maker.flow.stages, maker.form, maker.run)
             if self._at == self._size:
                 self._receive()
             at, self._at, self._seen = self._at, self._at + 1, self._seen + 1
@@ -200,6 +201,9 @@ class Loop:
             self._count_epoch()
         comparing = self._agreement is not None and self._agreement.before_step(self._asked)
         self._watched = comparing or self._asked < self._counted_at
+
+    def _count_epoch(self) -> None:
+        self._loader.clock.count(self._progress.start.epoch)
 
     def _receive(self) -> None:
         if self._over:
@@ -251,6 +255,16 @@ def _nothing(framework: str | None) -> None:
 
 def _user_workers(last: steps.Step) -> list[int]:
     return [count for step in last.upstream() for count in step.user_workers()]
+
+
+def _most_elements(last: steps.Step, tuning: Tuning) -> int:
+    """In a chunk. A state has only the last few orders of a user's sampler, so a loop must stay within a repetition."""
+    orders = [each.drawn_rows for each in last.samplers() if isinstance(each, IterableSampler)]
+    if not (orders and last.has(steps.Repeating)):
+        return ENDLESS
+    sizes = [ENDLESS if callable(step.size) else step.size for step in last.upstream() if isinstance(step, steps.Batch)]
+    rows = max(sizes, default=1) * max((step.found.world for step in last.shards_among_ranks()), default=1)
+    return max(min(orders) // (rows * (tuning.prefetch + _DEVICE_THREADS)), 1)
 
 
 def new_sizer(last: steps.Step, backend: Backend, prefetch: int) -> ChunkSizer:

@@ -13,13 +13,12 @@ from gpuloader.core.settings import settings
 from gpuloader.order import ranks
 from gpuloader.order.epochs import Position
 from gpuloader.pipeline.chain import steps
-from gpuloader.pipeline.loading.delivery import Delivery, Form
+from gpuloader.pipeline.loading.delivery import Form, one_element
 from gpuloader.pipeline.planning.planner import Request, plan
 from gpuloader.pipeline.running import streams
 from gpuloader.pipeline.running.chunk import Chunk
 from gpuloader.pipeline.running.indexed import Indexed, is_endless
 from gpuloader.pipeline.running.run import Run, Runtime
-from gpuloader.pipeline.running.stages import run_stages
 
 
 @contextmanager
@@ -91,10 +90,5 @@ class RandomAccess:
         size = self._base.size
         if not (0 if is_endless(size) else -size) <= index < size:
             raise IndexError(f"There is no element {index} in a dataset of {size}.")
-        with Run(self._runtime, 0, direct_key=random.next_direct_key()).job() as job:
-            chunk = run_stages(self._flow.stages, self._base.fetch(np.array([index % size]), job), job)
-            delivery = Delivery(chunk, self._form, job)
-        if error := delivery.failed.get(0):
-            raise error
-        delivery.output.claim(None)
-        return next(delivery.rows())
+        run = Run(self._runtime, 0, direct_key=random.next_direct_key())
+        return one_element(streams.Task(self._base.fetch, np.array([index % size])), self._flow.stages, self._form, run)

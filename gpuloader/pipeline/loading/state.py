@@ -5,9 +5,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from gpuloader.core.errors import UsageError
-from gpuloader.order import ranks
 from gpuloader.order.epochs import EpochClock, Position
-from gpuloader.order.own_samplers import IterableSampler
+from gpuloader.order.own_samplers import OwnOrder
 from gpuloader.pipeline.chain import identity, steps
 from gpuloader.pipeline.loading import state_v1
 
@@ -18,15 +17,10 @@ _FIELDS_OF_VERSION_1: dict[str, Any] = {"seed": int, "epoch": int, "step": int, 
 _FIELDS_OF_VERSION_1 |= {"ranks": _LIST, "batch_sizes": _LIST, "pipeline": _LIST}
 
 
-def own_samplers(last: steps.Step) -> list[IterableSampler]:
-    return [sampler for sampler in last.samplers() if isinstance(sampler, IterableSampler)]
-
-
 def _layout(last: steps.Step) -> dict[str, list[int | None]]:
-    shards = [step.shard or ranks.current_shard() for step in last.upstream() if isinstance(step, steps.Shard)]
     batches = [step.size for step in last.upstream() if isinstance(step, steps.Batch)]
     return {
-        "ranks": [shard.world for shard in shards if shard.world > 1],
+        "ranks": [step.found.world for step in last.shards_among_ranks()],
         "batch_sizes": [None if callable(size) else size for size in batches],
     }
 
@@ -36,11 +30,14 @@ def _hashes(last: steps.Step) -> list[str]:
 
 
 def save(last: steps.Step, seed: int, clock: EpochClock) -> dict[str, Any]:
-    position, repeats = clock.position(), last.has(steps.Repeating)
-    under_way = not position.finished and (position.step or (clock.progress and clock.progress.start == position))
-    samplers = [sampler.saved(repeats) if under_way else sampler.carried() for sampler in own_samplers(last)]
+    position, progress = clock.position(), clock.progress
+    under_way = not position.finished and (position.step or (progress and progress.start == position))
+
+    def saved(own: OwnOrder) -> dict[str, Any]:
+        return {"draws": dict(progress.drawn[own] if progress else own.to_replay)} if under_way else own.carried()
+
     state = {"version": FORMAT_VERSION, "seed": seed, **asdict(position), **_layout(last)}
-    return state | {"pipeline": _hashes(last), "samplers": samplers}
+    return state | {"pipeline": _hashes(last), "samplers": list(map(saved, last.own_orders()))}
 
 
 def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
@@ -55,23 +52,27 @@ def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
     _check_fields(state, {"one_lane": bool, "samplers": _LIST})
     _check_pipeline(last, state["pipeline"])
     position = Position(**{field.name: state[field.name] for field in fields(Position)})
-    if position.step and not position.finished and (position.row is None or _skips_on_each_rank(last)):
+    if position.step and not position.finished and (position.row is None or _order_depends_on_ranks(last)):
         for name, now in _layout(last).items():
             if list(state[name]) != now:
                 raise UsageError(
                     f"load_state_dict: the state has {name} {state[name] or [1]}, and now it is {now or [1]}. "
-                    "A stream, a filter, a skip after a shard, or a step that picks among batches resumes mid-epoch "
-                    "only as it was saved. "
+                    "A stream, a filter, a skip or take after a shard, or a step that picks among batches resumes "
+                    "mid-epoch only as it was saved. "
                     f"Use the same {name}, or start the next epoch with set_epoch({position.epoch + 1})."
                 )
-    for sampler, saved in zip(own_samplers(last), state["samplers"], strict=False):
-        sampler.replay(saved)
+    for own, saved in zip(last.own_orders(), state["samplers"], strict=False):
+        own.replay(saved)
     return state["seed"], position
 
 
-def _skips_on_each_rank(last: steps.Step) -> bool:
-    """Then the rows are counted from a place that depends on the number of ranks."""
-    return any(isinstance(step, steps.Skip) and step.count and step.has(steps.Shard) for step in last.upstream())
+def _order_depends_on_ranks(last: steps.Step, reordered_later: bool = False) -> bool:
+    """A cut after a shard counts on each rank. That moves all rows after a skip, and those reordered after a take."""
+    cuts = (isinstance(last, steps.Skip) and last.count) or (isinstance(last, steps.Take) and reordered_later)
+    reordered_later |= isinstance(last, steps.Shuffle | steps.Repeat | steps.Join)
+    return bool(cuts and last.has(steps.Shard)) or any(
+        _order_depends_on_ranks(each, reordered_later) for each in last.inputs
+    )
 
 
 def _check_fields(state: Mapping[str, Any], kinds: Mapping[str, Any]) -> None:

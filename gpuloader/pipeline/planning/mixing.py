@@ -68,5 +68,5 @@ def _by_index(step: steps.Mix, inputs: Sequence[Passes]) -> Indexed:
 
 def _lanes(step: steps.Mix) -> int:
     """Each count of lanes is a multiple of the smaller ones, so the largest serves all."""
-    reads = [each for each in step.upstream() if isinstance(each, steps.Read) and each.shuffles]
+    reads = [read for read in step.reads_of_sources() if read.shuffles]
     return max((blocks.lanes for read in reads if (blocks := blocks_of(read.source))), default=1)

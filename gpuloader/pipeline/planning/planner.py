@@ -7,18 +7,20 @@ unapplied, so that stages run only on the rows that the finished base picks.
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuloader.core import random
+from gpuloader.core.column import Column
 from gpuloader.core.errors import UsageError
 from gpuloader.ops.base import Op
-from gpuloader.order import permutation, ranks
+from gpuloader.order import permutation
 from gpuloader.order.batches import BatchPlan, Shard, out_of_step
 from gpuloader.order.epochs import Position
+from gpuloader.order.own_samplers import IterableSampler, OwnOrder, Records
 from gpuloader.order.samplers import Composed, Order, Progression, Shuffle
 from gpuloader.pipeline.chain import classes, steps
 from gpuloader.pipeline.planning import mixing, pairing
@@ -61,6 +63,9 @@ class Request:
     files_in_order: bool = False  # a stream leaves its files unshuffled
     counting: bool = False  # only the number of elements matters, so no order is worked out
     cache: "_CacheRequest | None" = None
+    drawn: Mapping[OwnOrder, Records] | None = None  # a loop's, for its state; None for a look at the dataset
+    in_split: bool = False
+    rank: int | None = None  # to plan for in the place of this process's; -1 is the last
 
     @classmethod
     def of(cls, step: steps.Step, seed: int, start: Position) -> "Request":
@@ -77,7 +82,7 @@ class Request:
 
     def for_members(self, key: int) -> "Request":
         """For the input of a split, whose order must stay the same in every epoch and release."""
-        return self.reordered(order_key=key, source_order=True, one_lane=True)
+        return self.reordered(order_key=key, source_order=True, one_lane=True, in_split=True)
 
     def reordered(self, **changes: Any) -> "Request":
         """For the input of a step that changes positions."""
@@ -114,7 +119,8 @@ def _read(step: steps.Read, request: Request) -> Flow:
     names = [name for name in step.columns if name in request.needed]
     if isinstance(source, StreamSource):
         source = source.unshuffled if request.files_in_order else source
-        return Flow(functools.partial(streams.read, source, names, request.order_key, request.draws_key))
+        start = functools.partial(_started, step, source, request)
+        return Flow(functools.partial(streams.read, source, start, names, request.order_key, request.draws_key))
     assert sampler is not None
     rows = population(source, request.one_lane)
     order: Order
@@ -122,12 +128,23 @@ def _read(step: steps.Read, request: Request) -> Flow:
         order = Progression(0, sampler.length(rows, request.order_key))
     else:
         order = sampler.order(rows, request.order_key) if request.leader is None else _order_of(request.leader, request)
+        for own in sampler.parts():
+            if request.drawn and isinstance(own, IterableSampler):
+                own.use(request.drawn[own])
     read = reader(source, names)
     if cache:
         read = cache_of(cache.step).reader((step, *cache.path), rows.size, read, cache.stages, sorted(cache.encoded))
     return Flow(
         indexed.Rows(source, read, order, min(len(order), sampler.num_samples or len(order)), request.draws_key)
     )
+
+
+def _started(step: steps.Read, source: StreamSource, request: Request) -> Iterator[dict[str, Column]]:
+    chunks, own = source.chunks(request.order_key), step.own_stream
+    if own and request.drawn:
+        chunks = own.begun(chunks, request.draws_key, request.drawn[own])
+    # The parts of a split, and the ranks, each count on finding the same order.
+    return own.tallied(chunks, request.order_key) if own and (request.in_split or request.world > 1) else chunks
 
 
 @_plan.register
@@ -202,7 +219,7 @@ def _mosaic(step: steps.Mosaic, request: Request) -> Flow:
 
 @_plan.register
 def _shard(step: steps.Shard, request: Request) -> Flow:
-    shard = step.shard or ranks.current_shard()
+    shard = step.found if request.rank is None else replace(step.found, rank=request.rank % step.found.world)
     return replace(_plan(step.inputs[0], request.reordered(world=shard.world)), shard=shard, reached=None)
 
 
@@ -223,7 +240,7 @@ def _shuffle(step: steps.Shuffle, request: Request) -> Flow:
 
 
 def _shuffle_key(step: steps.Shuffle, request: Request) -> int:
-    return random.derive(request.order_key, "shuffle", sum(type(other) is steps.Shuffle for other in step.upstream()))
+    return random.derive(request.order_key, "shuffle", step.number)
 
 
 @_plan.register(steps.Skip)
@@ -259,7 +276,7 @@ def _part_window(step: steps.Split) -> int:
 
 def _part_order(step: steps.Split, key: int, one_lane: bool) -> Order:
     """Members in a new order, which keeps to the source's blocks if it has them."""
-    blocked = [found for s in step.upstream() if isinstance(s, steps.Read) and (found := blocks_of(s.source))]
+    blocked = [found for read in step.reads_of_sources() if (found := blocks_of(read.source))]
     if len(blocked) == 1 and blocked[0].bounds[-1] == step.total:
         return blocked[0].shuffled(key, one_lane, step.members)
     return step.members[permutation.shuffled(len(step.members), key)]
@@ -312,9 +329,17 @@ def _batch(step: steps.Batch, request: Request) -> Flow:
     else:
         bounds = batches.bounds(request.start, flow.base.size, request.first_batch)
         grouped = flow.on(indexed.Grouped(flow.base, batches, bounds, request.first_batch))
+        if flow.sharded and not is_endless(flow.base.size):
+            _check_equal_steps(step, request)
         if not flow.sharded and not flow.batched:
             grouped = replace(grouped, reached=lambda count: int(bounds[np.array([min(count, len(bounds) - 1)])][0]))
     return _stacked(step, request, grouped)
+
+
+def _check_equal_steps(step: steps.Batch, request: Request) -> None:
+    """For a shard that was applied before the batches could even it out. The first rank has most, the last fewest."""
+    if request.keeps_step and len({_size_of(replace(request, rank=rank), step) for rank in (0, -1)}) > 1:
+        raise out_of_step("batch: a shard is joined with a dataset that has none", "Join first, and then call shard().")
 
 
 @_plan.register
@@ -343,10 +368,9 @@ def _stacked(step: steps.Batch, request: Request, groups: Flow) -> Flow:
 @_plan.register
 def _zip(step: steps.Zip, request: Request) -> Flow:
     # The inputs have one key for their orders, so that those that shuffle alike stay paired, but not for their draws.
-    size_of = functools.partial(_size_of, request)
-    differ = step.paired and not request.counting and pairing.differ(step.inputs, size_of)
-    if differ and (leader := pairing.leader(step.inputs)):
-        request, differ = replace(request, leader=leader), False
+    size_of, paired = functools.partial(_size_of, request), step.paired and not request.counting
+    if paired and (leader := pairing.leader(step.inputs)) and pairing.differ(step.inputs, size_of):
+        request = replace(request, leader=leader)
     requests = [
         request.reordered(
             needed=request.needed & set(each.columns), draws_key=random.derive(request.draws_key, "zip", number)
@@ -354,17 +378,9 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
         for number, each in enumerate(step.inputs)
     ]
 
-    def by_index(bases: Sequence[Indexed]) -> Indexed:
-        for size in {base.size for base in bases if differ and not is_endless(base.size)}:
-            equally_long = [each for each, base in zip(step.inputs, bases, strict=True) if base.size == size]
-            if pairing.differ(equally_long, size_of):
-                raise pairing.mispaired(step)
-        return indexed.Zipped(bases)
-
-    def as_stream(inputs: Sequence[streams.Stream], run: Run) -> Iterator[Chunk]:
-        return streams.zipped(inputs, pairing.mispaired(step) if differ else None, run)
-
-    return _joined(step, requests, True, by_index, as_stream)
+    flows = _planned_inputs(step, requests)  # users' samplers have now drawn their orders
+    error = pairing.checked(step, size_of, request.leader is not None) if paired else None
+    return _joined(flows, requests, True, indexed.Zipped, lambda inputs, run: streams.zipped(inputs, error, run))
 
 
 def _size_of(request: Request, step: steps.Step) -> int | None:
@@ -388,6 +404,11 @@ def _order_of(last: steps.Step, request: Request) -> Order:
 @_plan.register
 def _concat(step: steps.Concat, request: Request) -> Flow:
     classes.check_numbered_alike(step, request.needed)
+    if request.last.shuffles and step.shards_among_ranks() and not all(each.has(steps.Shard) for each in step.inputs):
+        raise UsageError(
+            f"{step.method}: only some of the datasets are sharded, so every rank would train on all rows of the "
+            "others. Join them first, and then call shard(). If that is meant, say so with shard(1, 0) on those."
+        )
     requests = [request.varied("concat", number) for number in range(len(step.inputs))]
     requests = [replace(each, source_order=request.source_order) for each in requests]
     turns = list(range(len(requests)))
@@ -400,7 +421,7 @@ def _concat(step: steps.Concat, request: Request) -> Flow:
     def as_stream(inputs: Sequence[streams.Stream], run: Run) -> Iterator[Chunk]:
         return streams.concatenated(step.method, [inputs[number] for number in turns], run)
 
-    return _joined(step, requests, request.batch_follows, by_index, as_stream)
+    return _joined(_planned_inputs(step, requests), requests, request.batch_follows, by_index, as_stream)
 
 
 @_plan.register
@@ -419,8 +440,11 @@ def _ready_to_join(flow: Flow, request: Request) -> Flow:
     return flow if request.cache else flow.with_only(sorted(request.needed))
 
 
-def _joined(step: steps.Step, requests: Sequence[Request], shard_later: bool, by_index: Any, as_stream: Any) -> Flow:
-    flows = [_plan(each, replace(request, batch_size=0)) for each, request in zip(step.inputs, requests, strict=True)]
+def _planned_inputs(step: steps.Step, requests: Sequence[Request]) -> list[Flow]:
+    return [_plan(each, replace(request, batch_size=0)) for each, request in zip(step.inputs, requests, strict=True)]
+
+
+def _joined(flows: list[Flow], requests: Sequence[Request], shard_later: bool, by_index: Any, as_stream: Any) -> Flow:
     if not shard_later or len({flow.shard for flow in flows}) > 1:
         in_step = requests[0].keeps_step
         flows = [flow.with_shard_applied(0, in_step) for flow in flows]

@@ -13,19 +13,23 @@ from typing import Any
 import numpy as np
 
 from gpuloader.core import random
+from gpuloader.core.column import Column
 from gpuloader.core.errors import DamagedSampleError, DataError, UsageError
 from gpuloader.order.batches import BatchPlan, Shard, out_of_step
+from gpuloader.order.own_streams import OwnStream
 from gpuloader.order.permutation import slide
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running.chunk import Chunk, compact, detached, join
 from gpuloader.pipeline.running.chunk_size import ChunkSizer
-from gpuloader.pipeline.running.indexed import Indexed, SameTypes, side_by_side
+from gpuloader.pipeline.running.indexed import ENDLESS, Indexed, SameTypes, side_by_side
 from gpuloader.pipeline.running.reading import as_wanted
 from gpuloader.pipeline.running.run import Job, Run
 from gpuloader.pipeline.running.stages import Stage
 from gpuloader.pipeline.running.user_maps import arguments_of
 from gpuloader.pipeline.workers.user_code import RowCall, Stopped, name_of
 from gpuloader.sources.base import StreamSource
+
+_COMPARED_ANSWERS = 256  # of a filter, between ranks
 
 Stream = Callable[[Run], Iterator[Chunk]]
 
@@ -44,8 +48,15 @@ class Task:
         return Task(self.fetch, self.positions[element : element + 1])
 
 
-def read(source: StreamSource, names: Sequence[str], order_key: int, draws_key: int, run: Run) -> Iterator[Chunk]:
-    chunks, position = source.chunks(order_key), 0
+def read(
+    source: StreamSource,
+    start: Callable[[], Iterator[dict[str, Column]]],
+    names: Sequence[str],
+    order_key: int,
+    draws_key: int,
+    run: Run,
+) -> Iterator[Chunk]:
+    chunks, position = start(), 0
     while not run.stopped:
         errors: dict[int, BaseException] = {}
         try:
@@ -68,12 +79,12 @@ def read(source: StreamSource, names: Sequence[str], order_key: int, draws_key: 
 
 
 def tasks(
-    base: Indexed | Stream, first: int, sizer: ChunkSizer, run: Run, grain: int = 1
+    base: Indexed | Stream, first: int, sizer: ChunkSizer, run: Run, grain: int = 1, most: int = ENDLESS
 ) -> Generator[Task, None, None]:
-    """The elements from `first` on, in pieces of the size that `sizer` asks for."""
+    """The elements from `first` on, in pieces of the size that `sizer` asks for, or by index of `most`."""
     if isinstance(base, Indexed):
         while first < base.size:
-            positions = np.arange(first, min(-(-(first + sizer.elements) // grain) * grain, base.size))
+            positions = np.arange(first, min(-(-(first + min(sizer.elements, most)) // grain) * grain, base.size))
             first += len(positions)
             yield Task(base.fetch, positions)
         return
@@ -149,6 +160,11 @@ def members(inner: Stream, part: steps.Split, run: Run) -> Iterator[Chunk]:
             f"split: the stream had {part.total} rows at the split and has {'more' if seen > part.total else seen} "
             "now, so the parts could overlap. Make it give the same rows each time."
         )
+    if any(map(OwnStream.is_reordered, part.own_streams(), part.tallies)):
+        raise DataError(
+            "split: the generator gives its rows in another order than at the split, so the parts overlap. Make it "
+            "keep one order, and call shuffle() on the parts."
+        )
 
 
 def answers(
@@ -167,10 +183,14 @@ def answers(
 
 def filtered(inner: Stream, step: steps.Filter, run: Run) -> Iterator[Chunk]:
     call = RowCall(step.predicate, _verdict, name_of(step.predicate))
+    first: list[bool] = []
     for chunk in inner(run):
         chunk, verdicts = answers(step, call, step.reads, chunk, run)
         wanted = np.ones(len(chunk), bool)
         wanted[chunk.good_rows] = verdicts
+        if not first:
+            step.first_answers = int(chunk.keys[0]), first
+        first += wanted[: _COMPARED_ANSWERS - len(first)].tolist()
         yield from _where(chunk, wanted)
 
 
