@@ -101,7 +101,7 @@ def _rows_in(step: steps.Step) -> Hashable:
 
 def _reads_all_its_files(read: steps.Read) -> bool:
     """The fingerprints of arrays and of users' objects say too little to take two of them for one."""
-    in_files = not (read.source.runs_user_code or isinstance(read.source, ArraySource))
+    in_files = not (read.source.runs_user_code or type(read.source) is ArraySource)
     return in_files and (read.sampler is None or read.sampler.is_permutation)
 
 

@@ -137,7 +137,7 @@ def test_a_damaged_row_is_skipped_and_a_functions_error_names_its_row():
 def test_steps_that_cannot_be_equal_are_refused_in_training():
     with pytest.raises(ValueError, match="at size 1, 1 rows are left for 2 ranks"):
         column(texts(shuffle=True).shard(2, 0).bucket_batch_by_length("tokens", [7], [2, 1]))
-    partly = texts(shuffle=True).shard(2, 0) + texts()
+    partly = texts(shuffle=True).shard(2, 0) + texts().shard(1, 0)
     with pytest.raises(ValueError, match=r"Call shard\(\) just before it"):
         column(partly.bucket_batch_by_length("tokens", [7], [2, 2]))
 

@@ -482,3 +482,11 @@ def test_a_users_sampler_resumes_deep_in_a_repeat(chain):
         state, resumed = json.loads(json.dumps(loader.state_dict())), ds.Loader(chain(own_sampler()))
         resumed.load_state_dict(state)
         assert column([next(iter(resumed))]) == column([next(batches)])
+
+
+def test_take_and_skip_are_refused_on_an_array_file_that_is_opened_twice(tmp_path):
+    np.save(tmp_path / "x.npy", ROWS)
+    validation = ds.NpyDataset(tmp_path / "x.npy").take(20)
+    with pytest.raises(ValueError, match=r"Use split\(\)"):
+        ds.NpyDataset(tmp_path / "x.npy", shuffle=True).skip(20)
+    assert column(validation) == ROWS[:20]
