@@ -40,6 +40,7 @@ class Spec:
     flip_order: tuple[int, ...] | None = None  # of points
     upright: bool = False  # coordinates are for the photo as shown, not as its file stores it
     unscaled: bool = False  # they are uint8 levels that were only cast
+    permuted: bool = False  # stored as "HWC" for the loader to show as "CHW"
 
     @property
     def reach(self) -> tuple[bool, bool]:

@@ -217,3 +217,17 @@ def test_dtype_casts_grey_and_colour_images_that_lie_together(backend):
     data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)
     for (found,), image in zip(ds.Loader(data, dtype="float16", output_numpy=True), images, strict=True):
         np.testing.assert_array_equal(found, image.astype(np.float16), strict=True)
+
+
+@pytest.mark.parametrize("batch", [lambda data: data, lambda data: data.batch(2), lambda data: data.padded_batch(2)])
+def test_channels_last_changes_no_shape_and_no_value(batch):
+    pytest.importorskip("torch")
+    rows = [(FIRST[0], np.arange(12.0).reshape(2, 3, 2), IMAGES[0].astype(kind)) for kind in ("u1", "i2")] * 3
+    data = batch(ds.GeneratorDataset(rows, ["image", "joints", "mixed"], shuffle=False).declare(joints=ds.Points()))
+
+    def listed(**options):
+        return [
+            [[each.tolist() for each in part] for part in row] for row in ds.Loader(data, framework="torch", **options)
+        ]
+
+    assert listed(channels_last=True) == listed()

@@ -27,7 +27,6 @@ class Form:
     framework: str | None = None
     as_dict: bool = False
     on_host: bool = False
-    channels_last: frozenset[str] = frozenset()  # columns whose CHW images are stored as HWC
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Delivery:
     """A chunk on its way from the thread that made it to the consumer."""
 
     def __init__(self, chunk: Chunk, form: Form, job: Job) -> None:
-        self._form, self.size = form, len(chunk)
+        self._form, self._specs, self.size = form, chunk.specs, len(chunk)
         # The elements that are not delivered: the error to raise in each one's place, or None for a skipped sample.
         self.failed: dict[int, BaseException | None] = {}
         if chunk.errors is not None:
@@ -117,8 +116,8 @@ class Delivery:
             block = flat[start : start + len(column) * math.prod(shape)].reshape((len(column), *shape))
             rows = range(len(column))
             arrays = map(block.__getitem__, rows if shape else zip(rows, repeat(...)))  # `...` keeps a scalar an array
-        if key in self._form.channels_last and column.rank == 4:
-            arrays = (array.transpose(0, 3, 1, 2) for array in arrays)
+        if key in self._specs and self._specs[key].permuted:
+            arrays = (array.swapaxes(-1, -2).swapaxes(-2, -3) for array in arrays)
         if framework := self._form.framework:
             return map(self.output.convert, arrays, repeat(column.dtype), repeat(framework))
         return arrays

@@ -104,7 +104,7 @@ class Loader:
         self._seed = checks.integer("Loader", "seed", settings.seed if seed is None else seed, 0, 2**64 - 1)
         self._finish = ForDelivery(dtype, channels_last) if dtype is not None or channels_last else None
         names = self._step.columns
-        self._form = Form(names, framework, as_dict, output_numpy, frozenset(names if channels_last else ()))
+        self._form = Form(names, framework, as_dict, output_numpy)
         self._tuning = Tuning(threads, prefetch or settings.prefetch, memory_limit)
         self._skipped: dict[str, str] | None = {} if on_error == "skip" else None
         self.clock = EpochClock(self._step.epochs, self._step.sharing)
