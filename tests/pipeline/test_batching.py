@@ -94,7 +94,13 @@ def test_too_few_rows_to_drop_the_remainder_is_said():
 
 @pytest.mark.parametrize(
     "rows",
-    [[([-1, 2**63 + 1],)] * 2, [np.uint64(2**63 + 1), np.int64(1)], ["a", b"b"], [(["a"],), ([b"b"],)]],
+    [
+        [([-1, 2**63 + 1],)] * 2,
+        [np.uint64(2**63 + 1), np.int64(1)],
+        [2**53 + 1, 0.5],
+        ["a", b"b"],
+        [(["a"],), ([b"b"],)],
+    ],
 )
 def test_values_that_no_type_holds_unchanged_are_refused(rows):
     with pytest.raises(ds.DataError, match="row 0"):

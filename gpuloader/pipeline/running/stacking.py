@@ -83,7 +83,10 @@ def stack_values(name: str, rows: Sequence[Any]) -> Any:
     dtype = _common_dtype(name, arrays)
     other = next((row for row, array in enumerate(arrays) if array.shape != arrays[0].shape), None)
     if other is None:
-        return np.stack(arrays, dtype=dtype, casting="unsafe")
+        stacked = np.stack(arrays, dtype=dtype, casting="unsafe")
+        if dtype.kind == "f" and any(array.dtype.kind in "iu" for array in arrays):
+            values.check_not_rounded([array.tolist() for array in arrays], stacked, f"batch: column {name!r}: ")
+        return stacked
     if dtype.kind in "USO":
         return np.fromiter((array if array.size else array.astype(dtype) for array in arrays), object, len(arrays))
     first, second = arrays[0], arrays[other]
