@@ -39,7 +39,7 @@ class Spec:
     normalized: bool = False  # coordinates are shares of the image's sides
     flip_order: tuple[int, ...] | None = None  # of points
     upright: bool = False  # coordinates are for the photo as shown, not as its file stores it
-    unscaled: bool = False  # they are uint8 levels that were only cast
+    white: int = 0  # 255 for uint8 levels that were only cast, and 1 for those that were only divided by that
     permuted: bool = False  # stored as "HWC" for the loader to show as "CHW"
 
     @property
@@ -59,8 +59,8 @@ class Spec:
 
     def returned(self, given: Column, made: Column) -> "Spec":
         """The spec of what a user's function made of a column. Its sides, or else channels, are looked for."""
-        if self.unscaled:
-            return replace(self, unscaled=False).returned(given, made)
+        if self.white:
+            return replace(self, white=0).returned(given, made)
         if self.axes and not self.per and made.rank > 2 and given.rank >= len(self.axes):
             fitting = [axes for axes in ("HWC", "CHW") if _sides(made, axes) <= _sides(given, self.axes)]
             if len(fitting) == 1 and (self.axes != "HW" or made.rank != given.rank):

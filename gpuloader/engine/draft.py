@@ -138,8 +138,9 @@ class Draft:
         return self._edited is None and self._filled.isdisjoint((_Slot.DECODE, _Slot.WINDOW, _Slot.RESAMPLE))
 
     @property
-    def has_byte_levels(self) -> bool:
-        return self._spec.unscaled or self.dtype == _UINT8
+    def white(self) -> int:
+        """The greatest level, 255 or 1, or 0 if that is not known."""
+        return 255 if self.dtype == _UINT8 else self._spec.white
 
     @property
     def rank(self) -> int:
@@ -249,10 +250,10 @@ class Draft:
                     at_centres = self.is_mask and primitive.filter != Filter.NEAREST
                     self._filter = Filter.NEAREST_CENTRED if at_centres else primitive.filter
             case Values():
-                if self.axes and self.has_byte_levels:
+                if self.axes and self.white:
                     is_image = primitive.steps and not self.is_mask  # only an image's levels get rescaled
                     role = Role.IMAGE if is_image else self.role
-                    self._spec = replace(self._spec, role=role, unscaled=not primitive.steps)
+                    self._spec = replace(self._spec, role=role, white=values.white_after(primitive, self.white))
                 if not values.continues(self._values, primitive, self._source.dtype):
                     self._close()
                 self._filled.add(_Slot.VALUES)

@@ -11,6 +11,8 @@ from gpuloader.engine.primitives import Values
 Chain = tuple[Values, ...]
 _UFUNCS = {Arithmetic.ADD: np.add, Arithmetic.MULTIPLY: np.multiply, Arithmetic.DIVIDE: np.divide}
 _CACHED_CHAINS = 256
+# Two ways from levels to shares, which differ in the last bit.
+MULTIPLYING, DIVIDING = ((Arithmetic.MULTIPLY, (1 / 255,)),), ((Arithmetic.DIVIDE, (255.0,)),)
 
 
 def cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -35,6 +37,13 @@ def evaluate(chain: Chain, array: np.ndarray) -> np.ndarray:
 
 def is_per_channel(chain: Chain) -> bool:
     return any(len(operand) > 1 for values in chain for _, operand in values.steps)
+
+
+def white_after(values: Values, white: int) -> int:
+    """See `Spec.white`."""
+    if not values.steps:
+        return white
+    return int(white == 255 and values.steps in (MULTIPLYING, DIVIDING))
 
 
 def continues(chain: Chain, values: Values, source: np.dtype) -> bool:

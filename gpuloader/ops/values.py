@@ -10,12 +10,13 @@ from gpuloader.core.random import Draws
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive, Store, Values
+from gpuloader.engine.values import MULTIPLYING
 from gpuloader.ops import arguments
 from gpuloader.ops.arguments import Check, Dtype
 from gpuloader.ops.base import Op
 
 _FLOAT32 = np.dtype(np.float32)
-DIVIDING = ((Arithmetic.DIVIDE, (255.0,)),)
+_LEAST_CONSTANT_FOR_LEVELS = 8
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,17 @@ class Normalize(Op):
         if not images.axes:
             self.image_sizes(images)
         for_shares = 0 < min(self.mean) <= max(self.mean) < 1 and max(self.std) <= 1
-        if for_shares and self.checks_scale and images.has_byte_levels:
+        if for_shares and self.checks_scale and images.white == 255:
             self.refuse_all(
                 images,
                 "its levels are 0 to 255, and mean and std are for 0 to 1. Put ToTensor() or Rescale(1 / 255, 0) "
                 "first, or multiply both by 255.",
+            )
+        if self.checks_scale and images.white == 1 and min(*self.mean, *self.std) >= _LEAST_CONSTANT_FOR_LEVELS:
+            self.refuse_all(
+                images,
+                "ToTensor or Rescale has made its levels 0 to 1, and mean and std are for 0 to 255. Divide both by "
+                "255.",
             )
         if count > 1:
             if self.is_hwc and images.axes == "CHW":
@@ -112,7 +119,7 @@ class ToTensor(Op):
 
     output_type: Dtype = np.float32
 
-    scaling = ((Arithmetic.MULTIPLY, (1 / 255,)),)  # other libraries divide, which differs in the last bit
+    scaling = MULTIPLYING  # other libraries divide
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         self.check_channels_last(images)

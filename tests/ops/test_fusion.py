@@ -105,7 +105,7 @@ def random_op(rng):
         vision.Pad(rng.integers(0, 9, 4).tolist(), 0, border),
         vision.RandomHorizontalFlip(),
         vision.RandomVerticalFlip(),
-        vision.Rescale(1 / 255, 0),
+        vision.Rescale(1 / 254, 0),
         NORMALIZE,
     ]
     return choices[rng.integers(len(choices))]

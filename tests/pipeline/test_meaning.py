@@ -163,6 +163,12 @@ def test_a_function_may_put_any_number_of_channels_first(images, first, function
     np.testing.assert_array_equal(whole(data), [function(first(image))[..., ::-1] for image in images])
 
 
+def test_shares_that_were_scaled_back_take_constants_for_levels():
+    for back in (vision.Rescale(255, 0), lambda image: image * 255):
+        data = photos().map([vision.Rescale(1 / 255, 0), back, vision.Normalize([128], [64])])
+        np.testing.assert_allclose(whole(data), IMAGES / 64 - 2, atol=1e-5)  # float32
+
+
 def test_levels_that_were_only_cast_are_known_until_something_rescales_them():
     cast, normalize = photos().map(transforms.TypeCast("float32")).cache(), vision.Normalize([0.5], [0.25])
     with pytest.raises(ValueError, match="levels are 0 to 255"):
@@ -203,6 +209,8 @@ def test_samples_draw_for_themselves_in_batches_of_several_dtypes(backend):
     [
         (lambda: [transforms.TypeCast("float32"), vision.Normalize([0.5], [0.25])], "levels are 0 to 255"),
         (lambda: [vision.Normalize([0.5], [1])], "levels are 0 to 255"),
+        (lambda: [vision.ToTensor(), vision.Normalize([128], [64], False)], "made its levels 0 to 1"),
+        (lambda: [vision.Rescale(1 / 255, 0), vision.Normalize([128], [64])], "made its levels 0 to 1"),
         (lambda: [vision.Solarize(0.5)], "not a share"),
         (lambda: [vision.RandomCrop(224, 224)], r"write RandomCrop\(\(224, 224\)\)"),
     ],

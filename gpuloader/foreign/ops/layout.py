@@ -12,6 +12,7 @@ from gpuloader.engine import channels, edits
 from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.primitives import Primitive, Store
+from gpuloader.engine.values import DIVIDING
 from gpuloader.formats.headers import OTHER
 from gpuloader.formats.parsing import parse_headers
 from gpuloader.native import jit
@@ -58,7 +59,7 @@ class Layout(Op):
 class ToTensor(values.ToTensor):
     """The libraries divide in some places and multiply in others."""
 
-    scaling: Any = values.DIVIDING
+    scaling: Any = DIVIDING
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gpuloader.engine.chain import Context
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.edits import Warp
 from gpuloader.engine.primitives import Frame, Primitive, per_row
+from gpuloader.engine.values import DIVIDING
 from gpuloader.ops import arguments, choice, colour, compose, crop, resize, values
 from gpuloader.ops.arguments import Check, Offset, Probability, Side
 from gpuloader.ops.base import Op
@@ -110,7 +111,7 @@ class ToTensor(Alias):
     """
 
     def __post_init__(self) -> None:
-        self.stand_for(values.ToTensor().but(scaling=values.DIVIDING))
+        self.stand_for(values.ToTensor().but(scaling=DIVIDING))
 
 
 @dataclass(frozen=True)
