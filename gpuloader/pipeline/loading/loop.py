@@ -134,7 +134,7 @@ class Loop:
     def __init__(self, last: steps.Step, maker: Maker, tuning: Tuning, progress: Progress, loader: Clocked) -> None:
         self._maker, self._framework, self._progress = maker, maker.form.framework, progress
         self._stats, self._agreement = maker.run.runtime.stats, maker.agreement
-        self._loader, self._to_position = loader, Claim()  # a loop keeps its loader alive
+        self._loader, self._epochs, self._to_position = loader, loader.clock, Claim()  # a loop keeps its loader alive
         # A look at one batch, which often only one rank takes, must not move that rank to the next epoch.
         peeks = maker.flow.sharded and not (progress.start.step and progress.first + 1 == progress.size)
         self._asked, self._counted_at, self._watched = 0, 1 + peeks, True
@@ -145,7 +145,8 @@ class Loop:
         self._owed: list[NoGoodRow] = []  # such batches, still to be made up for
         self._rows, self._claim = _NO_ROWS, _nothing
         self._failed: dict[int, BaseException | None] = {}
-        self._at = self._size = self._seen = 0  # the place in this delivery, its length, and the place in the loop
+        self._at = self._size = self._earlier = 0  # the place in this delivery, its length, and that of those before
+        self._plain = 0  # elements from here on with nothing to note: they are good, and not the delivery's last
         self._over, self._clock = False, time.perf_counter()
         context = contextvars.copy_context()
         context.run(threads.limit.set, tuning.threads)
@@ -157,33 +158,44 @@ class Loop:
     def next(self) -> Any:
         if self._watched:
             self._watch()
-        current = self._loader.clock.progress
+        current = self._epochs.progress
         if current is not self._progress and current and self._to_position.succeeds(current, current.done):
-            self._loader.clock.progress = self._progress
+            self._epochs.progress = self._progress
+        if self._plain:  # at batch size 1, the steps below would cost a tenth of the time
+            self._claim(self._framework)
+            self._plain -= 1
+            self._at += 1
+            self._progress.done += 1
+            self._stats.batches += 1
+            return next(self._rows)
         while True:
             if self._owed and self._last_good:
                 self._owed.pop()
-                self._progress.done = self._seen - len(self._owed)
-                self._stats.batches += 1
+                self._count_delivered()
                 maker, (task, at) = self._maker, self._last_good
                 return one_element(task.only(at), maker.flow.stages, maker.form, maker.run)
             if self._at == self._size:
                 self._receive()
-            at, self._at, self._seen = self._at, self._at + 1, self._seen + 1
+            at, self._at = self._at, self._at + 1
             if at not in self._failed:
                 self._claim(self._framework)
-                self._progress.done = self._seen - len(self._owed)
-                self._stats.batches += 1
+                self._count_delivered()
                 row = next(self._rows)
                 if self._keeps_step:
                     self._last_good = self._task, at
                 if self._at == self._size:
                     self._claim, self._rows = _nothing, _NO_ROWS  # the chunk's memory is now the user's alone
+                elif not (self._failed or self._owed):
+                    self._plain = self._size - self._at - 1
                 return row
             if isinstance(self._failed[at], NoGoodRow):
                 self._owed += [self._failed[at]] * self._keeps_step  # type: ignore[list-item]
             elif self._failed[at] is not None:
                 raise self._failed.pop(at)  # type: ignore[misc]
+
+    def _count_delivered(self) -> None:
+        self._progress.done = self._earlier + self._at - len(self._owed)
+        self._stats.batches += 1
 
     def is_at_end(self) -> bool:
         """Whether the last element has been delivered. On a stream, that takes waiting for the next."""
@@ -203,7 +215,7 @@ class Loop:
         self._watched = comparing or self._asked < self._counted_at
 
     def _count_epoch(self) -> None:
-        self._loader.clock.count(self._progress.start.epoch)
+        self._epochs.count(self._progress.start.epoch)
 
     def _receive(self) -> None:
         if self._over:
@@ -225,6 +237,7 @@ class Loop:
         self._task, delivery = made
         self._claim = delivery.output.claim
         self._claim(self._framework)
+        self._earlier += self._size
         self._rows, self._failed, self._at, self._size = delivery.rows(), delivery.failed, 0, delivery.size
 
     def _finish(self) -> None:
