@@ -68,7 +68,7 @@ def list_archive(
 ) -> Listing:
     """`root` is the archive or a folder in it. The listing's own root is below any folders that wrap the classes."""
     file, inner = LocalFiles([paths.file(owner, "dataset_dir", archive)]), root[len(archive) + 1 :]
-    kind = f"archive-1-{digest(inner, extensions, classes and sorted(classes))}"
+    kind = f"archive-2-{digest(inner, extensions, classes and sorted(classes))}"
     index = saved_index(kind, file, lambda: _build(owner, archive, inner, extensions, classes))
     notes = notes_in(index)
     return Listing(f"{archive}/{notes['root']}".rstrip("/"), Members(file, index["members"]), index)
@@ -111,7 +111,8 @@ def _build(owner: str, archive: str, inner: str, extensions: tuple[str, ...], cl
     files: dict[str, list[bytes]] = defaultdict(list)
     near_top: dict[str, dict[str, None]] = defaultdict(dict)
     left_out: list[tuple[str, str]] = []
-    for name in members:
+    lost_folders = []
+    for name, (*_, method, _) in members.items():
         if not name.startswith(root):
             if name.startswith(start) and not name.endswith("/"):
                 left_out.append(("loose" if name.lower().endswith(extensions) else "other", name))
@@ -121,6 +122,8 @@ def _build(owner: str, archive: str, inner: str, extensions: tuple[str, ...], cl
         near_top[""][top + "/" if top else own] = None
         if top and classes is not None and top not in classes:
             continue
+        if method == archives.LINK and own and not listing.FILE_ENDING.search(own):
+            lost_folders.append(name[len(root) :])
         if top and is_image:
             files[folder].append(os.fsencode(own))
         elif own:
@@ -130,6 +133,7 @@ def _build(owner: str, archive: str, inner: str, extensions: tuple[str, ...], cl
     notes = {
         "left_out": Counter(reason for reason, _ in left_out),
         "examples": [name for _, name in left_out[: listing.EXAMPLES]],
+        "lost_folders": lost_folders,
         "root": root,
         "entries": {folder: list(names)[:_ENTRIES_KEPT] for folder, names in near_top.items() if "/" not in folder},
     }

@@ -44,7 +44,7 @@ class FolderSource(IndexedSource):
             listing = archive.list_archive(_OWNER, packed, root, endings, chosen)
         else:
             listing = list_folder(paths.folder(_OWNER, "dataset_dir", root), endings, chosen)
-        _check_layout(listing, endings, chosen is not None)
+        _check_layout(listing.whole(_OWNER, chosen), endings, chosen is not None)
         self.root, self.files, self._listing = listing.root, listing.files, listing
         self._images: Readable | decrypting.Decrypted = listing.files
         if decrypt is not None:

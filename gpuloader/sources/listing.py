@@ -8,6 +8,7 @@ import ctypes
 import json
 import operator
 import os
+import re
 from collections import Counter
 from collections.abc import Collection
 from typing import Any, Protocol
@@ -25,6 +26,7 @@ from gpuloader.storage.index_cache import Index, notes_in, pack_notes
 _FUSE_MAGIC = 0x65735546
 EXAMPLES = 5
 _FILES_PER_PROGRESS_STEP = 4096
+FILE_ENDING = re.compile(r"\.[a-z]\w{0,3}$", re.IGNORECASE)  # a link without one is taken for a folder
 
 
 class Readable(Protocol):
@@ -42,8 +44,19 @@ class Listing:
         self.classes = unpack_names(index["classes"])  # every class folder that was walked, in byte order
         self.left_out: Counter[str] = Counter(notes["left_out"])  # how many other files there are, by the reason
         self.examples: list[str] = notes["examples"]  # a few of those
+        self._lost_folders: list[str] = notes["lost_folders"]  # links that cannot be followed
         # In an archive, what the root and the folders in it hold besides samples.
         self.archived: dict[str, list[str]] | None = notes.get("entries")
+
+    def whole(self, owner: str, classes: Collection[str] | None = None) -> "Listing":
+        """Itself, unless a folder is lost. Its rows would be missing, and later classes would take other labels."""
+        if lost := [link for link in self._lost_folders if classes is None or link.partition("/")[0] in classes]:
+            way_out = "Restore what they lead to" if self.archived is None else "Pack the folders, as `tar -h` does"
+            raise DataError(
+                f"{owner}: in {paths.printable(self.root)}, the links {paths.some(sorted(lost))} cannot be followed, "
+                f"so their images would be missing. {way_out}, or remove them."
+            )
+        return self
 
     def names(self, indices: np.ndarray | None = None) -> list[str]:
         """These files' paths from the root, or all."""
@@ -92,7 +105,7 @@ def list_folder(
     """
     location = json.dumps([os.path.realpath(root), extensions, classes and sorted(classes), loose])
     index = index_cache.cached_index(
-        "folder-1",
+        "folder-2",
         location,
         "",
         lambda: _Walk(root, extensions, classes, loose).run(),
@@ -142,10 +155,12 @@ class _Walk:
         self.versions: dict[str, str] = {}
         self.left_out: Counter[str] = Counter()
         self.examples: list[str] = []
+        self.lost_folders: list[str] = []
 
     def run(self) -> Index:
         self._walk()
-        index = index_of(self.classes, self.names, {"left_out": self.left_out, "examples": self.examples})
+        notes = {"left_out": self.left_out, "examples": self.examples, "lost_folders": self.lost_folders}
+        index = index_of(self.classes, self.names, notes)
         index |= {"watched": pack_names(self.versions), "versions": pack_names(self.versions.values())}
         return index | {"sizes": _file_list(self.root, index).sizes}
 
@@ -188,6 +203,8 @@ class _Walk:
                         continue
                     if entry.is_symlink() and not os.path.exists(entry):
                         self.versions[os.path.join(folder, name)] = _version(None)  # it may come back as a folder
+                        if not FILE_ENDING.search(name):
+                            self.lost_folders.append(os.path.join(folder, name))
                         is_folder, is_file = False, True  # a lost sample must be named, not passed over
                     else:
                         is_folder, is_file = entry.is_dir(), entry.is_file()

@@ -1,6 +1,7 @@
 """`ImageFolderDataset` on zip and tar archives, against the same folders unpacked."""
 
 import os
+import stat
 import tarfile
 import zipfile
 
@@ -79,6 +80,21 @@ def test_links_in_a_tar_lead_to_their_files(tmp_path):
     assert images(source, range(4)) == [b"cat/1.jpg", b"cat/1.jpg", b"dog/1.jpg", b"cat/1.jpg"]
     with pytest.raises(ds.DataError, match="it is a link"):
         images(source, [4])
+
+
+@pytest.mark.parametrize("target", ["cat", "../elsewhere"])
+@pytest.mark.parametrize("kind", ["a.tar", "a.zip"])
+def test_a_class_that_was_packed_as_a_link_is_not_left_out(tmp_path, kind, target):
+    folder = write_tree(tmp_path / "a", ["cat/1.jpg", "dog/1.jpg"])
+    if kind == "a.tar":
+        os.symlink(target, folder / "ant")
+    path = pack(folder, tmp_path / kind, "pets/")
+    if kind == "a.zip":  # as `zip -y` writes it
+        with zipfile.ZipFile(path, "a") as archive:
+            (link := zipfile.ZipInfo("pets/ant")).external_attr = (stat.S_IFLNK | 0o777) << 16
+            archive.writestr(link, target)
+    with pytest.raises(ds.DataError, match=r"links ant cannot be followed.*tar -h"):
+        ds.ImageFolderDataset(path)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

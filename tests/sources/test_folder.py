@@ -1,15 +1,18 @@
 import os
 import resource
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from gpuloader.core.errors import BadRows
+import gpuloader as ds
+from gpuloader.core.errors import BadRows, DataError
 from gpuloader.core.settings import settings
 from gpuloader.sources import listing
 from gpuloader.sources.folder import FolderSource
+from tests.sources.annotated import write_pairs, write_yolo
 from tests.sources.reading import images, read, staging, write_tree
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -90,12 +93,36 @@ def test_links_are_followed_but_not_round_loops(root, tmp_path):
     assert images(source) == [b"cat/1.jpg", b"cat/2.jpg", b"5.jpg", b"dog/deep/3.jpg", b"elsewhere/4.jpg"]
 
 
-def test_a_link_that_comes_back_as_a_folder_is_noticed(root, tmp_path):
-    (root / "emu").symlink_to(tmp_path / "mount")
-    with pytest.warns(UserWarning, match="emu"):
-        FolderSource(root)
+@pytest.mark.parametrize("link", ["ant", "001.Black_Tern", "cat/more"])
+def test_a_link_to_a_missing_folder_is_refused_until_that_comes_back(root, tmp_path, link):
+    (root / link).symlink_to(tmp_path / "mount")
+    for _ in range(2):  # the second from the saved index
+        with pytest.raises(DataError, match=f"links {link} cannot be followed"):
+            FolderSource(root)
+    with warnings.catch_warnings(action="ignore"):
+        assert images(FolderSource(root, class_indexing={"dog": 0})) == [b"dog/deep/3.jpg"]
     write_tree(tmp_path, ["mount/4.jpg"])
     assert len(FolderSource(root)) == 4
+
+
+def test_every_source_that_takes_a_whole_folder_misses_a_linked_one(tmp_path):
+    write_pairs(tmp_path / "pairs", 2)
+    settings = write_yolo(tmp_path / "yolo", ["0 0.5 0.5 1 1"])
+    for folder in ("pairs/images", "pairs/masks", "yolo/images/train"):
+        (tmp_path / folder / "more").symlink_to(tmp_path / "mount")
+    for make in (
+        lambda: ds.ImageListDataset(tmp_path / "pairs/images"),
+        lambda: ds.SegmentationDataset(tmp_path / "pairs/images", tmp_path / "pairs/masks"),
+        lambda: ds.YoloDataset(settings),
+    ):
+        with pytest.raises(DataError, match="links more cannot be followed"):
+            make()
+
+
+def test_a_link_to_a_missing_side_file_is_left_out(root, tmp_path):
+    (root / "notes.txt").symlink_to(tmp_path / "gone.txt")
+    with pytest.warns(UserWarning, match="notes.txt"):
+        assert len(FolderSource(root)) == 3
 
 
 def test_undecodable_names_are_read_and_can_be_printed(tmp_path):

@@ -60,7 +60,7 @@ def open_pairs(
             raise TypeError(f"{_OWNER}: {name} must be the end of a stem, such as '_mask', not {suffix!r}.")
     if os.path.samefile(*roots) and image_suffix == mask_suffix:
         raise ValueError(f"{_OWNER}: images and masks are one folder. Tell them apart, as with mask_suffix='_mask'.")
-    listings = [list_images(root) for root in roots]
+    listings = [list_images(root).whole(_OWNER) for root in roots]
     stamp = digest(*(each.index[part].tobytes() for each in listings for part in ("folders", "first_files", "names")))
 
     def build() -> Index:

@@ -156,7 +156,7 @@ def _points(data: dict[str, Any]) -> tuple[tuple[int, int] | None, tuple[int, ..
 
 def _images_in(place: str, root: str) -> Iterator[str]:
     if os.path.isdir(place):
-        yield from (f"{place}/{name}" for name in list_images(place).names())
+        yield from (f"{place}/{name}" for name in list_images(place).whole(_OWNER).names())
         return
     listed = [name.replace("\\", "/") for line in lines.read_lines(_OWNER, place) if (name := line.strip())]
     bases = (os.path.dirname(place), root, os.path.dirname(root), os.getcwd())

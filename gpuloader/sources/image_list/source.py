@@ -107,7 +107,7 @@ def open_list(source: Any, root: paths.Path | None, options: Options) -> ImageLi
 
 
 def _of_folder(folder: str) -> ImageListSource:
-    listing, place = list_images(paths.folder(OWNER, "source", folder)), paths.printable(folder)
+    listing, place = list_images(paths.folder(OWNER, "source", folder)).whole(OWNER), paths.printable(folder)
     if not (names := listing.names()):
         raise DataError(f"{OWNER}: there is no image in {place}, which holds {paths.contents(folder)}. Check the path.")
     _warn_of_others(place, listing.left_out.total(), listing.examples)
