@@ -1,5 +1,6 @@
 """Choosing the members of each part of a split, and refusing splits that would leak."""
 
+import gc
 import math
 import numbers
 import weakref
@@ -19,7 +20,7 @@ from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.running.reading import one_class_each
-from gpuloader.sources.arrays import ArraySource
+from gpuloader.sources.generator import UserSource
 
 
 def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: str | None) -> list[steps.Split]:
@@ -44,18 +45,33 @@ class _Window(NamedTuple):
     shuffled: bool
     is_peek: bool
     label: str
-    dataset: int  # the id of the step that it is cut from
 
-    def leaks_into(self, other: "_Window") -> bool:
+    def leaks_into(self, other: "_Window", of_one_dataset: bool) -> bool:
         gap = max(self.start, other.start) - min(self.end, other.end)
         disjoint = gap >= 0 and min(self.end, other.end) > min(self.start, other.start)
-        # One batch, or a cut of the files opened anew, is a part only if the two meet.
-        may_be_unrelated = self.is_peek or other.is_peek or self.dataset != other.dataset
+        # One batch, or a cut of the data opened anew, is a part only if the two meet.
+        may_be_unrelated = self.is_peek or other.is_peek or not of_one_dataset
         return (self.shuffled or other.shuffled) and disjoint and not (gap and may_be_unrelated)
 
 
-# For as long as a dataset with these rows lives.
-_windows: "weakref.WeakValueDictionary[Hashable, set[_Window]]" = weakref.WeakValueDictionary()
+class _Cuts(dict[_Window, weakref.WeakSet[steps.Step]]):
+    """The windows on one set of rows, each with the living datasets that it was cut from."""
+
+    def add(self, window: _Window, dataset: steps.Step) -> None:
+        for other, datasets in self.items():
+            if not (datasets and window.leaks_into(other, dataset in datasets)):
+                continue
+            gc.collect()  # so that a dataset which the program has dropped never counts
+            if datasets:
+                raise UsageError(
+                    f"{window.label} and {other.label} cut one dataset whose order changes in every epoch, so the rows "
+                    "of each would turn up in the other. Use split(), as in `train, val = dataset.split([0.8, 0.2])`."
+                )
+        self.setdefault(window, weakref.WeakSet()).add(dataset)
+
+
+_cuts_by_rows = weakref.WeakValueDictionary[Hashable, _Cuts]()
+_cuts_by_dataset = weakref.WeakKeyDictionary[steps.Step, _Cuts]()  # this one keeps them alive
 
 
 def check_cut_does_not_leak(cut: steps.Step) -> None:
@@ -76,33 +92,23 @@ def check_cut_does_not_leak(cut: steps.Step) -> None:
     is_peek = isinstance(cut, steps.Take) and cut.count == 1
     if step.has(steps.Repeat) or (is_peek and end - start <= 1):  # a count of steps, or a look at one row
         return
-    if step.windows is None:
-        step.windows = _windows.setdefault(_rows_in(step), set())
-    window = _Window(start, end, shuffled or step.shuffles, is_peek, cut.label(), id(step))
-    if other := next(filter(window.leaks_into, step.windows), None):
-        raise UsageError(
-            f"{window.label} and {other.label} cut one dataset whose order changes in every epoch, so the rows of each "
-            "would turn up in the other. Use split(), as in `train, val = dataset.split([0.8, 0.2])`."
-        )
-    step.windows.add(window)
+    if step not in _cuts_by_dataset:
+        _cuts_by_dataset[step] = _cuts_by_rows.setdefault(_rows_in(step), _Cuts())
+    _cuts_by_dataset[step].add(_Window(start, end, shuffled or step.shuffles, is_peek, cut.label()), step)
 
 
 def _rows_in(step: steps.Step) -> Hashable:
-    """The same for chains that are written alike on the same files, though one of them is shuffled or mapped."""
+    """The same for chains that are written alike on the same data, though one of them is shuffled or mapped."""
     step = step.before(steps.IN_PLACE | steps.Shuffle | steps.Shard)
     if isinstance(step, steps.Filter):
         return id(step.predicate), step.reads, _rows_in(step.inputs[0])
     if isinstance(step, steps.Concat | steps.Zip):
         return step.label(), tuple(map(_rows_in, step.inputs))
-    if isinstance(step, steps.Read) and _reads_all_its_files(step):
-        return repr(step.source), step.source.fingerprint()
-    return id(step)
-
-
-def _reads_all_its_files(read: steps.Read) -> bool:
-    """The fingerprints of arrays and of users' objects say too little to take two of them for one."""
-    in_files = not (read.source.runs_user_code or type(read.source) is ArraySource)
-    return in_files and (read.sampler is None or read.sampler.is_permutation)
+    if not isinstance(step, steps.Read) or (step.sampler and not step.sampler.is_permutation):
+        return id(step)
+    if isinstance(source := step.source, UserSource):  # a method is another object each time that it is named
+        return repr(source), id(getattr(source.source, "__self__", source.source))
+    return repr(source), source.fingerprint()
 
 
 def _check_rows_are_distinct(last: steps.Step) -> None:

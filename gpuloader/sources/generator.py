@@ -60,7 +60,7 @@ class _Deadline:
         return time.monotonic() > self._end
 
 
-class _UserSource(Source):
+class UserSource(Source):
     runs_user_code = True
 
     def __init__(self, source: Any, row_format: RowFormat) -> None:
@@ -73,7 +73,7 @@ class _UserSource(Source):
         return f"{self!r}{self.columns}"
 
 
-class RandomAccessSource(_UserSource):
+class RandomAccessSource(UserSource):
     """An object with `__getitem__` and `__len__`. The pipeline calls it, perhaps in worker processes."""
 
     def __init__(self, source: Any, row_format: RowFormat, workers: int = 1, processes: bool = True) -> None:
@@ -89,7 +89,7 @@ class RandomAccessSource(_UserSource):
         return f"{super().fingerprint()}{len(self)}"
 
 
-class IterableSource(_UserSource, StreamSource):
+class IterableSource(UserSource, StreamSource):
     """An iterable, a function that returns one, or an object with `__getitem__` alone."""
 
     def chunks(self, key: int) -> Iterator[dict[str, Column]]:

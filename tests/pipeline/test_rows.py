@@ -1,5 +1,6 @@
 """No row is leaked, mispaired or drawn alike without a message."""
 
+import gc
 import json
 import multiprocessing
 import random
@@ -320,6 +321,31 @@ def test_take_and_skip_are_refused_on_files_that_are_opened_twice(validation, tm
         ds.ImageFolderDataset(tmp_path / "one").skip(4)
     assert len(ds.ImageFolderDataset(tmp_path / "one").skip(7)) == 5
     assert len(held) == 4 and len(ds.ImageFolderDataset(tmp_path / "other").skip(4)) == 8
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows, **order: ds.NumpySlicesDataset(np.array(rows), **order),
+        lambda rows, **order: ds.GeneratorDataset(rows, ["x"], **order),
+        lambda rows, shuffle: ds.GeneratorDataset(rows.__iter__, ["x"]).shuffle(8),
+    ],
+)
+def test_take_and_skip_are_refused_on_data_that_is_wrapped_twice(wrap):
+    rows, others = list(range(500, 560)), list(range(600, 660))
+    validation = wrap(rows, shuffle=False).take(20)
+    with pytest.raises(ValueError, match=r"Use split\(\)"):
+        wrap(rows, shuffle=True).skip(20)
+    assert len(column(validation)) == 20 and len(column(wrap(others, shuffle=True).skip(20))) == 40
+
+
+def test_a_cut_that_nothing_reaches_any_more_refuses_no_other():
+    held = shuffled().take(5)
+    circle = [shuffled().take(20)]
+    circle.append(circle)
+    gc.collect()  # now only a full collection frees it
+    del circle
+    assert len(column(shuffled().skip(20))) == 40 and len(column(held)) == 5
 
 
 def test_one_batch_is_no_peek_where_the_rest_is_skipped_to():

@@ -33,7 +33,6 @@ class Step:
             self.owners = {name: owner for step in self.inputs for name, owner in step.owners.items()}
         self.epochs: EpochCount = EpochCount([step.epochs for step in self.inputs])
         self.counted: dict[batches.Shard, int] = {}  # its length on a rank, where that took reading to learn
-        self.windows: Any = None  # what take() and skip() have cut from its rows
 
     def upstream(self) -> Iterator["Step"]:
         """This step and all that feed it, sources first."""
