@@ -45,11 +45,6 @@ def check_none_left_behind(images: Draft, op: str) -> None:
             f"{op} would move the image away from its annotations {list(images.left_behind)}. Leave out "
             "input_columns or name them too, so that they follow; or pass follow=False to leave them as they are."
         )
-    if lost := [name for name, each in images.annotations.items() if each.role is Role.OTHER and not each.spec.per]:
-        raise UsageError(
-            f"{op}: {lost} should follow the image, but in some rows nobody has said what they are. Call declare() "
-            "after joining datasets, or on each of them."
-        )
 
 
 def check_mask_size(name: str, mask: Draft, heights: np.ndarray, widths: np.ndarray, op: str) -> None:

@@ -613,6 +613,66 @@ def test_boxes_that_nobody_declared_are_not_moved_as_pixels():
     assert all(row["boxes"].tolist() == FLIPPED for row in rows_of(joined.map(vision.HorizontalFlip())))
 
 
+@pytest.mark.parametrize("count", [1, 3, 50])
+@pytest.mark.parametrize("join", [ds.Dataset.concat, lambda a, b: b + a, lambda a, b: ds.mix([a, b], [9, 1])])
+@pytest.mark.parametrize("then", [lambda data: data, ds.Dataset.cache])
+def test_boxes_that_only_some_joined_datasets_declare_are_alike_in_every_batch(count, join, then):
+    plain = ds.GeneratorDataset([SCENE[:2]] * count, NAMES[:2], shuffle=False)
+    joined = join(plain.declare(boxes=ds.Boxes("xyxy")), plain)
+    assert not any(isinstance(boxes, ds.Ragged) for _, boxes in then(joined).batch(2))
+    with pytest.raises(ValueError, match="nobody has said what they are"):
+        next(iter(then(joined).map(vision.HorizontalFlip())))
+    settled = then(joined.declare(boxes=ds.Boxes("xyxy")))
+    assert all(isinstance(boxes, ds.Ragged) for _, boxes in settled.batch(2))
+    assert all(row["boxes"].tolist() == FLIPPED for row in rows_of(settled.map(vision.HorizontalFlip())))
+
+
+@pytest.mark.parametrize("named", [None, ["image", "mask"]])
+def test_a_mask_file_that_only_some_joined_datasets_declare_is_not_decoded_as_a_photo(named):
+    mask = np.ones((20, 40), np.uint8)
+    plain = ds.GeneratorDataset([(png(SCENE[0]), png(mask))] * 6, ["image", "mask"])
+    joined = plain.declare(mask=ds.Mask()) + plain
+    with pytest.raises(ValueError, match=r"\['mask'\] should follow the image"):
+        next(iter(joined.map(vision.Decode(), named)))
+    for decoded in (
+        joined.declare(mask=ds.Mask()).map(vision.Decode(), named),
+        joined.map(vision.Decode(), ["image", "mask"], masks=["mask"]),
+    ):
+        assert [row["mask"].tolist() for row in rows_of(decoded)] == [mask.tolist()] * 12
+
+
+def test_a_mask_that_a_function_stacks_on_its_image_moves_with_it():
+    image, *_, mask = painted(3)
+    data = ds.GeneratorDataset([(image, mask)], ["image", "mask"]).declare(mask=ds.Mask())
+    stack, part = lambda *both: np.dstack(both), lambda both: (both[..., :3], both[..., 3])
+    [row] = rows_of(data.map([stack, vision.HorizontalFlip(), part], ["image", "mask"]))
+    assert np.array_equal(row["image"], image[:, ::-1]) and np.array_equal(row["mask"], mask[:, ::-1])
+    with pytest.raises(ValueError, match="a map of its own"):
+        rows_of(data.map([stack, vision.Resize(30), part], ["image", "mask"]))
+    apart = data.map(stack, ["image", "mask"], "both").map([vision.Resize((9, 9)), part], "both", ["image", "mask"])
+    assert rows_of(apart)[0]["mask"].shape == (9, 9)
+    beside = ds.GeneratorDataset([(image, mask, SCENE[1])], ["image", "mask", "boxes"])
+    beside = beside.declare(mask=ds.Mask(), boxes=ds.Boxes("xyxy"))
+    with pytest.raises(ValueError, match=r"annotations \['boxes'\]"):
+        rows_of(beside.map([stack, vision.HorizontalFlip(), part], ["image", "mask"]))
+
+
+@pytest.mark.parametrize("declares", [False, True])
+@pytest.mark.parametrize("names", [None, ["x", "y"]])
+@pytest.mark.parametrize("in_one_map", [False, True])
+def test_a_mask_that_is_stacked_and_parted_again_is_still_a_mask(declares, names, in_one_map):
+    image, *_, mask = painted(3)
+    data, both = ds.GeneratorDataset([(image, mask * 50)], ["image", "mask"]), ["image", "mask"]
+    data, masks = (data.declare(mask=ds.Mask()), None) if declares else (data, ["mask"])
+    ops = [lambda *pair: np.dstack(pair), vision.VerticalFlip(), lambda stack: (stack[..., :3], stack[..., 3])]
+    if in_one_map:
+        data = data.map([*ops, vision.Resize((37, 41))], both, names, masks=masks)
+    else:
+        data = data.map(ops, both, names, masks=masks).map(vision.Resize((37, 41)))
+    wanted = Image.fromarray(mask[::-1] * 50).resize((41, 37), Image.Resampling.NEAREST)
+    assert np.array_equal(rows_of(data)[0][(names or both)[1]], wanted)
+
+
 def test_datasets_whose_masks_mean_different_things_do_not_join():
     def masks(role):
         return ds.GeneratorDataset([(png(SCENE[0]), np.ones((20, 40), np.uint8))], ["image", "mask"]).declare(mask=role)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuloader.core.spec import Spec
+from gpuloader.core.spec import UNKNOWN, Spec
 from gpuloader.ops.base import Op
 from gpuloader.order import batches, ranks
 from gpuloader.order.epochs import EpochCount, Sharing
@@ -348,6 +348,16 @@ class Join(Step):
     """A step that gives the rows of several inputs with the same columns."""
 
     method: ClassVar[str]
+
+    @cached_property
+    def levelled_inputs(self) -> list[Step]:
+        """They forget the annotations that only some of them have, or a row's meaning would depend on its chunk."""
+        common = set(self.owners).intersection(*(each.owners for each in self.inputs))
+        extras = [dict.fromkeys(each.owners.keys() - common, UNKNOWN) for each in self.inputs]
+        return [
+            Declare((each,), each.columns, specs, ()) if specs else each
+            for each, specs in zip(self.inputs, extras, strict=True)
+        ]
 
 
 class Concat(Join):

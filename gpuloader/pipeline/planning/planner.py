@@ -378,7 +378,7 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
         for number, each in enumerate(step.inputs)
     ]
 
-    flows = _planned_inputs(step, requests)  # users' samplers have now drawn their orders
+    flows = _planned(step.inputs, requests)  # users' samplers have now drawn their orders
     error = pairing.checked(step, size_of, request.leader is not None) if paired else None
     return _joined(flows, requests, True, indexed.Zipped, lambda inputs, run: streams.zipped(inputs, error, run))
 
@@ -421,7 +421,7 @@ def _concat(step: steps.Concat, request: Request) -> Flow:
     def as_stream(inputs: Sequence[streams.Stream], run: Run) -> Iterator[Chunk]:
         return streams.concatenated(step.method, [inputs[number] for number in turns], run)
 
-    return _joined(_planned_inputs(step, requests), requests, request.batch_follows, by_index, as_stream)
+    return _joined(_planned(step.levelled_inputs, requests), requests, request.batch_follows, by_index, as_stream)
 
 
 @_plan.register
@@ -431,7 +431,8 @@ def _mix(step: steps.Mix, request: Request) -> Flow:
     request = replace(request, batch_follows=True, batch_size=0)
 
     def passes(number: int, count: int) -> Flow:
-        return _ready_to_join(_plan(step.inputs[number], request.varied("mix", number).varied("pass", count)), request)
+        varied = request.varied("mix", number).varied("pass", count)
+        return _ready_to_join(_plan(step.levelled_inputs[number], varied), request)
 
     return mixing.mixed(step, [functools.partial(passes, number) for number in range(len(step.inputs))])
 
@@ -440,8 +441,8 @@ def _ready_to_join(flow: Flow, request: Request) -> Flow:
     return flow if request.cache else flow.with_only(sorted(request.needed))
 
 
-def _planned_inputs(step: steps.Step, requests: Sequence[Request]) -> list[Flow]:
-    return [_plan(each, replace(request, batch_size=0)) for each, request in zip(step.inputs, requests, strict=True)]
+def _planned(inputs: Sequence[steps.Step], requests: Sequence[Request]) -> list[Flow]:
+    return [_plan(each, replace(request, batch_size=0)) for each, request in zip(inputs, requests, strict=True)]
 
 
 def _joined(flows: list[Flow], requests: Sequence[Request], shard_later: bool, by_index: Any, as_stream: Any) -> Flow:

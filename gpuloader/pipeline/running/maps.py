@@ -52,7 +52,8 @@ class MapStage(Stage):
         reads = self.reads if self.is_first else tuple(name for name in chunk.columns if name.startswith(_BETWEEN))
 
         def work(good: Chunk) -> Made:
-            made = self.make([(good.columns[name], self._spec(name, good)) for name in reads], good, job)
+            specs = [self.as_read(name, good) if self.is_first else good.spec(name) for name in reads]
+            made = self.make([(good.columns[name], spec) for name, spec in zip(reads, specs, strict=True)], good, job)
             job.run.runtime.explained.setdefault(self.key, [self.line])
             return made
 
@@ -62,9 +63,10 @@ class MapStage(Stage):
             done.columns = others | done.columns
         return done
 
-    def _spec(self, name: str, rows: Chunk) -> Spec:
+    def as_read(self, name: str, rows: Chunk) -> Spec:
+        """The spec of one of the map's inputs."""
         spec = rows.spec(name)
-        if self.masks is None or not self.is_first:
+        if self.masks is None:
             return spec
         if name in self.masks:
             return replace(spec, role=Role.MASK)
@@ -231,11 +233,16 @@ class Ops(MapStage):
         following = self.following
         if not (following.owners or following.left_behind):
             return {name: Draft(*each) for name, each in inputs.items()}
+        linked = {name: inputs[name][1] for name, owner in following.owners if {name, owner} <= inputs.keys()}
+        if unsaid := [name for name, spec in linked.items() if spec.role is Role.OTHER and not spec.per]:
+            raise UsageError(
+                f"map: {unsaid} should follow the image, but in some rows nobody has said what they are. Call "
+                "declare() after joining datasets, or on each of them."
+            )
         owners = {
             name: owner
             for name, owner in following.owners
-            if {name, owner} <= inputs.keys()
-            and (name in carried or inputs[name][1].role in COORDINATES or inputs[name][1].per == "object")
+            if name in linked and (name in carried or linked[name].role in COORDINATES or linked[name].per == "object")
         }
         drafts = {
             name: attaching.annotation(name, column, spec, executor)
@@ -247,7 +254,13 @@ class Ops(MapStage):
             drafts[owner].annotations[name] = drafts[name]
             if drafts[owner].role is Role.BOXES:
                 attaching.check_field(name, drafts[name], owner, drafts[owner])
-        unable = [(name, owner) for name, owner in following.owners if name not in inputs]
+        merged = [name for name, _ in following.owners if name in self.reads] if len(inputs) == 1 else []
+        if merged and (blending := next((op for _, op in self.ops if op.resamples), None)):
+            raise UsageError(
+                f"map: a function has made one column of {merged} and their image, which {blending.name} would "
+                "resample as an image. If that is meant, put the function in a map of its own."
+            )
+        unable = [(name, owner) for name, owner in following.owners if name not in (*inputs, *merged)]
         for name, image in (*following.left_behind, *unable):
             if draft := drafts.get(image, drafts.get("0")):
                 draft.left_behind += (name,)

@@ -39,20 +39,25 @@ class _UserStage(MapStage):
     def key(self) -> Any:
         return self.reads, self.functions[0][0]
 
-    def described(self, given: list[Specced], made: list[Column], errors: dict[int, BaseException]) -> Made:
+    def described(
+        self, given: list[Specced], made: list[Column], errors: dict[int, BaseException], rows: Chunk
+    ) -> Made:
         """A result is what the input of its name was; under a new name, only the axes are taken from an input."""
         reads = self.reads if len(given) == len(self.reads) else ()
-        names = self.writes if self.is_last else reads if len(made) == len(given) else ()
-        found, origins = [], {new: old for old, new in successors(reads, names).items()}
+        names = self.writes if self.is_last else self.reads if len(made) == len(self.reads) else ()
+        found, origins = [], {new: old for old, new in successors(self.reads, names).items()}
         for place, column in enumerate(made):
             name = names[place] if place < len(names) else ""
-            source = reads.index(origins[name]) if name in origins else place if len(made) == len(given) else 0
+            is_direct = origins.get(name) in reads
+            source = reads.index(origins[name]) if is_direct else place if len(made) == len(given) else 0
             before, spec = given[source]
-            if name in reads or (len(made) == len(given) and spec.role is not Role.IMAGE):
+            if not reads and (old := origins.get(name, "")) in dict(self.following.owners):
+                spec = replace(self.as_read(old, rows), axes=None)  # an earlier function changed the count of columns
+            elif name in reads or (len(made) == len(given) and spec.role is not Role.IMAGE):
                 spec = spec.returned(before, column)
             else:
                 spec = Spec(axes=spec.axes).returned(before, column) if column.rank > 2 else UNKNOWN
-            if not errors and name in origins:
+            if not errors and is_direct:
                 self._check_annotations_still_fit(reads[source], given[source], (column, spec))
             found.append((column, spec))
         return self.named(found, errors)
@@ -87,10 +92,10 @@ class Functions(_UserStage):
         for error in results.errors.values() if len(self.functions) > 1 else ():
             self._blame_one(error)
         if self.is_last or not results.columns:
-            return self.described(given, results.columns, results.errors)
+            return self.described(given, results.columns, results.errors, rows)
         columns, marks = zip(*map(_without_notes, results.columns), strict=True)
         stayed = np.delete(as_pil, list(results.errors))  # as in MindSpore, only an op begins a PIL image
-        return self.marking(self.described(given, list(columns), results.errors), marks[0] & stayed)
+        return self.marking(self.described(given, list(columns), results.errors, rows), marks[0] & stayed)
 
     def _blame_one(self, error: BaseException) -> None:
         """Where an error names all of the functions, name the one that raised it, or whose result was refused."""
@@ -144,7 +149,7 @@ class BatchFunction(_UserStage):
                     named = job.run.named(not_an_end(error), self.name, rows, start)
                     errors.update(dict.fromkeys(range(start, start + size), named))
         columns = [join_columns(pieces, job.workspace) for pieces in transposed(made, self.name)]
-        return self.described(given, columns, errors)
+        return self.described(given, columns, errors, rows)
 
     def _call(self, columns: list[Column], job: Job) -> list[Column]:
         arrays = [
