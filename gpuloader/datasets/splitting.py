@@ -48,10 +48,9 @@ class _Window(NamedTuple):
 
     def leaks_into(self, other: "_Window", of_one_dataset: bool) -> bool:
         gap = max(self.start, other.start) - min(self.end, other.end)
-        disjoint = gap >= 0 and min(self.end, other.end) > min(self.start, other.start)
         # One batch, or a cut of the data opened anew, is a part only if the two meet.
         may_be_unrelated = self.is_peek or other.is_peek or not of_one_dataset
-        return (self.shuffled or other.shuffled) and disjoint and not (gap and may_be_unrelated)
+        return (self.shuffled or other.shuffled) and (gap == 0 if may_be_unrelated else gap >= 0)
 
 
 class _Cuts(dict[_Window, weakref.WeakSet[steps.Step]]):
@@ -90,7 +89,7 @@ def check_cut_does_not_leak(cut: steps.Step) -> None:
             break
         step = step.inputs[0]
     is_peek = isinstance(cut, steps.Take) and cut.count == 1
-    if step.has(steps.Repeat) or (is_peek and end - start <= 1):  # a count of steps, or a look at one row
+    if step.has(steps.Repeat) or end - start <= (1 if is_peek else 0):  # a count of steps, a look at one row, or none
         return
     if step not in _cuts_by_dataset:
         _cuts_by_dataset[step] = _cuts_by_rows.setdefault(_rows_in(step), _Cuts())

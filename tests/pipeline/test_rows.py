@@ -37,6 +37,12 @@ def test_take_and_skip_are_refused_as_a_split_of_shuffled_rows(data, cuts):
     assert len(cuts(numbers(60))) == 2
 
 
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_cut_that_leaves_no_row_leaks_none(count):
+    with pytest.warns(UserWarning, match="epoch is empty"):
+        assert column(shuffled().take(3).skip(count)) == []
+
+
 def test_shuffling_before_each_cut_is_refused_too_but_after_it_is_not():
     data = numbers(60)
     data.take(20).shuffle(60), data.skip(20).shuffle(60)
