@@ -47,6 +47,13 @@ def test_a_stored_state_resumes_as_it_did(name, tmp_path):
     assert rest(loader) == stored["rest"] != []
 
 
+def test_a_zip_that_version_1_mispaired_goes_on_with_the_first_datasets_rows():
+    stored = json.loads((STORED / "version1.json").read_text())["mispaired"]
+    loader = ds.Loader(numbers(20, shuffle=False).shuffle(8).zip(numbers(20, name="y", shuffle=True)).batch(3))
+    loader.load_state_dict(stored["state"])
+    assert rest(loader) == [[first, first] for first, _ in stored["rest"]] != stored["rest"]
+
+
 @pytest.mark.parametrize(
     ("version", "name"),
     [(version, name) for name in LOADERS for version in (1, 2) if version > 1 or not is_newer(name)],
