@@ -6,9 +6,10 @@ import itertools
 import pickle
 import random as python_random
 import sys
+import warnings
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,14 +138,16 @@ class IterableSampler(BuiltinSampler, OwnOrder):
         """One that was drawn early, as by `len`, serves its epoch unless the sampler is told something meanwhile."""
         latest = self._latest if self._latest and self._latest.key == str(key) else None
         if latest is None or latest.settings != _settings(self.sampler):
-            latest = self._latest = self._recorded_draw(rows.size, key, latest.record if latest else self.carried())
+            latest = self._latest = self._recorded_draw(rows, key, latest.record if latest else self.carried())
         return latest
 
-    def _recorded_draw(self, size: int, key: int, carried: Record) -> _Draw:
+    def _recorded_draw(self, rows: Population, key: int, carried: Record) -> _Draw:
         self._carry(carried)
         saved = self.to_replay.get(str(key), {})
-        with recorded(saved.get("generators", {})) as used, random.following_rows(np.array([key], np.uint64), int):
-            indices = self.draw(size)
+        # Under version 1, what a sampler drew from our seed went by the count of direct calls, not by the epoch.
+        keyed = nullcontext() if rows.from_version_1 else random.following_rows(np.array([key], np.uint64), int)
+        with recorded(saved.get("generators", {})) as used, keyed:
+            indices = self.draw(rows.size)
         record = {"checksum": zlib.crc32(indices.data), "generators": used, "left_over": carried["left_over"]}
         if saved.get("checksum", record["checksum"]) != record["checksum"]:
             raise UsageError(
@@ -153,6 +156,12 @@ class IterableSampler(BuiltinSampler, OwnOrder):
                 "start the next epoch with set_epoch()."
             )
         self._ascends = bool((indices[1:] >= indices[:-1]).all())
+        if rows.from_version_1 and not (saved or self._ascends):
+            warnings.warn(
+                f"load_state_dict: a version 1 state does not hold the order of the sampler {self!r}. Unless that is "
+                "as it was, this epoch repeats some rows and misses others. set_epoch() starts a whole epoch.",
+                stacklevel=1,
+            )
         return _Draw(str(key), indices, record, _settings(self.sampler))
 
     def draw(self, size: int) -> np.ndarray:

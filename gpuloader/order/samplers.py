@@ -71,6 +71,7 @@ class Population(NamedTuple):
     size: int
     shuffled: Callable[[int, Shuffle | bool], Order]  # the source's best shuffle for a key and a level
     column: Callable[[str], np.ndarray]
+    from_version_1: bool = False  # the epoch goes on from such a state
 
 
 class Parent:

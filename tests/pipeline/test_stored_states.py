@@ -1,14 +1,17 @@
 """States that released versions saved. Each must keep resuming at the same rows, with the same draws."""
 
+import itertools
 import json
 
+import numpy as np
 import pytest
 
 import gpuloader as ds
 from gpuloader.cli import recipes
+from gpuloader.gluon import data as gluon
 from tests import records
 from tests.pipeline.helpers import augmented, image_folder, numbers
-from tests.pipeline.stored_chains import NEWER, STORED, checksums, loaders
+from tests.pipeline.stored_chains import NEWER, STORED, checksums, in_gluon, loaders
 
 LOADERS = loaders()
 
@@ -47,6 +50,31 @@ def test_a_stored_state_resumes_as_it_did(name, tmp_path):
     assert rest(loader) == stored["rest"] != []
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gluon rollover", lambda: {"batch_size": 3, "shuffle": True, "last_batch": "rollover"}),
+        ("gluon random sampler", lambda: {"batch_size": 3, "sampler": gluon.RandomSampler(20)}),
+        ("gluon random batches", lambda: {"batch_sampler": gluon.BatchSampler(gluon.RandomSampler(20), 3)}),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_gluons_random_sampler_resumes_as_it_did_but_says_that_this_is_unchecked(name, options):
+    def started_with(state):
+        ds.config.set_seed(0)  # as in a new process
+        loader = in_gluon(gluon.ArrayDataset(np.arange(20)), **options())
+        loader.load_state_dict(state)
+        return loader
+
+    stored = json.loads((STORED / "version1.json").read_text())[name]
+    loader = started_with(stored["state"])
+    with pytest.warns(UserWarning, match="does not hold the order"):
+        assert rest(itertools.islice(loader, 2)) == stored["rest"][:2]
+    loader = started_with(loader.state_dict())
+    assert rest(loader) == stored["rest"][2:] != []
+    assert rest(loader) != []  # the next epoch has nothing to warn of
+
+
 def test_a_zip_that_version_1_mispaired_goes_on_with_the_first_datasets_rows():
     stored = json.loads((STORED / "version1.json").read_text())["mispaired"]
     loader = ds.Loader(numbers(20, shuffle=False).shuffle(8).zip(numbers(20, name="y", shuffle=True)).batch(3))
@@ -58,6 +86,7 @@ def test_a_zip_that_version_1_mispaired_goes_on_with_the_first_datasets_rows():
     ("version", "name"),
     [(version, name) for name in LOADERS for version in (1, 2) if version > 1 or not is_newer(name)],
 )
+@pytest.mark.filterwarnings("ignore:.*does not hold the order of the sampler Backwards")
 def test_every_kind_of_source_step_and_op_resumes_as_it_did(version, name, tmp_path):
     stored = json.loads((STORED / f"version{version}_kinds.json").read_text())[name]
     loader = LOADERS[name](tmp_path)

@@ -98,7 +98,7 @@ def population(source: Source, one_lane: bool = False) -> Population:
             raise UsageError(f"PKSampler: class_column is {name!r}, but {source!r} has {list(source.columns)}.")
         return one_class_each("PKSampler", name, _whole_column(source, name, size))
 
-    return Population(size, shuffled, classes)
+    return Population(size, shuffled, classes, one_lane)
 
 
 def one_class_each(owner: str, name: str, column: Column) -> np.ndarray:
