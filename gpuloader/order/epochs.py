@@ -12,7 +12,7 @@ class Position:
     step: int = 0  # elements delivered in this epoch
     row: int | None = 0  # how far those reach in the order of all ranks; None where that says too little to resume
     finished: bool = False  # the epoch's last element has been delivered
-    one_lane: bool = False  # the epoch was begun by a release that shuffled blocks in one lane
+    one_lane: bool = False  # begun under version 1, which shuffled blocks in one lane and keyed samplers otherwise
 
 
 class Sharing(enum.IntEnum):

@@ -14,6 +14,7 @@ from tests.pipeline.helpers import augmented, image_folder, numbers
 from tests.pipeline.stored_chains import NEWER, STORED, checksums, in_gluon, loaders
 
 LOADERS = loaders()
+VERSION_1 = json.loads((STORED / "version1.json").read_text())
 
 
 def folder(root):
@@ -44,7 +45,7 @@ def rest(loader):
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_stored_state_resumes_as_it_did(name, tmp_path):
-    stored = json.loads((STORED / "version1.json").read_text())[name]
+    stored = VERSION_1[name]
     loader = ds.Loader(CHAINS[name](tmp_path))
     loader.load_state_dict(stored["state"])
     assert rest(loader) == stored["rest"] != []
@@ -66,7 +67,7 @@ def test_gluons_random_sampler_resumes_as_it_did_but_says_that_this_is_unchecked
         loader.load_state_dict(state)
         return loader
 
-    stored = json.loads((STORED / "version1.json").read_text())[name]
+    stored = VERSION_1[name]
     loader = started_with(stored["state"])
     with pytest.warns(UserWarning, match="does not hold the order"):
         assert rest(itertools.islice(loader, 2)) == stored["rest"][:2]
@@ -76,7 +77,7 @@ def test_gluons_random_sampler_resumes_as_it_did_but_says_that_this_is_unchecked
 
 
 def test_a_zip_that_version_1_mispaired_goes_on_with_the_first_datasets_rows():
-    stored = json.loads((STORED / "version1.json").read_text())["mispaired"]
+    stored = VERSION_1["mispaired"]
     loader = ds.Loader(numbers(20, shuffle=False).shuffle(8).zip(numbers(20, name="y", shuffle=True)).batch(3))
     loader.load_state_dict(stored["state"])
     assert rest(loader) == [[first, first] for first, _ in stored["rest"]] != stored["rest"]
