@@ -1,12 +1,12 @@
 """From a dataset's arguments to its files: paths or URLs, with globs and brace ranges."""
 
+import fnmatch
 import itertools
 import math
 import os
 import re
-import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from gpuloader.storage.spans import Files, LocalFiles
 MAX_FILES = 1_000_000
 UNFINISHED = ".packing"  # stands in a folder until `pack` has put all its shards there
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?=(\.gz)?$)|(?<=\.mindrecord)\d+$")  # as TensorFlow and MindSpore write it
-_ONE_OF = re.compile(r"(.*-)\d+(-of-(\d+))")
+_ONE_OF = re.compile(r"(.*-)(\d+)(-of-(\d+))(.*)")
 _SIDE_FILE = re.compile(r".*\.(json|txt|md|csv|idx|index|db|lst|crc|ya?ml)|_SUCCESS|LICENSE|README", re.IGNORECASE)
 _SPARKS_DRAFTS = "/_temporary/"  # what its tasks left behind, which repeats rows
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
@@ -75,6 +75,7 @@ def find(
                     f"{owner}: `gpuloader pack` is still writing {paths.printable(folder)}, or was stopped, so shards "
                     "may be missing. Wait for it, or run it again."
                 )
+        _check_no_shard_is_missing(owner, patterns, local)
         return LocalFiles(sorted(local, key=os.fsencode) if sort else list(local))
     if not all(map(remote.is_url, patterns)):
         raise ValueError(f"{owner}: {name} mixes URLs and local paths. Make a dataset of each, and concat() them.")
@@ -85,6 +86,7 @@ def find(
         if not (matches := storage.glob(pattern)):
             raise ValueError(f"{owner}: no file matches {name} {public(pattern)}. Check the URL.")
         urls |= dict.fromkeys(_without_side_files(owner, pattern, matches))
+    _check_no_shard_is_missing(owner, patterns, urls)
     return remote.RemoteFiles(sorted(urls) if sort else list(urls), storage)
 
 
@@ -104,9 +106,7 @@ def _local(owner: str, name: str, pattern: Any, suffixes: tuple[str, ...]) -> li
         inside = sorted(
             entry for entry in os.listdir(path) if has_suffix(entry, suffixes) and not paths.is_hidden(entry)
         )
-        if mixture := _mixture(path, inside):
-            raise ValueError(f"{owner}: {mixture}")
-        _warn_of_missing_shards(owner, path, inside)
+        _check_one_split(owner, path, inside)
         return paths.files(owner, name, [os.path.join(path, entry) for entry in inside] or path)
     spellings = [path] if os.path.lexists(path) else expand_braces(os.fsdecode(pattern))
     return [match for each in spellings for match in _without_side_files(owner, each, paths.files(owner, name, each))]
@@ -116,35 +116,37 @@ def _without_side_files(owner: str, pattern: str, matches: list[str]) -> list[st
     """A wildcard's matches, less the notes and indexes that lie beside the records."""
     finished = [match for match in matches if _SPARKS_DRAFTS not in match or _SPARKS_DRAFTS in pattern]
     records = [match for match in finished if not _SIDE_FILE.fullmatch(os.path.basename(match))] or matches
-    if mixture := _mixture(pattern, records):
-        warnings.warn(f"{owner}: {mixture}", stacklevel=1)
-    if not re.search(r"\d", os.path.basename(public(pattern)).partition("-of-")[0].rpartition("-")[2]):
-        _warn_of_missing_shards(owner, pattern, records)  # none was chosen by its number
+    _check_one_split(owner, pattern, records)
     return records
 
 
-def _warn_of_missing_shards(owner: str, place: str, files: list[str]) -> None:
-    """Only a warning, since people also fetch a few shards on purpose."""
+def _check_no_shard_is_missing(owner: str, patterns: Sequence[Any], files: Collection[str]) -> None:
+    """A pattern that takes any number of a set such as train-00000-of-00064 asks for all of that set."""
     numbered = filter(None, (_ONE_OF.match(os.path.basename(file)) for file in files))
-    for (names, total), count in Counter((f"{each[1]}*{each[2]}", int(each[3])) for each in numbered).items():
-        if count < total:
-            warnings.warn(
-                f"{owner}: {paths.printable(place)} has only {count:,} of the shards {paths.printable(names)}. Fetch "
-                "the others, or choose these by their numbers, as with a range in braces.",
-                stacklevel=1,
+    sets = Counter((each[1] + "?" * len(each[2]) + each[3] + each[5], int(each[4])) for each in numbered)
+    partial = {names: count for (names, total), count in sets.items() if count < total}
+    for pattern in (each for given in patterns if partial for each in expand_braces(os.fsdecode(given))):
+        last = "*" if os.path.isdir(os.path.expanduser(pattern)) else os.path.basename(pattern)
+        for names in fnmatch.filter(partial, last) if "*" in last or "?" in last else ():
+            raise ValueError(
+                f"{owner}: {paths.printable(pattern)} has only {partial[names]:,} of the shards "
+                f"{paths.printable(names)}. Fetch the others, or to read only these, pass a list of the files or "
+                "choose them by number, as with a range in braces."
             )
 
 
-def _mixture(place: str, files: list[str]) -> str | None:
-    """What to say if most of these files are of a split, and not all of the same."""
-    kinds = [splits.mentioned(os.path.basename(file)) for file in files] if len(files) > 1 else []
-    examples = {kind: os.path.basename(file) for kind, file in zip(kinds[::-1], files[::-1], strict=False) if kind}
-    if len(examples) < 2 or 2 * sum(map(bool, kinds)) <= len(files):
-        return None
-    return (
-        f"{paths.printable(place)} has the files of several splits, such as {paths.some(sorted(examples.values()))}. "
-        "Choose one with a pattern such as '*train*', or pass a list of patterns to read them together."
-    )
+def _check_one_split(owner: str, place: str, files: list[str]) -> None:
+    """Raise if most of these files are of a split, by their names or the folders that part them, and not of one."""
+    common = os.path.commonprefix(files).rfind("/") + 1
+    names = [file[common:] for file in files] if len(files) > 1 else []
+    kinds = list(map(splits.mentioned, names))
+    examples = {kind: name for kind, name in zip(kinds[::-1], names[::-1], strict=True) if kind}
+    if len(examples) > 1 and 2 * sum(map(bool, kinds)) > len(files):
+        raise ValueError(
+            f"{owner}: {paths.printable(place)} has the files of several splits, such as "
+            f"{paths.some(sorted(examples.values()))}. Choose one with a pattern such as '*train*', or pass a list of "
+            "patterns to read them together."
+        )
 
 
 def _cache_folder(owner: str, disk_cache: bool | paths.Path | None) -> Path | None:

@@ -180,12 +180,22 @@ def test_tensorflows_shards_are_found_among_their_side_files(tmp_path, stem, pat
 
 def test_the_files_of_several_splits_are_mixed_only_when_listed(tmp_path):
     shards(tmp_path, [f"pets-{split}.tfrecord-00000-of-00001" for split in ("test", "train")])
-    with pytest.raises(ValueError, match="several splits, such as pets-test.*pets-train"):
-        ds.TFRecordDataset(tmp_path)
-    with pytest.warns(UserWarning, match="several splits"):
-        ds.TFRecordDataset(tmp_path / "*")
+    for place in (tmp_path, tmp_path / "*"):
+        with pytest.raises(ValueError, match="several splits, such as pets-test.*pets-train"):
+            ds.TFRecordDataset(place)
     assert len(ds.TFRecordDataset(tmp_path / "*train*")) == 1
     assert len(ds.TFRecordDataset([tmp_path / "*train*", tmp_path / "*test*"])) == 2
+
+
+@pytest.mark.parametrize("pattern", ["*/*.tfrecord", "**/*.tfrecord"])
+def test_a_glob_does_not_mix_the_folders_of_several_splits(tmp_path, pattern):
+    for split in ("test", "train"):
+        (tmp_path / split).mkdir()
+        shards(tmp_path / split, ["0000.tfrecord", "0001.tfrecord"])
+    with pytest.raises(ValueError, match="several splits, such as test/0000.tfrecord.*train/0000.tfrecord"):
+        ds.TFRecordDataset(tmp_path / pattern)
+    assert len(ds.TFRecordDataset(tmp_path / "train/*.tfrecord")) == 2
+    assert len(ds.TFRecordDataset(tmp_path / "{train,test}/*.tfrecord")) == 4
 
 
 def test_a_shard_for_each_class_is_no_mixture_of_splits(tmp_path):
@@ -253,8 +263,19 @@ def test_a_glob_passes_over_what_sparks_tasks_left_behind(tmp_path):
 
 def test_a_numbered_set_that_lacks_shards_is_not_taken_for_the_whole(tmp_path):
     shards(tmp_path, [f"pets.tfrecord-0000{n}-of-00003" for n in (0, 2)])
-    for place in (tmp_path, tmp_path / "pets*", tmp_path / "*-of-00003"):
-        with pytest.warns(UserWarning, match=r"only 2 of the shards pets.tfrecord-\*-of-00003"):
-            whole = len(ds.TFRecordDataset(place))
-    for chosen in ("pets.tfrecord-0000[02]*", "pets.tfrecord-0000{0,2}-of-00003"):
-        assert len(ds.TFRecordDataset(tmp_path / chosen)) == whole
+    for pattern in ("", "pets*", "*-of-00003", "pets.tfrecord-?????-*"):
+        with pytest.raises(ValueError, match=r"only 2 of the shards pets.tfrecord-\?{5}-of-00003.*list of the files"):
+            ds.TFRecordDataset(tmp_path / pattern)
+    with pytest.raises(ValueError, match="only 2 of the shards"):
+        ds.TFRecordDataset(f"{tmp_path.as_uri()}/pets*")
+    for chosen in ("pets.tfrecord-0000[02]*", "pets.tfrecord-0000{0,2}-of-00003", "pets.tfrecord-0000?-*"):
+        assert len(ds.TFRecordDataset(tmp_path / chosen)) == 2
+    assert len(ds.TFRecordDataset(sorted(tmp_path.glob("pets*")))) == 2
+
+
+def test_a_numbered_set_may_be_spread_over_folders(tmp_path):
+    for number, disk in enumerate("ab"):
+        (tmp_path / disk).mkdir()
+        shards(tmp_path / disk, [f"pets.tfrecord-0000{number}-of-00002"])
+    for place in ([tmp_path / "a", tmp_path / "b"], tmp_path / "{a,b}/pets*", tmp_path / "*/pets*"):
+        assert len(ds.TFRecordDataset(place)) == 2
