@@ -122,6 +122,14 @@ def test_pack_keeps_every_byte_and_label(run, files, tmp_path):
     assert sorted((sample.get("jpg") or sample["png"], int(sample["cls"])) for sample in samples) == expected
 
 
+def test_pack_keeps_an_empty_file(run, files):
+    files[0].write_bytes(b"")
+    run("pack", "data", "shards")
+    with tarfile.open(*Path("shards").glob("*.tar")) as shard:
+        sizes = [member.size for member in shard]
+    assert sizes.count(0) == 1 and len(sizes) == 2 * len(files)
+
+
 def test_an_interrupted_pack_leaves_nothing_and_none_overwrites(run, files, tmp_path, monkeypatch):
     add, added = tarfile.TarFile.addfile, []
 
@@ -215,6 +223,14 @@ def test_a_folder_stands_for_its_usual_file_among_others(run, tmp_path):
     file.rename(file.with_name("_annotations.coco.json"))
     annotated.put(file, "{}")
     assert "format: coco\nrows: 4" in run("inspect", "coco")
+
+
+@pytest.mark.filterwarnings("ignore:.*files were left out")
+def test_a_wrong_guess_at_the_format_says_so(run, files):
+    Path("data/best-of-breed").write_text("")
+    assert "format: folder" in run("inspect", "data")
+    Path("data/notes.parquet").write_text("no table")
+    assert "taken for the format parquet. Give --format" in run("inspect", "data", status=1)
 
 
 def test_a_saved_hugging_face_dataset_is_recognised(run):

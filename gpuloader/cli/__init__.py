@@ -22,7 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return modules[options.command].run(options)
     except (ValueError, RuntimeError, OSError, ImportError, MemoryError) as error:
         command = f"{options.command}: "  # the checks of its own arguments already start with it
-        print(f"gpuloader {command}{str(error).removeprefix(command)}", file=sys.stderr)
+        lines = f"gpuloader {command}{str(error).removeprefix(command)}", *getattr(error, "__notes__", ())
+        print(*lines, sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

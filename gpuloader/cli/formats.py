@@ -94,7 +94,7 @@ class Format:
 FORMATS = {
     "recordio": Format(ds.ImageRecordDataset, _ending(*recordio.SUFFIXES)),
     "webdataset": Format(ds.WebDataset, _ending(*webdataset.SUFFIXES)),
-    "tfrecord": Format(_tfrecord, (*_ending(*filter(None, tfrecord.SUFFIXES)), "*.tfrecord-*", "*-of-?????")),
+    "tfrecord": Format(_tfrecord, (*_ending(*filter(None, tfrecord.SUFFIXES)), "*.tfrecord-*", "*-of-" + "[0-9]" * 5)),
     "parquet": Format(ds.ParquetDataset, _ending(".parquet", ".pq")),
     "mindrecord": Format(ds.MindDataset, ("*.mindrecord", "*.mindrecord*[0-9]")),
     "huggingface": Format(_hugging_face, (), ("data-*-of-*.arrow",)),
@@ -173,7 +173,12 @@ def open_dataset(options: argparse.Namespace, shuffle: bool = False, **more: Any
     given = {option: value for option in _OPTIONS if (value := getattr(options, option))}
     if unused := [option for option in given if option not in FORMATS[name].options]:
         raise ValueError(f"{_flag(unused[0])} does not go with the format {name}. Leave it out, or give --format.")
-    return FORMATS[name].open(options.path, shuffle=shuffle, **given | more)
+    try:
+        return FORMATS[name].open(options.path, shuffle=shuffle, **given | more)
+    except ValueError as error:
+        if not options.format and name != "folder":
+            error.add_note(f"The path was taken for the format {name}. Give --format if it has another.")
+        raise
 
 
 def open_for_checking(options: argparse.Namespace) -> ds.Dataset:

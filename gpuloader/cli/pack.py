@@ -87,7 +87,7 @@ def _write(source: FolderSource, folder: Path, shard_bytes: float) -> int:
 def _members(source: FolderSource, key: int, row: int) -> Iterator[tuple[str, bytes]]:
     rows = np.array([row])
     try:
-        data = source.files.read(rows, host_bytes).row(0).tobytes()
+        data = source.files.read(rows, host_bytes).row(0).tobytes() if source.files.sizes[row] else b""
     except BadRows as bad:
         raise DataError(f"{source.describe(row)}: {bad}") from None
     extension = Path(*source.names(rows)).suffix[1:].lower()
