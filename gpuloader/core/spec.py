@@ -7,11 +7,10 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from gpuloader.core.column import Column
 
 MOST_COLOUR_CHANNELS = 4
+IMAGE_NAMES = ("image", "images", "img", "photo", "picture", "frame", "pixels", "pixel_values")
 _MOST_GUESSED_CHANNELS = 16
 
 
@@ -48,14 +47,16 @@ class Spec:
         return self.axes != "HW", bool(self.axes)
 
     def axes_of(self, column: Column) -> str:
-        """The axes that are known, else those that the shapes suggest."""
+        """The axes that are known, else those that every row's shape suggests."""
         if self.axes is not None and len(self.axes) <= column.rank:
             return self.axes
         if column.rank < 2 or self.role in COORDINATES or (self.per == "object" and self.role is not Role.MASK):
             return ""
         if column.rank == 2 or self.per == "object":
             return "HW"
-        return "CHW" if _plainly_channels_first(column.shapes) else "HWC"
+        shapes = column.shapes[: 1 if column.shapes.strides[0] == 0 else None, -3:].tolist()
+        guesses = {_guessed_axes(*shape) for shape in shapes}
+        return guesses.pop() if len(guesses) == 1 else "" if guesses else "HWC"
 
     def returned(self, given: Column, made: Column) -> "Spec":
         """The spec of what a user's function made of a column. Its sides, or else channels, are looked for."""
@@ -71,9 +72,10 @@ class Spec:
         channels = set(given.shapes[:, here].tolist())
         if channels.issuperset(made.shapes[:, here].tolist()):
             return self
-        if channels.issuperset(made.shapes[:, there].tolist()):
-            return replace(self, axes="CHW" if self.axes == "HWC" else "HWC")
-        return self if made.shapes[:, here].max() <= MOST_COLOUR_CHANNELS else replace(self, axes=None)
+        if made.shapes[:, here].max() <= MOST_COLOUR_CHANNELS:
+            return self
+        swapped = channels.issuperset(made.shapes[:, there].tolist())
+        return replace(self, axes=None if not swapped else "CHW" if self.axes == "HWC" else "HWC")
 
 
 UNKNOWN = Spec()
@@ -94,10 +96,7 @@ def _sides(column: Column, axes: str) -> set[tuple[int, int]]:
     return set(zip(column.shapes[:, place].tolist(), column.shapes[:, place + 1].tolist(), strict=True))
 
 
-def _plainly_channels_first(shapes: np.ndarray) -> bool:
-    """Channels are last, unless that would make every image a thin strip of very many of them."""
-    for first, middle, last in shapes[: 1 if shapes.strides[0] == 0 else None, -3:].tolist():
-        many = last > _MOST_GUESSED_CHANNELS and 2 * first <= min(middle, last)
-        if not (many or (first == 3 and middle == last > MOST_COLOUR_CHANNELS)):
-            return False
-    return True
+def _guessed_axes(first: int, middle: int, last: int) -> str:
+    """Channels are last, unless that would make the image a thin strip of many of them."""
+    many = last > _MOST_GUESSED_CHANNELS and 2 * first <= min(middle, last)
+    return "CHW" if many or (first in (1, 3) and min(middle, last) > MOST_COLOUR_CHANNELS) else "HWC"

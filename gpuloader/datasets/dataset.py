@@ -83,6 +83,8 @@ class Dataset(Readable):
         """
         listed = arguments.operations(operations)
         reads = self._known("map", "input_columns", self.step.columns[:1] if input_columns is None else input_columns)
+        if input_columns is None:
+            roles.check_is_no_annotation(self.step, listed)
         writes = reads if output_columns is None else checks.names("map", "output_columns", output_columns)
         workers = arguments.workers("map", num_parallel_workers, python_multiprocessing)
         if checks.flag("map", "batched", batched) and workers.count > 1:
@@ -156,10 +158,9 @@ class Dataset(Readable):
         reads = self._known("batch", "input_columns", input_columns)
         writes = reads if output_columns is None else checks.names("batch", "output_columns", output_columns)
         columns = self._replacing("batch", reads, writes)
-        owners = steps.renamed(self.step.owners, {name: name for name in columns})
-        return self._then(
-            steps.Batch, *fields, {}, per_batch_map, reads, writes, workers, columns=columns, owners=owners
-        )
+        following, owners = roles.following(self.step, [per_batch_map], reads, writes, None, None)
+        mapping = per_batch_map, reads, writes, workers, following
+        return self._then(steps.Batch, *fields, {}, *mapping, columns=columns, owners=owners)
 
     def padded_batch(
         self,

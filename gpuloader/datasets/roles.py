@@ -6,14 +6,12 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.core.spec import UNKNOWN, Role, Spec, successors
+from gpuloader.core.spec import IMAGE_NAMES, UNKNOWN, Role, Spec, successors
 from gpuloader.engine.boxes import FORMATS
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import Duplicate, Views
 from gpuloader.ops.corners import FiveCrop
 from gpuloader.pipeline.chain import steps
-
-_IMAGE_NAMES = ("image", "images", "img", "photo", "picture", "frame", "pixels", "pixel_values")
 
 
 @dataclass(frozen=True)
@@ -137,7 +135,7 @@ def declared(last: steps.Step, roles: Mapping[str, Any]) -> steps.Declare:
     forgotten = {name for name, role in roles.items() if name not in annotations}
     owners = {name: owner for name, owner in last.owners.items() if name not in forgotten and roles.get(owner, True)}
     plain = [name for name in last.columns if name not in {*annotations, *fields, *owners}]
-    known = {*owners.values(), *_IMAGE_NAMES}
+    known = {*owners.values(), *IMAGE_NAMES}
     images = [name for name in plain if isinstance(roles.get(name), Image) or name in known]
     for name, role in annotations.items():
         if (image := role.of or owners.get(name) or next(iter(images or plain), None)) in (None, *annotations, *fields):
@@ -147,6 +145,15 @@ def declared(last: steps.Step, roles: Mapping[str, Any]) -> steps.Declare:
         raise UsageError(f"declare: {nested[0]!r} is an image or boxes, so it cannot be a field of other boxes.")
     specs = {name: UNKNOWN if role is None else role.spec() for name, role in roles.items()}
     return steps.Declare((last,), last.columns, specs, tuple(fields), owners=owners | fields)
+
+
+def check_is_no_annotation(last: steps.Step, operations: Sequence[Callable[..., Any]]) -> None:
+    """Of the first column, which a map takes by default."""
+    if (first := last.columns[0]) in last.owners and any(isinstance(each, Op) for each in operations):
+        raise UsageError(
+            f"map: without input_columns it takes the first column, and {first!r} is an annotation of "
+            f"{last.owners[first]!r}. Name the columns in input_columns, or put the image first with project()."
+        )
 
 
 def following(

@@ -43,7 +43,8 @@ def check_none_left_behind(images: Draft, op: str) -> None:
     if images.left_behind:
         raise UsageError(
             f"{op} would move the image away from its annotations {list(images.left_behind)}. Leave out "
-            "input_columns or name them too, so that they follow; or pass follow=False to leave them as they are."
+            "input_columns or name them too, and map before batch(), so that they follow; or pass follow=False to "
+            "leave them as they are."
         )
 
 

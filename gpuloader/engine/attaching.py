@@ -106,7 +106,8 @@ def _check_coordinates(name: str, column: Column, spec: Spec) -> None:
         bad | (column.dtype.kind not in "iuf"),
         lambda row: (
             f"{spec.role.name.lower()} are numbers of shape {wanted}, not {column.dtype} of shape "
-            f"{tuple(shapes[row].tolist())}. Reshape them before declare()."
+            f"{tuple(shapes[row].tolist())}. Reshape them before declare(), or if they are something else now, "
+            f"call declare({name}=None)."
         ),
     )
 

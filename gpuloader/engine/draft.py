@@ -111,6 +111,10 @@ class Draft:
         return self._spec if axes == self._spec.axes or self.dtype == object else replace(self._spec, axes=axes)
 
     @property
+    def axes_are_guessed(self) -> bool:
+        return self._spec.axes is None
+
+    @property
     def role(self) -> Role:
         return self._spec.role
 

@@ -13,7 +13,7 @@ import numpy as np
 from gpuloader.core import pil
 from gpuloader.core.errors import DataError
 from gpuloader.core.random import Draws
-from gpuloader.core.spec import MOST_COLOUR_CHANNELS
+from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.foreign.forms import RGB_IMAGE, Form, Kind
@@ -22,11 +22,12 @@ from gpuloader.foreign.translating import is_torchvision
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import Views
 from gpuloader.ops.compose import Compose
+from gpuloader.ops.functions import LibraryFunction
 
 Function = Callable[..., Any]
 _USUAL_ROWS = list(itertools.product(("uint8", "float32"), ("HWC", "CHW"), (3, 1)))
-# In the names of the libraries' classes that can move pixels and keep the image's size.
-_MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix")
+# In the names of the libraries' classes that can change boxes, or move pixels with no change of size in the end.
+_MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix|Zoom|Pad|BoundingBox")
 
 
 def translated(function: Function) -> list[Function]:
@@ -102,11 +103,20 @@ class _OnEngine(Op):
         return Views([_InPython(pipeline.transform, pipeline.steps, as_picture)]).apply(columns, draws, context)
 
 
-class _InPython:
+class _InPython(LibraryFunction):
     def __init__(self, named_as: Any, steps: Sequence[Function], converts: bool, kind: Kind | None = None) -> None:
         self.__name__ = self.__qualname__ = type(named_as).__name__
         self._transform, self._steps, self._converts, self._kind = named_as, steps, converts, kind
         self.moves_pixels = bool(_MOVING.search(repr(steps)))  # a container's repr names all that is in it
+
+    def check(self, columns: Sequence[Draft]) -> None:
+        for each in columns:
+            if len(columns) > 1 and (each.is_mask or each.role in COORDINATES or each.spec.per == "object"):
+                advice = "Map the transforms that the engine knows on their own, and give it the image alone."
+                each.refuse_all(self.__name__, f"only its library can run it, which would blend masks. {advice}")
+            is_declared = each.role is Role.IMAGE and not each.axes_are_guessed
+            if self._converts and is_declared and each.axes == "HWC" and each.channels.max() > MOST_COLOUR_CHANNELS:
+                each.refuse_all(self.__name__, "it takes so many channels only in front. Put HWC2CHW() first.")
 
     def __call__(self, *arrays: Any) -> Any:
         if not self._converts or (len(arrays) > 1 and not any(isinstance(each, np.ndarray) for each in arrays)):

@@ -125,6 +125,12 @@ class Op(Checked):
         elif column.dtype.kind not in "biuf":
             self.refuse_all(column, "it needs real numbers. Decode or convert the column first.")
 
+    def check_levels(self, images: Draft, what: str) -> None:
+        if images.white == 1:
+            self.refuse_all(
+                images, f"ToTensor or Rescale has made its levels 0 to 1, and {what} for 0 to 255. Put it before that."
+            )
+
     def check_blendable(self, images: Draft) -> None:
         if not images.is_mask and images.dtype not in _BLENDABLE:
             advice = "TypeCast first, or use Inter.NEAREST."
@@ -134,6 +140,9 @@ class Op(Checked):
         """The heights and widths of rows that must be images."""
         if images.role in COORDINATES:
             self.refuse_all(images, f"it needs an image, not {images.role.name.lower()}. Map them with their image.")
+        if not images.axes and images.rank > 2 and not images.spec.per:
+            advice = 'Say where they are with declare(), as in ds.Image("CHW").'
+            self.refuse_all(images, f"the rows' shapes do not agree on which axis has the channels. {advice}")
         if not images.axes or (images.dtype.kind not in "biuf" and images.dtype != BFLOAT16):
             self.refuse_all(images, "it needs an image of shape (H, W) or (H, W, C). Put Decode() first for files.")
         heights, widths = images.heights, images.widths
@@ -152,12 +161,11 @@ class Op(Checked):
     def read_axes(self, images: Draft, is_hwc: bool, setting: str) -> None:
         """Take the images to have the axes that `setting` states, unless they plainly have the others."""
         wanted = "HWC" if is_hwc else "CHW"
-        if images.axes not in ("HWC", "CHW"):
+        if images.axes != ("CHW" if is_hwc else "HWC"):
             return
-        shapes = images.shapes
-        stated, other = (shapes[:, -1], shapes[:, -3]) if is_hwc else (shapes[:, -3], shapes[:, -1])
+        shapes, is_known = images.shapes, is_hwc or (images.role is Role.IMAGE and not images.axes_are_guessed)
         self.refuse(
-            (stated > MOST_COLOUR_CHANNELS) & ((other == 1) | (other == 3)) | (is_hwc and images.axes == "CHW"),
+            (shapes[:, -3] > MOST_COLOUR_CHANNELS) & (shapes[:, -1] <= MOST_COLOUR_CHANNELS) | is_known,
             lambda row: (
                 f"shape {tuple(shapes[row].tolist())} has its channels {'first' if is_hwc else 'last'}, but "
                 f"{setting} means {wanted}. Change that, or move the op to the other side of HWC2CHW or ToTensor."

@@ -17,7 +17,16 @@ from gpuloader.engine.draft import Draft
 from gpuloader.ops.arguments import Probability
 from gpuloader.ops.base import Op
 from gpuloader.ops.compose import Compose, Transforms, checked_transforms, describe
-from gpuloader.ops.functions import InTurn, Placed, check_unmoved, given_to_function, placed_taking, runs_of, spread
+from gpuloader.ops.functions import (
+    InTurn,
+    Placed,
+    check_given,
+    check_unmoved,
+    given_to_function,
+    placed_taking,
+    runs_of,
+    spread,
+)
 from gpuloader.ops.mix import first_rows
 
 Transform = Callable[..., Any]
@@ -34,6 +43,7 @@ class _Functions(Op):
     def apply(self, columns: list[Draft], draws: Draws, context: Context) -> list[Draft]:
         in_turn, name = InTurn(self.functions), ", ".join(describe(function) for _, function in self.functions)
         as_pil, given = [self.on_pil] * len(draws), context.apart(columns)
+        check_given(self.functions, given)
         inputs = [given_to_function(context.executor.on_host(each.column()), each.spec, as_pil) for each in given]
         rows = zip(in_turn.keys(draws), *inputs, strict=True)
         results = [list(map(values.snapshot, spread(in_turn(*row)))) for row in rows]

@@ -133,6 +133,7 @@ class RandomLighting(ColourOp):
     is_random = keeps_pil = True
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        self.check_levels(images, "its noise is")
         normals = np.sqrt(-2 * np.log1p(-draws.uniforms(3))) * np.cos(2 * math.pi * draws.uniforms(3))
         return [edits.Blend(1, self.alpha * (normals[:, None] * _COMPONENTS).sum(axis=2))]
 
@@ -148,6 +149,7 @@ class Invert(ColourOp):
     keeps_pil = True
 
     def lower(self, images: Draft, draws: Draws) -> list[edits.Edit]:
+        self.check_levels(images, "it is")
         return [edits.Scale(-1, 255)]
 
 

@@ -12,7 +12,7 @@ from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.ops.arguments import Check
 from gpuloader.ops.base import Op, as_images, call_ops, check_operation
-from gpuloader.ops.functions import runs_of, spread
+from gpuloader.ops.functions import applied, runs_of, spread
 
 
 def checked_transforms(owner: str, name: str, transforms: Any) -> tuple[Callable[..., Any], ...]:
@@ -63,7 +63,7 @@ class Compose(Op):
             result, as_pil = as_images(result) if as_pil else result, False
             given_pil = all(map(pil.is_image, spread(result)))  # as in a map, a function does not begin a PIL image
             for _, function in run:
-                result = function(*spread(result))
+                result = applied(function, result)
         asked_for = as_pil and any(item.taking(False)[1] for item in items if isinstance(item, Op))
         return as_images(result) if asked_for else result
 

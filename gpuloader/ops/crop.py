@@ -160,9 +160,10 @@ class RandomCrop(_Padding):
     def __post_init__(self) -> None:
         sides = self.size, self.padding
         super().__post_init__()
-        if all(isinstance(each, int) for each in sides) and self.padding >= max(self.size[0], _LEAST_MISTAKEN_PADDING):
+        least = max(self.size[0] // 2, _LEAST_MISTAKEN_PADDING)
+        if all(isinstance(each, int) for each in sides) and self.padding >= least:
             raise ValueError(
-                f"{self.name}: the second argument is the padding, and with {self.padding} a crop may miss the image. "
+                f"{self.name}: the second argument is the padding, and with {self.padding} a crop may be mostly that. "
                 f"For a height and a width, write {self.name}({sides}); if it is meant, write padding=[{self.padding}]."
             )
         self.settle(padding=arguments.padding(self.name, "padding", 0 if self.padding is None else self.padding))

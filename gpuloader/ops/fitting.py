@@ -45,6 +45,8 @@ class LetterBox(Resampling):
 
     def lower(self, images: Draft, draws: Draws) -> list[Primitive]:
         (heights, widths), (height, width) = self.image_sizes(images), self.size
+        if max(self.fill_value) > 1:
+            self.check_levels(images, "fill_value is")
         sizes = fitted_sizes(heights, widths, height, width)
         tall, wide = (sizes if self.enlarge else np.minimum(sizes, per_row(len(images), heights, widths))).T
         box = per_row(len(images), -((height - tall) // 2), -((width - wide) // 2), height, width)

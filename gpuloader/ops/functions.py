@@ -1,10 +1,11 @@
 """Users' functions among the ops: what they are given, and how neighbouring ones pass values on."""
 
+import abc
 import itertools
 import os
 import random as python_random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpuloader.core.column import Column
 from gpuloader.core.errors import refuse
 from gpuloader.core.spec import COORDINATES, Role, Spec
 from gpuloader.engine.draft import Draft
+from gpuloader.formats.parsing import parse_headers
 from gpuloader.ops.base import Op, taking
 
 Placed = tuple[tuple[int, Any], ...]  # ops or functions, each with its place in the chain
@@ -39,25 +41,59 @@ def given_to_function(column: Column, spec: Spec, as_pil: Sequence[bool] = ()) -
     return rows
 
 
-def check_unmoved(owner: str, functions: Placed, old: Draft, new: Draft, annotations: Sequence[str]) -> None:
+class LibraryFunction(abc.ABC):
+    """Another library's transforms that run in Python. More is known of them than of a user's function."""
+
+    moves_pixels: bool
+
+    @abc.abstractmethod
+    def check(self, columns: Sequence[Draft]) -> None:
+        """Raise if it would take these columns for something that they are not."""
+
+
+def check_given(functions: Placed, columns: Iterable[Draft]) -> None:
+    if isinstance(first := functions[0][1], LibraryFunction):
+        first.check(list(columns))
+
+
+def check_unmoved(
+    owner: str, functions: Placed, old: Draft, new: Draft, annotations: Sequence[str], has_follow: bool = True
+) -> None:
     """For an image whose functions were not given these annotations. Only a new size shows that it has moved."""
     if not annotations or not new.axes:
         return
     advice = f"which leaves its annotations {list(annotations)} behind."
-    if any(getattr(function, "moves_pixels", False) for _, function in functions):
+    if any(isinstance(function, LibraryFunction) and function.moves_pixels for _, function in functions):
         new.refuse_all(
             owner,
-            f"only its library can run it, {advice} Map the transforms that move pixels on their own, or pass "
-            "follow=False.",
+            f"only its library can run it, {advice} Map the transforms that move pixels on their own, use "
+            "gpuloader's ops on boxes, or pass follow=False.",
         )
     if old.axes:
-        advice += " Name them in input_columns and move them too, or pass follow=False."
         resized = (old.heights != new.heights) | (old.widths != new.widths)
-        refuse(owner, resized, lambda row: f"it changed the size of the image, {advice}")
+    elif old.rank == 1 and old.dtype == np.uint8:  # a file, which the function may have turned upright
+        headers, unknown = parse_headers(old.column())
+        stored, made = np.sort([headers["height"], headers["width"]], 0), np.sort([new.heights, new.widths], 0)
+        resized = (stored != made).any(axis=0)
+        resized[unknown] = False
+    else:
+        return
+    advice += f" Name them in input_columns and move them too{', or pass follow=False' * has_follow}."
+    refuse(owner, resized, lambda row: f"it changed the size of the image, {advice}")
 
 
 def spread(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
+
+
+def applied(function: Callable[..., Any], given: Any) -> Any:
+    """A function's result for a value or a tuple of them."""
+    result = function(*spread(given))
+    if type(function).__module__.startswith("torchvision.transforms.v2"):
+        first = spread(given)[0]
+        if isinstance(first, np.ndarray) and first is spread(result)[0] and "Lambda" not in repr(function):
+            raise TypeError(f"{function!r} does nothing to an array. Put ToPIL() before it, or give it to map().")
+    return result
 
 
 @dataclass(frozen=True)
@@ -82,7 +118,7 @@ class InTurn:
                     seed_global_generators(keys[turn])
             try:
                 with random.following_rows(keys, turn.__index__):
-                    result = function(*spread(result))
+                    result = applied(function, result)
             except Exception as error:
                 vars(reported := self.reported(error))["raised_at_turn"] = turn
                 raise reported  # noqa: B904  # it has its cause already

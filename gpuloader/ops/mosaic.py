@@ -38,6 +38,8 @@ class Mosaic(Op):
         (images,), (height, width) = columns, self.size
         self.check_channels_last(images)
         self.check_blendable(images)
+        if max(self.fill_value) > 1:
+            self.check_levels(images, "fill_value is")
         if images.rank > len(images.axes):
             self.refuse_all(images, "it needs one image in each row, not a clip or patches. Put it before those.")
         self.refuse(

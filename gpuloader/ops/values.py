@@ -71,7 +71,7 @@ class Normalize(Op):
             self.refuse_all(
                 images,
                 "its levels are 0 to 255, and mean and std are for 0 to 1. Put ToTensor() or Rescale(1 / 255, 0) "
-                "first, or multiply both by 255.",
+                "first, or multiply both by 255. If the values are only 0 and 1, put Rescale(1, 0) first.",
             )
         if self.checks_scale and images.white == 1 and min(*self.mean, *self.std) >= _LEAST_CONSTANT_FOR_LEVELS:
             self.refuse_all(
@@ -126,6 +126,8 @@ class ToTensor(Op):
         if images.is_mask:
             return [Store("CHW")]
         self.check_numbers(images)
+        if images.white == 1:
+            self.refuse_all(images, "Rescale has divided its levels by 255 already. Drop that, or use HWC2CHW instead.")
         return [Values(self.scaling, self.output_type), Store("CHW")]
 
 

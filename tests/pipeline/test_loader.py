@@ -114,6 +114,11 @@ def test_explain_shows_the_device_and_the_fused_pass(backend, tmp_path):
     assert any("RandomResizedCrop" in line and "HWC2CHW" in line for line in text.split("plan:")[1].splitlines())
 
 
+def test_explain_says_when_its_batch_failed():
+    data = ds.NumpySlicesDataset([np.zeros((4, 4, 3), np.uint8)], ["image"]).map(vision.RandomCrop(8))
+    assert "the first batch failed" in ds.Loader(data).explain()
+
+
 @pytest.mark.parametrize("chain", [lambda d: d, lambda d: d.map([vision.Decode(), vision.ToTensor()]).batch(3)])
 def test_show_draws_the_images_with_their_labels(tmp_path, chain):
     for name, colour in {"green": (0, 255, 0), "red": (255, 0, 0)}.items():

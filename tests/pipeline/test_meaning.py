@@ -1,11 +1,14 @@
 """No op misreads what a column or an argument means, whatever lies between two maps."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import gpuloader as ds
 from gpuloader import transforms, vision
+from tests.images import png
 from tests.ops.harness import noise
 
 IMAGES = noise(6, 10, 12, 3)  # too small for the axes to be told from the shape
@@ -213,6 +216,12 @@ def test_samples_draw_for_themselves_in_batches_of_several_dtypes(backend):
         (lambda: [vision.Rescale(1 / 255, 0), vision.Normalize([128], [64])], "made its levels 0 to 1"),
         (lambda: [vision.Solarize(0.5)], "not a share"),
         (lambda: [vision.RandomCrop(224, 224)], r"write RandomCrop\(\(224, 224\)\)"),
+        (lambda: [vision.RandomCrop(256, 128)], r"write RandomCrop\(\(256, 128\)\)"),
+        (lambda: [vision.Rescale(1 / 255, 0), vision.ToTensor()], "divided its levels by 255 already"),
+        (lambda: [vision.ToTensor(), vision.Invert()], "made its levels 0 to 1"),
+        (lambda: [vision.ToTensor(), vision.RandomInvert(1)], "made its levels 0 to 1"),
+        (lambda: [vision.Rescale(1 / 255, 0), vision.RandomLighting()], "made its levels 0 to 1"),
+        (lambda: [vision.Rescale(1 / 255, 0), vision.LetterBox(16)], "fill_value is for 0 to 255"),
     ],
 )
 def test_arguments_on_another_scale_or_in_another_place_are_refused(ops, words):
@@ -239,3 +248,93 @@ def test_channels_last_changes_no_shape_and_no_value(batch):
         ]
 
     assert listed(channels_last=True) == listed()
+
+
+def test_a_mosaic_does_not_fill_shares_with_a_level():
+    shares = photos().map(vision.Rescale(1 / 255, 0))
+    with pytest.raises(ValueError, match="fill_value is for 0 to 255"):
+        whole(shares.mosaic(16).batch(6))
+    assert whole(shares.mosaic(16, fill_value=0).batch(6)).max() <= 1
+
+
+def test_values_of_0_and_1_can_be_normalized_as_the_error_says():
+    bits = ds.NumpySlicesDataset({"image": IMAGES % 2})
+    with pytest.raises(ValueError, match=r"put Rescale\(1, 0\) first"):
+        whole(bits.map(vision.Normalize([0.5], [0.5])))
+    found = whole(bits.map([vision.Rescale(1, 0), vision.Normalize([0.5], [0.5])]))
+    np.testing.assert_array_equal(found, IMAGES % 2 * 2.0 - 1)
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 14, 9), (1, 40, 12)])
+def test_small_or_narrow_images_with_their_channels_first_are_read_so(shape):
+    images = noise(4, *shape)
+    found = whole(ds.NumpySlicesDataset({"image": images}).map(vision.HorizontalFlip()))
+    np.testing.assert_array_equal(found, images[..., ::-1])
+
+
+def test_rows_that_suggest_different_axes_must_be_declared():
+    images = [noise(3, 20, 20), noise(3, 20, 4)] * 16
+    data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)
+    with pytest.raises(ValueError, match="do not agree on which axis"):
+        list(data.map(vision.HorizontalFlip()))
+    for (found,), image in zip(data.declare(image=ds.Image("CHW")).map(vision.HorizontalFlip()), images, strict=True):
+        np.testing.assert_array_equal(found, image[..., ::-1])
+
+
+def test_a_setting_that_contradicts_the_channels_is_refused():
+    rgba = ds.NumpySlicesDataset({"image": noise(2, 10, 12, 4)}).map(vision.Rescale(1 / 255, 0))
+    bands = ds.NumpySlicesDataset({"image": np.float32(noise(2, 10, 12, 6))}).declare(image=ds.Image("HWC"))
+    for data in (rgba, bands):
+        with pytest.raises(ValueError, match="has its channels last"):
+            whole(data.map(vision.CutOut(2, is_hwc=False)))
+
+
+def test_a_stack_of_masks_is_read_by_the_size_of_its_image(backend):
+    masks = noise(6, 25, 10, 12)
+    data = photos(masks=masks).map(vision.HorizontalFlip(), ["image", "masks"], masks=["masks"])
+    np.testing.assert_array_equal(whole(data, "masks"), masks[..., ::-1])
+
+
+def test_dtype_prefers_a_column_named_as_an_image_to_the_first():
+    data = ds.NumpySlicesDataset({"flow": np.float32(IMAGES), "pixel_values": np.float32(IMAGES)})
+    assert [whole(data, name, dtype="float16").dtype for name in data.get_col_names()] == [np.float32, np.float16]
+
+
+@pytest.mark.parametrize("between", [lambda data: data, lambda data: data.cache()])
+def test_a_later_map_on_a_mask_alone_changes_it_whether_or_not_the_maps_fuse(between):
+    data = between(photos().map(vision.HorizontalFlip(), "image", masks=["image"]))
+    np.testing.assert_array_equal(whole(data.map(vision.Rescale(2, 0))), IMAGES[:, :, ::-1] * 2.0)
+
+
+def boxed():
+    return photos(boxes=np.tile(np.float32([1, 2, 5, 6]), (6, 1, 1))).declare(boxes=ds.Boxes("xyxy"))
+
+
+def test_a_map_does_not_take_an_annotation_by_default():
+    data = photos(mask=IMAGES[..., 0]).declare(mask=ds.Mask()).project(["mask", "image"])
+    with pytest.raises(ValueError, match="'mask' is an annotation of 'image'"):
+        data.map(vision.HorizontalFlip())
+
+
+def test_a_per_batch_map_does_not_resize_an_image_away_from_its_boxes():
+    data = boxed().batch(3, per_batch_map=lambda images, info: [each[::2] for each in images], input_columns="image")
+    with pytest.raises(ValueError, match=r"changed the size .* \['boxes'\]"):
+        list(data)
+
+
+def test_boxes_follow_an_image_that_a_per_batch_map_renamed():
+    data = boxed().batch(3, per_batch_map=lambda images, info: images, input_columns="image", output_columns="x")
+    with pytest.raises(ValueError, match=r"away from its annotations \['boxes'\]"):
+        list(data.map(vision.HorizontalFlip(), "x"))
+
+
+def test_a_function_that_decodes_does_not_resize_an_image_away_from_its_boxes():
+    rows = [(np.frombuffer(png(image), np.uint8), np.float32([[1, 2, 5, 6]])) for image in IMAGES]
+    data = ds.GeneratorDataset(rows, ["image", "boxes"], shuffle=False).declare(boxes=ds.Boxes("xyxy"))
+
+    def decoded(file):
+        return np.asarray(Image.open(io.BytesIO(file)))
+
+    np.testing.assert_array_equal(whole(data.map(decoded)), IMAGES)
+    with pytest.raises(ValueError, match="changed the size"):
+        list(data.map(lambda file: decoded(file)[::2]))

@@ -134,3 +134,22 @@ def test_a_change_to_a_transform_that_a_tuple_holds_is_heeded():
     for size in (8, 12):
         whole.transforms[0].size = size, size
         np.testing.assert_array_equal(column(cropped), by_torchvision(whole))
+
+
+def test_a_pipeline_that_runs_in_python_is_not_given_masks_to_blend():
+    data = photos(mask=PIXELS[..., 0]).declare(mask=ds.Mask())
+    pipeline = v2.Compose([v2.ToImage(), v2.ElasticTransform(), v2.Resize(10)])
+    with pytest.raises(ValueError, match="would blend masks"):
+        column(data.map(pipeline, ["image", "mask"]))
+
+
+def test_many_channels_that_are_declared_last_are_not_handed_over_as_first():
+    bands = photos(np.tile(PIXELS, 2)).declare(image=ds.Image("HWC"))
+    with pytest.raises(ValueError, match="Put HWC2CHW"):
+        column(bands.map(v2.ElasticTransform()))
+
+
+@pytest.mark.parametrize("container", [ds.transforms.Compose, lambda listed: ds.transforms.RandomApply(listed, 1)])
+def test_a_direct_call_refuses_a_transform_that_would_pass_over_an_array(container):
+    with pytest.raises(TypeError, match="does nothing to an array"):
+        container([v2.RandomHorizontalFlip(1)])(PIXELS[0])

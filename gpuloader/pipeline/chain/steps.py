@@ -296,6 +296,7 @@ class Batch(Step):
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     workers: Workers = Workers()
+    following: Following = Following()
 
     def user_workers(self) -> list[int]:
         return [self.workers.count] if self.function else []

@@ -16,6 +16,7 @@ from gpuloader.backends import DECODERS, check_usable, open_backend, resolve_dev
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.settings import settings
+from gpuloader.core.spec import IMAGE_NAMES
 from gpuloader.ops.delivery import ForDelivery
 from gpuloader.order.epochs import EpochClock, Position, Progress
 from gpuloader.order.own_samplers import OwnOrder, Records
@@ -34,8 +35,6 @@ from gpuloader.pipeline.running.maps import Ops
 from gpuloader.pipeline.running.run import Run, Runtime
 from gpuloader.pipeline.running.stages import run_stages
 from gpuloader.pipeline.running.stats import Stats
-
-_IMAGE_NAMES = ("image", "images", "img")
 
 
 class Chain(Protocol):
@@ -190,18 +189,21 @@ class Loader:
     def explain(self) -> str:
         """The device, the chain, and the passes that its first batch took. Before any loop, that batch is made now."""
         flow, session = self._plan(self.clock.start), self._open()
-        runtime = session.runtime
+        runtime, failure = session.runtime, []
         if not runtime.stats.batches:
             run = Run(replace(runtime, stats=Stats()), self.epoch, self._form.framework)
             with closing(streams.tasks(flow.base, 0, session.sizer, run)) as tasks:
                 for task in itertools.islice(tasks, 1):
                     with run.job() as job:
-                        run_stages(flow.stages, task.only(0)(job), job)
+                        errors = run_stages(flow.stages, task.only(0)(job), job).errors
+                    if errors is not None and errors[0]:
+                        failure = [f"The plan may lack steps, since the first batch failed: {errors[0]}"]
         lines = [f"device: {runtime.backend.description}", "chain:"]
         lines += [f"  {step.label()}" for step in self._step.upstream()]
         reading = "by index; order and shards touch no bytes" if isinstance(flow.base, Indexed) else "as a stream"
         lines += ["plan:", f"  read {reading}"]
-        return "\n".join(lines + [f"  {line}" for found in list(runtime.explained.values()) for line in found])
+        lines += [f"  {line}" for found in list(runtime.explained.values()) for line in found]
+        return "\n".join(lines + failure)
 
     def stats(self) -> dict[str, Any]:
         """Counts, seconds by stage, held memory, and whether the "loader" or the "model" is the bottleneck."""
@@ -255,8 +257,10 @@ class Loader:
 
     def _plan(self, position: Position, drawn: Mapping[OwnOrder, Records] | None = None) -> Flow:
         flow = plan(self._step, replace(Request.of(self._step, self._seed, position), drawn=drawn))
-        for place, name in enumerate(self._form.names if self._finish else ()):
-            rank = 2 if name in _IMAGE_NAMES else math.inf if place else 3
+        names = self._form.names
+        ranks = {name: 2 for name in names if name in IMAGE_NAMES} or {names[0]: 3}
+        for name in names if self._finish else ():
+            rank = ranks.get(name, math.inf)
             finish = replace(self._finish, presumed_rank=rank)  # type: ignore[type-var]
             flow = flow.then(Ops(((-1, finish),), reads=(name,), writes=(name,), on_batches=flow.batched))  # type: ignore[arg-type]
         return flow

@@ -115,4 +115,6 @@ def _continues(before: Ops, stage: Ops) -> bool:
         return False
     if all(isinstance(op, ForDelivery) for _, op in stage.ops):  # it moves nothing
         return True
+    if stage.masks is None and set(before.masks or ()) == set(before.reads):  # only the later map changes masks' values
+        return False
     return before.following == stage.following and (before.reads == stage.reads or stage.following == Following())

@@ -8,8 +8,10 @@ import numpy as np
 
 from gpuloader.core import checks, random, values
 from gpuloader.core.column import Column
-from gpuloader.core.errors import DamagedSampleError, DataError
-from gpuloader.core.spec import UNKNOWN
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
+from gpuloader.core.spec import UNKNOWN, Spec, successors
+from gpuloader.engine.draft import Draft
+from gpuloader.ops.functions import check_unmoved
 from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.running import stacking
 from gpuloader.pipeline.running.chunk import Chunk
@@ -114,11 +116,26 @@ class Stack(Stage):
             return Made(columns)
         made, errors = self._call_function(groups, batches, job)
         kept = np.setdiff1d(np.arange(len(batches)), list(errors))
-        specs = {
-            name: groups.spec(name).returned(groups.columns[name], column) if name in self.step.reads else UNKNOWN
-            for name, column in made.items()
-        }
+        specs = dict.fromkeys(made, UNKNOWN)
+        for old, new in successors(self.step.reads, self.step.writes).items():
+            if made and (old == new or len(self.step.reads) == len(made)):
+                specs[new] = groups.spec(old).returned(groups.columns[old], made[new])
+                self._check_annotations_still_fit(old, groups, made[new], specs[new], kept)
         return Made({name: column.take(kept) for name, column in columns.items()} | made, errors, specs)
+
+    def _check_annotations_still_fit(
+        self, name: str, groups: Chunk, made: Column, spec: Spec, kept: np.ndarray
+    ) -> None:
+        annotations = [annotation for annotation, image in self.step.following.left_behind if image == name]
+        if annotations and made.rank > 2:
+            rows = groups.take(kept)
+            assert rows.sizes is not None
+            batches = np.repeat(np.arange(len(kept)), rows.sizes)
+            old, new = Draft(rows.columns[name], rows.spec(name)), Draft(made.take(batches), spec)
+            try:
+                check_unmoved("per_batch_map", (), old, new, annotations, has_follow=False)
+            except BadRows as bad:
+                raise bad.among(kept[batches]) from None
 
     def _pad(self, name: str, groups: Chunk, job: Job) -> Column:
         assert groups.sizes is not None and groups.numbers is not None

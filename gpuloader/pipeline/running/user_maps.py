@@ -1,6 +1,7 @@
 """The stages of a map that call a user's functions: on each row, or on whole batches."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from gpuloader.core import pil, random, values
 from gpuloader.core.column import Column
-from gpuloader.core.errors import DamagedSampleError, DataError
+from gpuloader.core.errors import BadRows, DamagedSampleError, DataError
 from gpuloader.core.spec import UNKNOWN, Role, Spec, successors
 from gpuloader.engine.draft import Draft
-from gpuloader.ops.functions import InTurn, Placed, check_unmoved, given_to_function
+from gpuloader.ops.functions import InTurn, Placed, check_given, check_unmoved, given_to_function
 from gpuloader.pipeline.running import stacking
 from gpuloader.pipeline.running.chunk import Chunk, join_columns
 from gpuloader.pipeline.running.maps import MapStage, Specced, pil_rows
@@ -57,16 +58,21 @@ class _UserStage(MapStage):
                 spec = spec.returned(before, column)
             else:
                 spec = Spec(axes=spec.axes).returned(before, column) if column.rank > 2 else UNKNOWN
-            if not errors and is_direct:
-                self._check_annotations_still_fit(reads[source], given[source], (column, spec))
+            if is_direct:
+                self._check_annotations_still_fit(reads[source], given[source], (column, spec), errors)
             found.append((column, spec))
         return self.named(found, errors)
 
-    def _check_annotations_still_fit(self, name: str, before: Specced, after: Specced) -> None:
+    def _check_annotations_still_fit(self, name: str, before: Specced, after: Specced, failed: Iterable[int]) -> None:
         pairs = (*self.following.left_behind, *(pair for pair in self.following.owners if pair[0] not in self.reads))
         annotations = [annotation for annotation, image in pairs if image == name]
         if annotations and before[0].rank + after[0].rank > 4 * self.on_batches:
-            check_unmoved(f"map: {self.name}", self.functions, Draft(*before), Draft(*after), annotations)
+            worked = np.delete(np.arange(len(before[0])), list(failed))
+            old = Draft(before[0].take(worked), before[1])
+            try:
+                check_unmoved(f"map: {self.name}", self.functions, old, Draft(*after), annotations)
+            except BadRows as bad:
+                raise bad.among(worked) from None
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class Functions(_UserStage):
         return f"{self.title}: Python {self.name} on each row, {self.workers}"
 
     def make(self, given: list[Specced], rows: Chunk, job: Job) -> Made:
+        check_given(self.functions, itertools.starmap(Draft, given))
         as_pil, in_turn = pil_rows(rows).tolist(), InTurn(self.functions, not_an_end)
         arguments = [given_to_function(job.workspace.to_host(column), spec, as_pil) for column, spec in given]
         first, keys = self.functions[0][1], in_turn.keys(random.Draws(rows.keys))
