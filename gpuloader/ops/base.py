@@ -142,7 +142,9 @@ class Op(Checked):
             self.refuse_all(images, f"it needs an image, not {images.role.name.lower()}. Map them with their image.")
         if not images.axes and images.rank > 2 and not images.spec.per:
             advice = 'Say where they are with declare(), as in ds.Image("CHW").'
-            self.refuse_all(images, f"the rows' shapes do not agree on which axis has the channels. {advice}")
+            last = images.shapes[:, -1]
+            shapes = f"{images.shape_of(int(last.argmin()))} and {images.shape_of(int(last.argmax()))}"
+            self.refuse_all(images, f"rows such as {shapes} do not agree on which axis has the channels. {advice}")
         if not images.axes or (images.dtype.kind not in "biuf" and images.dtype != BFLOAT16):
             self.refuse_all(images, "it needs an image of shape (H, W) or (H, W, C). Put Decode() first for files.")
         heights, widths = images.heights, images.widths

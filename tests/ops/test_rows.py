@@ -106,7 +106,7 @@ def test_one_hot_of_ragged_labels(backend):
         ([vision.Resize(400)], noise(3, 3), noise(1, 4000), "400x1600000, over the limit"),
         ([vision.Pad(1, (1, 2, 3))], noise(3, 3, 3), noise(3, 3, 4), "Pad: .* 4 channels"),
         ([vision.Normalize([1, 2, 3], [1])], noise(3, 3, 3), noise(3, 3, 1), r"Normalize: .*\(3, 3, 1\) has 1"),
-        ([vision.SlicePatches(2, 8)], noise(9, 9, 3), noise(1, 100, 96), "1 high and 100 wide"),
+        ([vision.SlicePatches(2, 8)], noise(9, 9, 3), noise(1, 100, 3), "1 high and 100 wide"),
         ([vision.MergePatches(2, 2)], noise(4, 3, 3), noise(5, 3, 3), r"not \(5, 3, 3\)"),
         ([transforms.OneHot(3)], np.array(2), np.array(-1), "OneHot: labels must be from 0 to 2, not -1"),
         ([transforms.OneHot(3)], np.ones((2, 1), int), np.ones((2, 2), int), r"not shape \(2, 2\)"),

@@ -275,7 +275,7 @@ def test_small_or_narrow_images_with_their_channels_first_are_read_so(shape):
 def test_rows_that_suggest_different_axes_must_be_declared():
     images = [noise(3, 20, 20), noise(3, 20, 4)] * 16
     data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)
-    with pytest.raises(ValueError, match="do not agree on which axis"):
+    with pytest.raises(ValueError, match=r"\(3, 20, 4\) and \(3, 20, 20\) do not agree"):
         list(data.map(vision.HorizontalFlip()))
     for (found,), image in zip(data.declare(image=ds.Image("CHW")).map(vision.HorizontalFlip()), images, strict=True):
         np.testing.assert_array_equal(found, image[..., ::-1])
