@@ -11,6 +11,7 @@ from torch.utils.data import default_collate, get_worker_info
 
 from gpuloader.core import threads
 from gpuloader.doors.requests import Request
+from gpuloader.ops.functions import seed_global_generators
 from gpuloader.torch import datasets
 from gpuloader.torch.gathering import Gathering, Terms, current
 
@@ -113,12 +114,16 @@ class WorkerStart:
 
     users: Callable[[int], None] | None
     collator: Collator | None
+    seed_shift: int  # in whole sets of workers
 
     def __call__(self, number: int) -> None:
         current.gathering, worker = None, get_worker_info()
         threads.limit.set(max(threads.available() // worker.num_workers, 1))
         if isinstance(worker.dataset, Fetcher):
             object.__setattr__(worker, "dataset", worker.dataset.dataset)  # users' code looks for its own there
+        if self.seed_shift:
+            object.__setattr__(worker, "seed", worker.seed + self.seed_shift * worker.num_workers)
+            seed_global_generators(worker.seed)
         if self.users:
             self.users(number)
         if self.collator:

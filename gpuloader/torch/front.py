@@ -10,11 +10,11 @@ from torch.utils import data
 
 from gpuloader.core import random
 from gpuloader.pipeline.loading.loader import Loader
-from gpuloader.torch import datasets
+from gpuloader.torch import datasets, structure
 from gpuloader.torch.deferring import deferred_in
 from gpuloader.torch.fetching import Collator, Fetcher, WorkerStart
-from gpuloader.torch.gathering import Terms, current
-from gpuloader.torch.resuming import Mark, Order, State, layout_of, samplers_of
+from gpuloader.torch.gathering import Parcel, Terms, current
+from gpuloader.torch.resuming import Order, State, layout_of, samplers_of
 from gpuloader.torch.session import Session
 
 _FEWEST_AHEAD, _MOST_AHEAD = 4, 256  # batches
@@ -42,6 +42,15 @@ def runs_user_code(loader: Any, tables: dict[int, datasets.Table]) -> bool:
 def _has_own_sampler(loader: Any) -> bool:
     kinds = set(map(type, samplers_of(loader))) - {list, tuple, range}
     return any(kind.__module__.partition(".")[0] not in _LIBRARIES for kind in kinds)
+
+
+def _labels_in(found: Any) -> Iterator[Any]:
+    """What augmentation seldom changes: texts, and one integer for each row."""
+    for leaf in structure.leaves(found.batch if type(found) is Parcel else found):
+        if torch.is_tensor(leaf) and leaf.ndim < 2 and leaf.dtype in (torch.int32, torch.int64):
+            yield leaf.tolist()
+        elif isinstance(leaf, int | str) or structure.is_text(leaf):
+            yield leaf
 
 
 class _CurrentOrder:
@@ -91,7 +100,7 @@ class Front:
         collator = Collator(self.terms, self.order.seed) if self._iterates else None
         if has_workers:
             options |= {name: getattr(loader, name) for name in _OF_WORKERS if hasattr(loader, name)}
-            options["worker_init_fn"] = WorkerStart(loader.worker_init_fn, collator)
+            options["worker_init_fn"] = WorkerStart(loader.worker_init_fn, collator, self._ranks_from_saved())
         else:
             self._collator = collator
         if self._iterates:
@@ -99,6 +108,11 @@ class Front:
                 loader.dataset, loader.batch_size, drop_last=loader.drop_last, collate_fn=collator, **options
             )
         return data.DataLoader(self.fetcher, None, sampler=_CurrentOrder(), collate_fn=Loader.collate_fn, **options)
+
+    def _ranks_from_saved(self) -> int:
+        """Another rank's state gives workers that rank's seeds. An iterable dataset's order may depend on them."""
+        saved, now = self.order.saved, layout_of(self._loader)
+        return (now.rank - saved.rank) % max(now.ranks, saved.ranks) if saved and not self._iterates else 0
 
     def batches_ahead(self, rows: int) -> int:
         """Without workers, torch runs the user's code only when a batch is asked for, which it may count on."""
@@ -124,11 +138,12 @@ class Front:
             return self._next()
         self._begun, saved = True, self.order.saved
         with self.order.phase("order"):
+            first = self._next()
+            self.order.begin_stream(_labels_in(first))
             if not saved:
-                return self._next()
-            for _ in range(saved.step):  # a stream can only be read again
+                return first
+            for _ in range(saved.step - 1):  # a stream can only be read again
                 self._next()
-        self.order.start = Mark(saved.step)
         self.order.catch_up()
         return self._next()
 

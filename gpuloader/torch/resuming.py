@@ -4,12 +4,13 @@ Such an order is no function of a seed, so a state keeps the generators as the s
 sampler again, fetching nothing, and checks that it gives the same indices.
 """
 
+import copy
 import hashlib
 import itertools
 import struct
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ class Mark(NamedTuple):
 
     step: int = 0
     rows: int = 0
-    checksum: int = 0  # of the indices so far
+    checksum: int = 0  # of the indices so far, or of an iterable dataset's first labels
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,24 @@ def check_fits(state: State, loader: Any) -> None:
         raise UsageError(f"load_state_dict: the state has {name} {then}, and now it is {today}. {_WAY_OUT}")
     if loader.num_workers and not getattr(loader, "in_order", True):
         raise UsageError("load_state_dict: with in_order=False, a state cannot tell which batches were delivered.")
+    trainers.check_step_has_not_grown(state.ranks * state.batch_size, now.ranks * now.batch_size)
+
+
+def _on_other_ranks(sampler: DistributedSampler, rank: int, ranks: int) -> DistributedSampler:
+    other, each = copy.copy(sampler), -(-len(sampler.dataset) // ranks)
+    vars(other).update(rank=rank, num_replicas=ranks, num_samples=each, total_size=each * ranks, drop_last=False)
+    return other
+
+
+def _checksum(indices: Any, before: int = 0) -> int:
+    return zlib.crc32(struct.pack(f"<{len(indices)}q", *indices), before)
+
+
+def _reordered(saved: State) -> UsageError:
+    return UsageError(
+        "load_state_dict: the sampler gives another order than when the state was saved, so some rows would "
+        f"come twice and others never. Call its set_epoch({saved.sampler_epoch}) if it has one. {_WAY_OUT}"
+    )
 
 
 class Order:
@@ -147,7 +166,7 @@ class Order:
         count = 1
         try:
             count = len(indices)
-            checksum = zlib.crc32(struct.pack(f"<{count}q", *indices), checksum)
+            checksum = _checksum(indices, checksum)
         except (TypeError, struct.error):
             pass  # an index may be anything
         self._mark = Mark(step + 1, rows + count, checksum)
@@ -165,6 +184,8 @@ class Order:
         """Draw the first batch, which is when samplers shuffle."""
         if self._ahead is None:
             self._ahead = []
+            if self.saved and self.saved.ranks != self._layout.ranks:
+                self._check_order_of_all_ranks(self.saved)
             with self.phase("order"):
                 if self.saved:
                     self._skip(self.saved)
@@ -178,6 +199,22 @@ class Order:
             earlier = {name: state for name, state in self._at_first.items() if name in used}
             later = self.saved.generators.get("now", {}) if self._layout.ranks == self.saved.ranks == 1 else earlier
             Generators().set(later)
+
+    def _check_order_of_all_ranks(self, saved: State) -> None:
+        with self.phase("order"):
+            as_saved = _on_other_ranks(self._sampler.sampler, saved.rank, saved.ranks)
+            if _checksum(list(itertools.islice(as_saved, saved.rows))) != saved.checksum:
+                raise _reordered(saved)
+
+    def begin_stream(self, labels: Iterable[Any]) -> None:
+        """An iterable dataset shows no indices, so the labels in its first batch stand for its order."""
+        saved, checksum = self.saved, zlib.crc32(ascii(list(labels)).encode())
+        self.start = Mark(saved.step if saved else 0, 0, checksum)
+        if saved and saved.rank == self._layout.rank and saved.checksum not in (0, checksum):
+            raise UsageError(
+                "load_state_dict: the dataset begins with other rows than when the state was saved, so some would come "
+                f"twice and others never. Make its order depend only on a seed and the epoch. {_WAY_OUT}"
+            )
 
     def _skip(self, saved: State) -> None:
         now, sampler, step = self._layout, self._sampler, saved.step
@@ -194,10 +231,7 @@ class Order:
         self.start = self._mark = self._mark._replace(step=step)
         alike = (self._mark.rows, self._mark.checksum) == (saved.rows, saved.checksum)
         if (now.rank, now.ranks) == (saved.rank, saved.ranks) and not alike:
-            raise UsageError(
-                "load_state_dict: the sampler gives another order than when the state was saved, so some rows would "
-                f"come twice and others never. Call its set_epoch({saved.sampler_epoch}) if it has one. {_WAY_OUT}"
-            )
+            raise _reordered(saved)
         if now.rank != saved.rank and alike and saved.generators.get("order"):
             raise UsageError(
                 f"load_state_dict: with rank {saved.rank}'s state, rank {now.rank} would read the same shuffled "
@@ -238,7 +272,8 @@ class Position:
         self.done += 1
         if not self._marks:
             self._marks.append(self._order.start)
-        self._marks.append(self._order.marks.popleft() if self._order.marks else Mark(self._marks[-1].step + 1))
+        last, marks = self._marks[-1], self._order.marks
+        self._marks.append(marks.popleft() if marks else last._replace(step=last.step + 1))
 
     def state(self, loader: Any) -> State | None:
         """None before a new epoch's first batch."""

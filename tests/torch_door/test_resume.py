@@ -159,3 +159,48 @@ def test_a_peek_from_inside_a_loop_does_not_keep_the_position(later):
     resumed = DataLoader(loader.dataset, 2, shuffle=True)
     resumed.load_state_dict(loader.state_dict())
     assert_same(list(resumed), list(batches))
+
+
+def test_the_order_is_checked_on_another_number_of_ranks(as_rank):
+    def resumed(state, **options):
+        (loader := as_rank(1, 3, **options)).load_state_dict(state)
+        return flat(labels(loader))
+
+    _, in_turn = stopped(as_rank(0, 1, data.SequentialSampler(range(24))), 2)
+    assert resumed(in_turn, sampler=data.DistributedSampler(range(24), 3, 1, False), epoch=0) == [*range(7, 24, 3)]
+    for sampler in (None, data.RandomSampler(range(24)), data.SequentialSampler(range(24))):
+        _, state = stopped(as_rank(0, 1, sampler), 2)
+        with pytest.raises(ValueError, match="another order"):
+            resumed(state, epoch=0)
+
+
+def test_workers_of_ranks_that_share_a_state_draw_differently(as_rank):
+    def noisy(rank):
+        torch.manual_seed(rank)
+        return DataLoader(
+            Noisy(), 2, sampler=as_rank(rank, 2, data.DistributedSampler(range(12), 2, rank)).sampler, num_workers=1
+        )
+
+    _, state = stopped(noisy(0), 1)
+    draws = []
+    for rank in range(2):
+        (loader := noisy(rank)).load_state_dict(state)
+        draws += torch.cat([noise for noise, _ in loader]).flatten().tolist()
+    assert len(set(draws)) == 8
+
+
+class Unrepeatable(data.IterableDataset):
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def __iter__(self):
+        return ((torch.rand(1), row) for row in self.random.sample(range(12), 12))
+
+
+def test_a_stream_that_begins_with_other_rows_is_not_resumed():
+    seen, state = stopped(DataLoader(Unrepeatable(0), 4), 2)
+    alike, other = DataLoader(Unrepeatable(0), 4), DataLoader(Unrepeatable(1), 4)
+    alike.load_state_dict(state), other.load_state_dict(state)
+    assert sorted(seen + flat(labels(alike))) == list(range(12))
+    with pytest.raises(ValueError, match="begins with other rows"):
+        list(other)

@@ -86,6 +86,15 @@ def test_lightning_trains_as_with_torchs_loader_and_resumes(tmp_path, workers):
         assert under_lightning(door(num_workers=workers), tmp_path, step, **options)[0] == whole[2 * step :]
 
 
+@pytest.mark.parametrize("make", [native, door])
+def test_lightning_loses_no_row_to_another_batch_size(tmp_path, make):
+    whole, _ = under_lightning(make(), tmp_path)
+    with pytest.raises(ValueError, match="end this epoch early"):
+        under_lightning(make(batch_size=8), tmp_path, 2)
+    assert flat(under_lightning(make(batch_size=2), tmp_path, 2)[0]) == flat(whole[2:])
+    assert sorted(flat(under_lightning(make(batch_size=8), tmp_path, 6)[0])) == list(range(ROWS))
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_accelerate_steps_at_the_end_of_a_native_epoch(stream):
     steps, _ = under_accelerate(Accelerator.prepare, native(stream=stream))

@@ -22,10 +22,10 @@ from tests.torch_door.helpers import cifar, plain
 ROWS = 24
 
 
-def native(count=ROWS, stream=False, shard=True):
+def native(count=ROWS, stream=False, shard=True, batch_size=4):
     rows = ds.NumpySlicesDataset(np.arange(count), ["x"], shuffle=True)
     rows = ds.GeneratorDataset(lambda: iter(range(count)), ["x"]).shuffle(8) if stream else rows
-    return ds.Loader((rows.shard() if shard else rows).batch(4), framework="torch", as_dict=True)
+    return ds.Loader((rows.shard() if shard else rows).batch(batch_size), framework="torch", as_dict=True)
 
 
 class Named(torch.utils.data.Dataset):
@@ -41,7 +41,7 @@ class Named(torch.utils.data.Dataset):
 
 def door(kind=gpuloader.torch.DataLoader, **arguments):
     torch.manual_seed(0)
-    return kind(Named(), batch_size=4, **{"shuffle": True} | arguments)
+    return kind(Named(), **{"batch_size": 4, "shuffle": True} | arguments)
 
 
 class Model(lightning.LightningModule):

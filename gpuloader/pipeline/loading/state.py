@@ -1,5 +1,6 @@
 """The saved position of a loader: a small dict of JSON values."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
@@ -8,7 +9,7 @@ from gpuloader.core.errors import UsageError
 from gpuloader.order.epochs import EpochClock, Position
 from gpuloader.order.own_samplers import OwnOrder
 from gpuloader.pipeline.chain import identity, steps
-from gpuloader.pipeline.loading import state_v1
+from gpuloader.pipeline.loading import state_v1, trainers
 
 FORMAT_VERSION = 2
 
@@ -23,6 +24,10 @@ def _layout(last: steps.Step) -> dict[str, list[int | None]]:
         "ranks": [step.found.world for step in last.shards_among_ranks()],
         "batch_sizes": [None if callable(size) else size for size in batches],
     }
+
+
+def _rows_in_step(layout: Mapping[str, Any]) -> int:
+    return max(layout["ranks"], default=1) * math.prod(filter(None, layout["batch_sizes"]))
 
 
 def _hashes(last: steps.Step) -> list[str]:
@@ -61,6 +66,8 @@ def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
                     "mid-epoch only as it was saved. "
                     f"Use the same {name}, or start the next epoch with set_epoch({position.epoch + 1})."
                 )
+    if position.step and not position.finished:
+        trainers.check_step_has_not_grown(_rows_in_step(state), _rows_in_step(_layout(last)))
     for own, saved in zip(last.own_orders(), state["samplers"], strict=False):
         own.replay(saved)
     return state["seed"], position
