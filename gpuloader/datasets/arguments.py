@@ -11,11 +11,12 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.core.threads import MAX_THREADS
-from gpuloader.datasets import first_steps, splitting
+from gpuloader.datasets import first_steps
 from gpuloader.ops.base import Op, check_operation
+from gpuloader.ops.functions import LibraryFunction
 from gpuloader.order.batches import Shard
 from gpuloader.order.samplers import DistributedSampler, Shuffle, shuffle_level
-from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.chain import leaks, steps
 from gpuloader.pipeline.workers.user_code import Workers
 from gpuloader.sources.base import Source, StreamSource
 
@@ -81,7 +82,7 @@ class Sampling:
             step = steps.Shard((step,), step.columns, mine)
         if self.num_samples:
             step = steps.Take((step,), step.columns, int(self.num_samples))
-            splitting.check_cut_does_not_leak(step)
+            leaks.check_cut_does_not_leak(step)
         return cached(step, self.cache)
 
 
@@ -97,7 +98,7 @@ def cached(last: steps.Step, cache: DatasetCache | None) -> steps.Step:
 def _check_cacheable(step: steps.Step, later: steps.Step | None) -> None:
     """A cache keeps each source row as the maps leave it. `later` is a map between this step and the cache."""
     if isinstance(step, steps.Map):
-        if random_ops := [op for op in step.operations if isinstance(op, Op) and op.is_random]:
+        if random_ops := [op for op in step.operations if isinstance(op, Op | LibraryFunction) and op.is_random]:
             raise UsageError(
                 f"cache: it follows the random op {random_ops[0]!r}, so every epoch would repeat the first one's "
                 "augmentation. Put cache() before the random ops."

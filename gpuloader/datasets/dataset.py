@@ -8,7 +8,7 @@ from gpuloader.core.errors import UsageError
 from gpuloader.datasets import arguments, joining, roles, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
-from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.chain import leaks, steps
 from gpuloader.pipeline.running.batching import BatchInfo
 from gpuloader.pipeline.workers.user_code import Workers
 
@@ -223,7 +223,7 @@ class Dataset(Readable):
 
     def _cut(self, kind: Callable[..., steps.Step], count: int) -> "Dataset":
         cut = self._then(kind, count)
-        splitting.check_cut_does_not_leak(cut.step)
+        leaks.check_cut_does_not_leak(cut.step)
         return cut
 
     def repeat(self, count: int | None = None) -> "Dataset":

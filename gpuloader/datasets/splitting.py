@@ -1,12 +1,9 @@
-"""Choosing the members of each part of a split, and refusing splits that would leak."""
+"""Choosing the members of each part of a split."""
 
-import gc
 import math
 import numbers
-import weakref
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +17,6 @@ from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.loading import queries
 from gpuloader.pipeline.planning.planner import Request
 from gpuloader.pipeline.running.reading import one_class_each
-from gpuloader.sources.generator import UserSource
 
 
 def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: str | None) -> list[steps.Split]:
@@ -37,77 +33,6 @@ def split(step: steps.Step, sizes: Sequence[float], randomize: bool, stratify: s
         members = _stratified(one_class_each("split", stratify, gather.concatenate(labels)), counts, mixing)
     tallies = [own.tallies for own in step.own_streams()]
     return [steps.Split((step,), step.columns, rows, total, key, tallies) for rows in members]
-
-
-class _Window(NamedTuple):
-    start: float
-    end: float
-    shuffled: bool
-    is_peek: bool
-    label: str
-
-    def leaks_into(self, other: "_Window", of_one_dataset: bool) -> bool:
-        gap = max(self.start, other.start) - min(self.end, other.end)
-        # One batch, or a cut of the data opened anew, is a part only if the two meet.
-        may_be_unrelated = self.is_peek or other.is_peek or not of_one_dataset
-        return (self.shuffled or other.shuffled) and (gap == 0 if may_be_unrelated else gap >= 0)
-
-
-class _Cuts(dict[_Window, weakref.WeakSet[steps.Step]]):
-    """The windows on one set of rows, each with the living datasets that it was cut from."""
-
-    def add(self, window: _Window, dataset: steps.Step) -> None:
-        for other, datasets in self.items():
-            if not (datasets and window.leaks_into(other, dataset in datasets)):
-                continue
-            gc.collect()  # so that a dataset which the program has dropped never counts
-            if datasets:
-                raise UsageError(
-                    f"{window.label} and {other.label} cut one dataset whose order changes in every epoch, so the rows "
-                    "of each would turn up in the other. Use split(), as in `train, val = dataset.split([0.8, 0.2])`."
-                )
-        self.setdefault(window, weakref.WeakSet()).add(dataset)
-
-
-_cuts_by_rows = weakref.WeakValueDictionary[Hashable, _Cuts]()
-_cuts_by_dataset = weakref.WeakKeyDictionary[steps.Step, _Cuts]()  # this one keeps them alive
-
-
-def check_cut_does_not_leak(cut: steps.Step) -> None:
-    """Ranges that take() and skip() cut from one dataset look disjoint, but are not if each epoch has another order."""
-    step, start, end, shuffled = cut, 0, math.inf, False
-    while True:
-        if isinstance(step, steps.Skip | steps.Take) and not shuffled:
-            start, end = (
-                (start + step.count, end + step.count) if type(step) is steps.Skip else (start, min(end, step.count))
-            )
-        elif isinstance(step, steps.Batch) and isinstance(step.size, int):
-            start, end = start * step.size, end * step.size
-        elif isinstance(step, steps.Shuffle):
-            shuffled = True
-        elif not isinstance(step, steps.IN_PLACE | steps.Shard):
-            break
-        step = step.inputs[0]
-    is_peek = isinstance(cut, steps.Take) and cut.count == 1
-    if step.has(steps.Repeat) or end - start <= (1 if is_peek else 0):  # a count of steps, a look at one row, or none
-        return
-    if step not in _cuts_by_dataset:
-        _cuts_by_dataset[step] = _cuts_by_rows.setdefault(_rows_in(step), _Cuts())
-    _cuts_by_dataset[step].add(_Window(start, end, shuffled or step.shuffles, is_peek, cut.label()), step)
-
-
-def _rows_in(step: steps.Step) -> Hashable:
-    """The same for chains that are written alike on the same data, though one of them is shuffled or mapped."""
-    step = step.before(steps.IN_PLACE | steps.Shuffle | steps.Shard)
-    if isinstance(step, steps.Filter):
-        return id(step.predicate), step.reads, _rows_in(step.inputs[0])
-    if isinstance(step, steps.Concat | steps.Zip):
-        return step.label(), tuple(map(_rows_in, step.inputs))
-    if not isinstance(step, steps.Read) or (step.sampler and not step.sampler.is_permutation):
-        return id(step)
-    if isinstance(source := step.source, UserSource):  # a method is another object each time that it is named
-        return repr(source), id(getattr(source.source, "__self__", source.source))
-    return repr(source), source.fingerprint()
 
 
 def _check_rows_are_distinct(last: steps.Step) -> None:

@@ -28,6 +28,7 @@ Function = Callable[..., Any]
 _USUAL_ROWS = list(itertools.product(("uint8", "float32"), ("HWC", "CHW"), (3, 1)))
 # In the names of the libraries' classes that can change boxes, or move pixels with no change of size in the end.
 _MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix|Zoom|Pad|BoundingBox")
+_RANDOM = re.compile("Random|Jitter|Augment|AugMix|Elastic|Noise")
 
 
 def translated(function: Function) -> list[Function]:
@@ -108,6 +109,10 @@ class _InPython(LibraryFunction):
         self.__name__ = self.__qualname__ = type(named_as).__name__
         self._transform, self._steps, self._converts, self._kind = named_as, steps, converts, kind
         self.moves_pixels = bool(_MOVING.search(repr(steps)))  # a container's repr names all that is in it
+        self.is_random = bool(_RANDOM.search(repr(steps)))
+
+    def __repr__(self) -> str:
+        return self.__name__
 
     def check(self, columns: Sequence[Draft]) -> None:
         for each in columns:

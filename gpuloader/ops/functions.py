@@ -45,6 +45,7 @@ class LibraryFunction(abc.ABC):
     """Another library's transforms that run in Python. More is known of them than of a user's function."""
 
     moves_pixels: bool
+    is_random: bool
 
     @abc.abstractmethod
     def check(self, columns: Sequence[Draft]) -> None:

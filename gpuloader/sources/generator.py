@@ -92,6 +92,8 @@ class RandomAccessSource(UserSource):
 class IterableSource(UserSource, StreamSource):
     """An iterable, a function that returns one, or an object with `__getitem__` alone."""
 
+    _had_rows = False
+
     def chunks(self, key: int) -> Iterator[dict[str, Column]]:
         rows, position, count = self._rows(), 0, 1
         while True:
@@ -105,10 +107,15 @@ class IterableSource(UserSource, StreamSource):
             if taken:
                 columns = dict(zip(self.columns, taken.columns(), strict=True))
                 count = max(1, min(4 * len(taken), _MOST_ROWS, _MOST_BYTES * len(taken) // _size_bytes(columns)))
-                position += len(taken)
+                position, self._had_rows = position + len(taken), True
                 yield columns
             if failure:
                 raise failure
+            if not position and self._had_rows:
+                raise UsageError(
+                    f"{self!r} had rows before and has none now. Make it start again each time, as by opening its file "
+                    "or creating its iterator inside the function or __iter__."
+                )
             if not taken:
                 return
 

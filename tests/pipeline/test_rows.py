@@ -522,3 +522,51 @@ def test_take_and_skip_are_refused_on_an_array_file_that_is_opened_twice(tmp_pat
     with pytest.raises(ValueError, match=r"Use split\(\)"):
         ds.NpyDataset(tmp_path / "x.npy", shuffle=True).skip(20)
     assert column(validation) == ROWS[:20]
+
+
+@pytest.mark.parametrize(
+    "opened",
+    [
+        lambda shuffle: numbers(60, shuffle=shuffle).filter(is_even),
+        lambda shuffle: numbers(60).shuffle(16) if shuffle else numbers(60),
+        lambda shuffle: numbers(60, shuffle=shuffle).zip(numbers(60, name="y", shuffle=shuffle)),
+    ],
+)
+def test_data_that_is_shuffled_in_two_ways_is_not_split_twice(opened):
+    training, validation = opened(True).split([0.5, 0.5])[0], opened(False).split([0.5, 0.5])[1]
+    trained = set(column(training))
+    with pytest.raises(ValueError, match="the two share rows"):
+        column(validation)
+    assert trained.isdisjoint(column(opened(True).split([0.5, 0.5])[1]))
+    del training
+    assert len(column(validation)) == len(trained)
+
+
+@pytest.mark.parametrize("way", [lambda data: data, lambda data: data.map(abs).cache()])
+def test_a_sources_own_shuffle_does_not_change_the_parts(way):
+    training, validation = way(shuffled()).split([40, 20])[0], way(numbers(60)).split([40, 20])[1]
+    assert sorted(column(training) + column(validation)) == ROWS
+
+
+def test_an_unpaired_zip_gives_rows_other_partners_in_each_epoch():
+    data = shuffled().zip(shuffled("y"), paired=False)
+    first, second = ({(int(x), int(y)) for x, y in data} for _ in range(2))
+    assert len(first & second) < 10 and sorted(y for _, y in first) == ROWS
+
+
+def test_skipping_is_refused_where_it_would_mispair_batches():
+    def skipping(data):
+        return len(list(ds.Loader(data, on_error="skip")))
+
+    left, right = numbers(60).batch(4), numbers(60, name="y")
+    with pytest.raises(ValueError, match=r"Call batch\(\) after the zip"):
+        skipping(left.zip(right.batch(4).map(abs)))
+    assert skipping(left.zip(right.batch(4), paired=False)) == skipping(left.zip(right.batch(2))) == 15
+
+
+def test_a_stream_that_is_spent_is_no_empty_epoch():
+    spent = iter(ROWS)
+    data = ds.GeneratorDataset(lambda: spent, ["x"])
+    assert column(data) == ROWS
+    with pytest.raises(ValueError, match="had rows before and has none now"):
+        column(data)

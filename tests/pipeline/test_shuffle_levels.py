@@ -105,6 +105,15 @@ def test_files_of_other_lengths_stay_paired_in_a_zip(tmp_path):
     assert pairs != sorted(pairs) == [(row, row) for row in ROWS]
 
 
+@pytest.mark.parametrize("level", [ds.Shuffle.FILES, True])
+def test_streams_of_other_numbers_of_files_are_not_mispaired(tmp_path, level):
+    (tmp_path / "other").mkdir()
+    left = opener(tmp_path, "gzipped tfrecord")(shuffle=level)
+    right = opener(tmp_path / "other", "gzipped tfrecord", [ROWS[:30], ROWS[30:]])(shuffle=level).rename("id", "copy")
+    with pytest.raises(ValueError, match="would not stay paired"):
+        list(left.zip(right))
+
+
 def test_a_source_without_such_files_shuffles_all_rows_at_any_level():
     orders = [ids(ds.NumpySlicesDataset(ROWS, shuffle=level)) for level in (ds.Shuffle.FILES, ds.Shuffle.INFILE, True)]
     assert orders[0] == orders[1] == orders[2] != ROWS

@@ -153,3 +153,8 @@ def test_many_channels_that_are_declared_last_are_not_handed_over_as_first():
 def test_a_direct_call_refuses_a_transform_that_would_pass_over_an_array(container):
     with pytest.raises(TypeError, match="does nothing to an array"):
         container([v2.RandomHorizontalFlip(1)])(PIXELS[0])
+
+
+def test_a_cache_refuses_a_random_transform_that_runs_in_python():
+    with pytest.raises(ValueError, match="follows the random op ElasticTransform"):
+        photos().map(v2.ElasticTransform()).cache()

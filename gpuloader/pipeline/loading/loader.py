@@ -20,7 +20,7 @@ from gpuloader.core.spec import IMAGE_NAMES
 from gpuloader.ops.delivery import ForDelivery
 from gpuloader.order.epochs import EpochClock, Position, Progress
 from gpuloader.order.own_samplers import OwnOrder, Records
-from gpuloader.pipeline.chain import steps
+from gpuloader.pipeline.chain import leaks, steps
 from gpuloader.pipeline.loading import queries, state, trainers
 from gpuloader.pipeline.loading.agreement import Agreement
 from gpuloader.pipeline.loading.delivery import Form
@@ -256,7 +256,10 @@ class Loader:
         return self._session
 
     def _plan(self, position: Position, drawn: Mapping[OwnOrder, Records] | None = None) -> Flow:
-        flow = plan(self._step, replace(Request.of(self._step, self._seed, position), drawn=drawn))
+        flow = plan(
+            self._step,
+            replace(Request.of(self._step, self._seed, position), drawn=drawn, skips=self._skipped is not None),
+        )
         names = self._form.names
         ranks = {name: 2 for name in names if name in IMAGE_NAMES} or {names[0]: 3}
         for name in names if self._finish else ():
@@ -266,6 +269,7 @@ class Loader:
         return flow
 
     def _begin(self) -> Loop:
+        leaks.check_parts_do_not_leak(self._step)
         clock, agreement = self.clock, Agreement.of(self._step, self._seed)
         if (trainer := trainers.reading_ahead()) and clock.start == Position(0):  # it has resumed, but not the loader
             clock.set_epoch(trainer.fit_loop.epoch_progress.current.processed)

@@ -13,8 +13,8 @@ from gpuloader.pipeline.chain import identity, steps
 from gpuloader.pipeline.running.indexed import is_endless
 
 SizeOf = Callable[[steps.Step], int | None]  # the elements that a step gives; None for a stream
-# Datasets are also equally long if they are so before these steps.
-_CUTTING = steps.IN_PLACE | steps.Shard | steps.Shuffle | steps.Take | steps.Repeat | steps.Batch
+_CUTTING_BATCHES = steps.IN_PLACE | steps.Shard | steps.Shuffle | steps.Take | steps.Repeat
+_CUTTING = _CUTTING_BATCHES | steps.Batch  # datasets are also equally long if they are so before these steps
 
 
 def checked(step: steps.Zip, size_of: SizeOf, has_leader: bool) -> UsageError | None:
@@ -29,6 +29,17 @@ def checked(step: steps.Zip, size_of: SizeOf, has_leader: bool) -> UsageError | 
         if unlike:
             error = _mispaired(pair)
     return error
+
+
+def check_skipping(step: steps.Zip, size_of: SizeOf) -> None:
+    """A damaged row leaves only its own batch, so the rows behind it there would meet others' partners."""
+    batches = [each.before(_CUTTING_BATCHES) for each in step.inputs]
+    layouts = [(each.size, size_of(each.inputs[0])) for each in batches if isinstance(each, steps.Batch)]
+    if len(set(layouts)) < len(layouts):
+        raise UsageError(
+            'zip: the datasets are batched already, so on_error="skip" would take a row from one and leave its partner '
+            "in the other. Call batch() after the zip; if any row may meet any other, pass paired=False."
+        )
 
 
 def _mispaired(pair: Sequence[steps.Step]) -> UsageError:
@@ -63,6 +74,8 @@ def _way_of_shuffling(step: steps.Step, size_of: SizeOf, with_members: bool) -> 
         way.append(
             (step.label(), step.number, step.has(steps.Batch), size if size and size <= step.buffer_size else None)
         )
+        if step.level in (Shuffle.FILES, Shuffle.GLOBAL):
+            way.append(len(getattr(_read_of(step).source, "files", [None])))
     elif isinstance(step, steps.Join | steps.Repeat) and step.shuffles:
         way.append(step.label() if isinstance(step, steps.Join) else "repeat")
     elif isinstance(step, steps.Split) and with_members and (step.shuffles or (np.diff(step.members) != 1).any()):

@@ -65,6 +65,7 @@ class Request:
     cache: "_CacheRequest | None" = None
     drawn: Mapping[OwnOrder, Records] | None = None  # a loop's, for its state; None for a look at the dataset
     in_split: bool = False
+    skips: bool = False  # damaged rows are passed over
     rank: int | None = None  # to plan for in the place of this process's; -1 is the last
 
     @classmethod
@@ -377,7 +378,10 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
         )
         for number, each in enumerate(step.inputs)
     ]
-
+    if not (step.paired or request.one_lane):  # or equally long ones would meet the same rows in every epoch
+        requests[1:] = [each.varied("unpaired", number) for number, each in enumerate(requests[1:])]
+    if paired and request.skips:
+        pairing.check_skipping(step, size_of)
     flows = _planned(step.inputs, requests)  # users' samplers have now drawn their orders
     error = pairing.checked(step, size_of, request.leader is not None) if paired else None
     return _joined(flows, requests, True, indexed.Zipped, lambda inputs, run: streams.zipped(inputs, error, run))
