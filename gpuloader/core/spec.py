@@ -55,7 +55,7 @@ class Spec:
         if column.rank == 2 or self.per == "object":
             return "HW"
         shapes = column.shapes[: 1 if column.shapes.strides[0] == 0 else None, -3:].tolist()
-        guesses = {_guessed_axes(*shape) for shape in shapes}
+        guesses = {guessed_axes(*shape) for shape in shapes}
         return guesses.pop() if len(guesses) == 1 else "" if guesses else "HWC"
 
     def returned(self, given: Column, made: Column) -> "Spec":
@@ -96,7 +96,7 @@ def _sides(column: Column, axes: str) -> set[tuple[int, int]]:
     return set(zip(column.shapes[:, place].tolist(), column.shapes[:, place + 1].tolist(), strict=True))
 
 
-def _guessed_axes(first: int, middle: int, last: int) -> str:
+def guessed_axes(first: int, middle: int, last: int) -> str:
     """Channels are last, unless that would make the image a thin strip of many of them."""
     many = last > _MOST_GUESSED_CHANNELS and 2 * first <= min(middle, last)
     return "CHW" if many or (first in (1, 3) and min(middle, last) > MOST_COLOUR_CHANNELS) else "HWC"

@@ -178,10 +178,14 @@ def following(
 
     has_ops = any(isinstance(each, Op) for each in operations)
     named_boxes = [name for name in reads if owners.get(name) in reads]
-    carried = followers(reads if follow else named_boxes) if has_ops else []
+    fields = followers(named_boxes)
+    carried = (followers(reads) if follow else fields) if has_ops else []
     images = [name for name in reads if name not in owners]
     left = [
-        (name, image) for image in images for name in followers([image]) if name not in carried and follow is not False
+        (name, image)
+        for image in images
+        for name in followers([image])
+        if name not in carried + fields and follow is not False
     ]
     links = tuple((name, owner) for name, owner in owners.items() if {name, owner} <= {*reads, *carried})
 

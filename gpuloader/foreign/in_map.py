@@ -27,8 +27,8 @@ from gpuloader.ops.functions import LibraryFunction
 Function = Callable[..., Any]
 _USUAL_ROWS = list(itertools.product(("uint8", "float32"), ("HWC", "CHW"), (3, 1)))
 # In the names of the libraries' classes that can change boxes, or move pixels with no change of size in the end.
-_MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix|Zoom|Pad|BoundingBox")
-_RANDOM = re.compile("Random|Jitter|Augment|AugMix|Elastic|Noise")
+_MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix|ZoomOut|BoundingBox|\\bPad\\b")
+_RANDOM = re.compile("Random|ColorJitter|Augment|AugMix|Elastic|GaussianNoise")
 
 
 def translated(function: Function) -> list[Function]:
@@ -62,6 +62,10 @@ def _within(value: Any) -> Any:
     if not changes:
         return value
     return Views(*changes["views"]) if isinstance(value, Views) else dataclasses.replace(value, **changes)  # type: ignore[type-var]
+
+
+def _is_the_librarys_own(step: Function) -> bool:
+    return type(step).__module__.startswith(("torchvision.", "timm.")) and type(step).__name__ != "Lambda"
 
 
 def _form(axes: str, channels: int, dtype: str, as_picture: bool) -> Form | None:
@@ -115,8 +119,10 @@ class _InPython(LibraryFunction):
         return self.__name__
 
     def check(self, columns: Sequence[Draft]) -> None:
+        # A function of the user's that comes first may tell the library which is which.
+        blends = len(columns) > 1 and any(map(_is_the_librarys_own, self._steps[:1]))
         for each in columns:
-            if len(columns) > 1 and (each.is_mask or each.role in COORDINATES or each.spec.per == "object"):
+            if blends and (each.is_mask or each.role in COORDINATES or each.spec.per == "object"):
                 advice = "Map the transforms that the engine knows on their own, and give it the image alone."
                 each.refuse_all(self.__name__, f"only its library can run it, which would blend masks. {advice}")
             is_declared = each.role is Role.IMAGE and not each.axes_are_guessed

@@ -10,7 +10,7 @@ from gpuloader.core import checks, pil
 from gpuloader.core.column import BFLOAT16
 from gpuloader.core.errors import refuse
 from gpuloader.core.random import Draws
-from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role
+from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role, guessed_axes
 from gpuloader.engine import annotations
 from gpuloader.engine.chain import Context
 from gpuloader.engine.direct import run_on_sample
@@ -141,9 +141,9 @@ class Op(Checked):
         if images.role in COORDINATES:
             self.refuse_all(images, f"it needs an image, not {images.role.name.lower()}. Map them with their image.")
         if not images.axes and images.rank > 2 and not images.spec.per:
-            advice = 'Say where they are with declare(), as in ds.Image("CHW").'
-            last = images.shapes[:, -1]
-            shapes = f"{images.shape_of(int(last.argmin()))} and {images.shape_of(int(last.argmax()))}"
+            advice = 'Say where they are with declare(), as ds.Image("HWC") or ds.Image("CHW").'
+            examples = {guessed_axes(*shape[-3:]): tuple(shape) for shape in images.shapes.tolist()}
+            shapes = " and ".join(map(str, examples.values()))
             self.refuse_all(images, f"rows such as {shapes} do not agree on which axis has the channels. {advice}")
         if not images.axes or (images.dtype.kind not in "biuf" and images.dtype != BFLOAT16):
             self.refuse_all(images, "it needs an image of shape (H, W) or (H, W, C). Put Decode() first for files.")

@@ -14,6 +14,7 @@ from gpuloader.ops import arguments
 from gpuloader.ops.arguments import Check, FillValue, Probability, Size
 from gpuloader.ops.base import Op
 
+_LEAST_MISTAKEN_SIDE = 64  # of an oblong crop, such as (256, 128)
 _LEAST_MISTAKEN_PADDING = 16
 
 
@@ -160,7 +161,7 @@ class RandomCrop(_Padding):
     def __post_init__(self) -> None:
         sides = self.size, self.padding
         super().__post_init__()
-        least = max(self.size[0] // 2, _LEAST_MISTAKEN_PADDING)
+        least = max(min(self.size[0], _LEAST_MISTAKEN_SIDE), self.size[0] // 2, _LEAST_MISTAKEN_PADDING)
         if all(isinstance(each, int) for each in sides) and self.padding >= least:
             raise ValueError(
                 f"{self.name}: the second argument is the padding, and with {self.padding} a crop may be mostly that. "

@@ -58,9 +58,12 @@ def check_given(functions: Placed, columns: Iterable[Draft]) -> None:
 
 
 def check_unmoved(
-    owner: str, functions: Placed, old: Draft, new: Draft, annotations: Sequence[str], has_follow: bool = True
+    owner: str, functions: Placed, old: Draft, new: Draft, annotations: Sequence[str], may_pad: bool = False
 ) -> None:
-    """For an image whose functions were not given these annotations. Only a new size shows that it has moved."""
+    """For an image whose functions were not given these annotations. Only a new size shows that it has moved.
+
+    A `per_batch_map` `may_pad` below and to the right, and has no `follow` to say so.
+    """
     if not annotations or not new.axes:
         return
     advice = f"which leaves its annotations {list(annotations)} behind."
@@ -71,7 +74,8 @@ def check_unmoved(
             "gpuloader's ops on boxes, or pass follow=False.",
         )
     if old.axes:
-        resized = (old.heights != new.heights) | (old.widths != new.widths)
+        changed = np.greater if may_pad else np.not_equal
+        resized = changed(old.heights, new.heights) | changed(old.widths, new.widths)
     elif old.rank == 1 and old.dtype == np.uint8:  # a file, which the function may have turned upright
         headers, unknown = parse_headers(old.column())
         stored, made = np.sort([headers["height"], headers["width"]], 0), np.sort([new.heights, new.widths], 0)
@@ -79,7 +83,7 @@ def check_unmoved(
         resized[unknown] = False
     else:
         return
-    advice += f" Name them in input_columns and move them too{', or pass follow=False' * has_follow}."
+    advice += f" Name them in input_columns and move them too{'' if may_pad else ', or pass follow=False'}."
     refuse(owner, resized, lambda row: f"it changed the size of the image, {advice}")
 
 
@@ -87,12 +91,18 @@ def spread(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+def _passes_over_arrays(function: Any) -> bool:
+    kind = type(function)
+    is_v2 = kind.__module__.startswith("torchvision.transforms.v2") and kind.__name__ not in ("Lambda", "Identity")
+    return is_v2 and all(map(_passes_over_arrays, getattr(function, "transforms", ())))
+
+
 def applied(function: Callable[..., Any], given: Any) -> Any:
     """A function's result for a value or a tuple of them."""
     result = function(*spread(given))
-    if type(function).__module__.startswith("torchvision.transforms.v2"):
+    if _passes_over_arrays(function):
         first = spread(given)[0]
-        if isinstance(first, np.ndarray) and first is spread(result)[0] and "Lambda" not in repr(function):
+        if isinstance(first, np.ndarray) and first is spread(result)[0]:
             raise TypeError(f"{function!r} does nothing to an array. Put ToPIL() before it, or give it to map().")
     return result
 

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import operator
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,9 +113,10 @@ class IterableSource(UserSource, StreamSource):
             if failure:
                 raise failure
             if not position and self._had_rows:
-                raise UsageError(
-                    f"{self!r} had rows before and has none now. Make it start again each time, as by opening its file "
-                    "or creating its iterator inside the function or __iter__."
+                warnings.warn(
+                    f"{self!r} had rows before and has none now. If it is spent, make it start again each time, as by "
+                    "opening its file or creating its iterator inside the function or __iter__.",
+                    stacklevel=1,
                 )
             if not taken:
                 return

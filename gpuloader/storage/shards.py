@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -122,9 +122,10 @@ def _without_side_files(owner: str, pattern: str, matches: list[str]) -> list[st
 
 def _check_no_shard_is_missing(owner: str, patterns: Sequence[Any], files: Collection[str]) -> None:
     """A pattern that takes any number of a set such as train-00000-of-00064 asks for all of that set."""
-    numbered = filter(None, (_ONE_OF.match(os.path.basename(file)) for file in files))
-    sets = Counter((each[1] + "?" * len(each[2]) + each[3] + each[5], int(each[4])) for each in numbered)
-    partial = {names: count for (names, total), count in sets.items() if count < total}
+    sets = defaultdict[tuple[str, int], dict[int, str]](dict)  # not by the ending, where the hub puts a file's hash
+    for each in filter(None, (_ONE_OF.match(os.path.basename(file)) for file in files)):
+        sets[each[1], int(each[4])][int(each[2])] = each[1] + "?" * len(each[2]) + each[3] + each[5]
+    partial = {min(found.values()): len(found) for (_, total), found in sets.items() if len(found) < total}
     for pattern in (each for given in patterns if partial for each in expand_braces(os.fsdecode(given))):
         last = "*" if os.path.isdir(os.path.expanduser(pattern)) else os.path.basename(pattern)
         for names in fnmatch.filter(partial, last) if "*" in last or "?" in last else ():

@@ -45,12 +45,13 @@ def _has_own_sampler(loader: Any) -> bool:
 
 
 def _labels_in(found: Any) -> Iterator[Any]:
-    """What augmentation seldom changes: texts, and one integer for each row."""
+    """What augmentation seldom changes: one integer for each row."""
     for leaf in structure.leaves(found.batch if type(found) is Parcel else found):
-        if torch.is_tensor(leaf) and leaf.ndim < 2 and leaf.dtype in (torch.int32, torch.int64):
+        is_plain = torch.is_tensor(leaf) and leaf.layout == torch.strided and not leaf.is_nested
+        if is_plain and leaf.ndim < 2 and leaf.dtype in (torch.int32, torch.int64):
             yield leaf.tolist()
-        elif isinstance(leaf, int | str) or structure.is_text(leaf):
-            yield leaf
+        elif isinstance(leaf, int):
+            yield hash(leaf)
 
 
 class _CurrentOrder:

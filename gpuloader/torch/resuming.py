@@ -4,7 +4,6 @@ Such an order is no function of a seed, so a state keeps the generators as the s
 sampler again, fetching nothing, and checks that it gives the same indices.
 """
 
-import copy
 import hashlib
 import itertools
 import struct
@@ -114,14 +113,17 @@ def check_fits(state: State, loader: Any) -> None:
     trainers.check_step_has_not_grown(state.ranks * state.batch_size, now.ranks * now.batch_size)
 
 
-def _on_other_ranks(sampler: DistributedSampler, rank: int, ranks: int) -> DistributedSampler:
-    other, each = copy.copy(sampler), -(-len(sampler.dataset) // ranks)
-    vars(other).update(rank=rank, num_replicas=ranks, num_samples=each, total_size=each * ranks, drop_last=False)
-    return other
-
-
 def _checksum(indices: Any, before: int = 0) -> int:
     return zlib.crc32(struct.pack(f"<{len(indices)}q", *indices), before)
+
+
+def _check_shared_order(sampler: Any, saved: State) -> None:
+    """For another number of ranks. Only torch's own class can be built again as it was on the rank that saved."""
+    if type(sampler) is DistributedSampler:
+        as_saved = DistributedSampler[int](sampler.dataset, saved.ranks, saved.rank, sampler.shuffle, sampler.seed)
+        as_saved.set_epoch(sampler.epoch)
+        if _checksum(list(itertools.islice(as_saved, saved.rows))) != saved.checksum:
+            raise _reordered(saved)
 
 
 def _reordered(saved: State) -> UsageError:
@@ -184,8 +186,6 @@ class Order:
         """Draw the first batch, which is when samplers shuffle."""
         if self._ahead is None:
             self._ahead = []
-            if self.saved and self.saved.ranks != self._layout.ranks:
-                self._check_order_of_all_ranks(self.saved)
             with self.phase("order"):
                 if self.saved:
                     self._skip(self.saved)
@@ -200,20 +200,14 @@ class Order:
             later = self.saved.generators.get("now", {}) if self._layout.ranks == self.saved.ranks == 1 else earlier
             Generators().set(later)
 
-    def _check_order_of_all_ranks(self, saved: State) -> None:
-        with self.phase("order"):
-            as_saved = _on_other_ranks(self._sampler.sampler, saved.rank, saved.ranks)
-            if _checksum(list(itertools.islice(as_saved, saved.rows))) != saved.checksum:
-                raise _reordered(saved)
-
     def begin_stream(self, labels: Iterable[Any]) -> None:
         """An iterable dataset shows no indices, so the labels in its first batch stand for its order."""
         saved, checksum = self.saved, zlib.crc32(ascii(list(labels)).encode())
         self.start = Mark(saved.step if saved else 0, 0, checksum)
         if saved and saved.rank == self._layout.rank and saved.checksum not in (0, checksum):
             raise UsageError(
-                "load_state_dict: the dataset begins with other rows than when the state was saved, so some would come "
-                f"twice and others never. Make its order depend only on a seed and the epoch. {_WAY_OUT}"
+                "load_state_dict: the dataset begins with other labels than when the state was saved, so some rows may "
+                f"come twice and others never. Make order and labels depend only on a seed and the epoch. {_WAY_OUT}"
             )
 
     def _skip(self, saved: State) -> None:
@@ -232,6 +226,8 @@ class Order:
         alike = (self._mark.rows, self._mark.checksum) == (saved.rows, saved.checksum)
         if (now.rank, now.ranks) == (saved.rank, saved.ranks) and not alike:
             raise _reordered(saved)
+        if now.ranks != saved.ranks:
+            _check_shared_order(sampler.sampler, saved)
         if now.rank != saved.rank and alike and saved.generators.get("order"):
             raise UsageError(
                 f"load_state_dict: with rank {saved.rank}'s state, rank {now.rank} would read the same shuffled "

@@ -275,7 +275,7 @@ def test_small_or_narrow_images_with_their_channels_first_are_read_so(shape):
 def test_rows_that_suggest_different_axes_must_be_declared():
     images = [noise(3, 20, 20), noise(3, 20, 4)] * 16
     data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)
-    with pytest.raises(ValueError, match=r"\(3, 20, 4\) and \(3, 20, 20\) do not agree"):
+    with pytest.raises(ValueError, match=r"\(3, 20, \d+\) and \(3, 20, \d+\) do not agree"):
         list(data.map(vision.HorizontalFlip()))
     for (found,), image in zip(data.declare(image=ds.Image("CHW")).map(vision.HorizontalFlip()), images, strict=True):
         np.testing.assert_array_equal(found, image[..., ::-1])
@@ -320,6 +320,24 @@ def test_a_per_batch_map_does_not_resize_an_image_away_from_its_boxes():
     data = boxed().batch(3, per_batch_map=lambda images, info: [each[::2] for each in images], input_columns="image")
     with pytest.raises(ValueError, match=r"changed the size .* \['boxes'\]"):
         list(data)
+
+
+def test_a_per_batch_map_may_pad_an_image_whose_boxes_it_is_not_given():
+    def padded(images, info):
+        return [np.pad(each, ((0, 6), (0, 4), (0, 0))) for each in images]
+
+    assert whole(boxed().batch(3, per_batch_map=padded, input_columns="image")).shape == (2, 3, 16, 16, 3)
+
+
+def test_a_function_that_resizes_an_image_with_its_boxes_need_not_take_their_fields():
+    data = boxed().zip(ds.NumpySlicesDataset({"labels": np.ones((6, 1), int)}))
+    data = data.declare(boxes=ds.Boxes("xyxy", fields=["labels"]))
+    halved = data.map(lambda image, boxes: (image[::2, ::2], boxes / 2), ["image", "boxes"])
+    assert whole(halved, "labels").tolist() == [[1]] * 6
+
+
+def test_a_small_crop_may_be_padded_by_half_its_size():
+    assert vision.RandomCrop(32, padding=16)(IMAGES[0]).shape == (32, 32, 3)
 
 
 def test_boxes_follow_an_image_that_a_per_batch_map_renamed():

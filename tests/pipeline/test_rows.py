@@ -548,6 +548,14 @@ def test_a_sources_own_shuffle_does_not_change_the_parts(way):
     assert sorted(column(training) + column(validation)) == ROWS
 
 
+def test_a_sweep_may_split_the_data_anew_while_the_last_parts_live():
+    kept = []
+    for window in (8, 16, 60):
+        training, validation = numbers(60).shuffle(window).split([40, 20])
+        assert sorted(column(training) + column(validation)) == ROWS
+        kept.append(validation)
+
+
 def test_an_unpaired_zip_gives_rows_other_partners_in_each_epoch():
     data = shuffled().zip(shuffled("y"), paired=False)
     first, second = ({(int(x), int(y)) for x, y in data} for _ in range(2))
@@ -562,11 +570,13 @@ def test_skipping_is_refused_where_it_would_mispair_batches():
     with pytest.raises(ValueError, match=r"Call batch\(\) after the zip"):
         skipping(left.zip(right.batch(4).map(abs)))
     assert skipping(left.zip(right.batch(4), paired=False)) == skipping(left.zip(right.batch(2))) == 15
+    assert skipping(numbers(60).batch(1).zip(right.batch(1))) == 60
+    assert skipping(numbers(60).filter(is_even).batch(4).zip(numbers(200, name="y").filter(is_even).batch(4))) == 8
 
 
 def test_a_stream_that_is_spent_is_no_empty_epoch():
     spent = iter(ROWS)
     data = ds.GeneratorDataset(lambda: spent, ["x"])
     assert column(data) == ROWS
-    with pytest.raises(ValueError, match="had rows before and has none now"):
-        column(data)
+    with pytest.warns(UserWarning, match="had rows before and has none now"):
+        assert not column(data)

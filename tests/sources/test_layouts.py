@@ -261,6 +261,15 @@ def test_a_glob_passes_over_what_sparks_tasks_left_behind(tmp_path):
     assert len(ds.TFRecordDataset(tmp_path / "_temporary/*/*.tfrecord")) == once
 
 
+@pytest.mark.parametrize("name", ["train-0000{0}-of-00010-ab{0}f.tfrecord", "train-{1}-of-10.tfrecord"])
+def test_a_whole_set_may_have_hashes_or_unpadded_numbers(tmp_path, name):
+    shards(tmp_path, names := [name.format(number, number + 1) for number in range(10)])
+    assert len(ds.TFRecordDataset(tmp_path)) == 10
+    (tmp_path / names[3]).unlink()
+    with pytest.raises(ValueError, match="only 9 of the shards"):
+        ds.TFRecordDataset(tmp_path)
+
+
 def test_a_numbered_set_that_lacks_shards_is_not_taken_for_the_whole(tmp_path):
     shards(tmp_path, [f"pets.tfrecord-0000{n}-of-00003" for n in (0, 2)])
     for pattern in ("", "pets*", "*-of-00003", "pets.tfrecord-?????-*"):

@@ -158,3 +158,11 @@ def test_a_direct_call_refuses_a_transform_that_would_pass_over_an_array(contain
 def test_a_cache_refuses_a_random_transform_that_runs_in_python():
     with pytest.raises(ValueError, match="follows the random op ElasticTransform"):
         photos().map(v2.ElasticTransform()).cache()
+
+
+def test_a_function_at_the_head_of_a_v2_compose_takes_arrays_and_masks():
+    both = v2.Compose([lambda image, mask: (image[:, ::-1], mask[:, ::-1])])
+    data = photos(mask=PIXELS[..., 0]).map(both, ["image", "mask"], masks=["mask"])
+    np.testing.assert_array_equal(column(data, "mask"), PIXELS[:, :, ::-1, 0])
+    unchanged = ds.transforms.Compose([v2.Identity(), v2.RandomApply([np.negative], 0)])(PIXELS[0])
+    np.testing.assert_array_equal(unchanged, PIXELS[0])

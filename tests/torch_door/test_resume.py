@@ -174,6 +174,18 @@ def test_the_order_is_checked_on_another_number_of_ranks(as_rank):
             resumed(state, epoch=0)
 
 
+class Drawing(data.DistributedSampler):
+    def __iter__(self):
+        self.random = getattr(self, "random", random.Random(0))
+        return iter(self.random.sample(range(24), 24)[self.rank :: self.num_replicas])
+
+
+def test_a_sampler_with_a_generator_of_its_own_draws_once_on_another_number_of_ranks(as_rank):
+    seen, states = zip(*(stopped(as_rank(rank, 2, Drawing(range(24), 2, rank)), 2) for rank in range(2)), strict=True)
+    (loader := as_rank(0, 1, Drawing(range(24), 1, 0))).load_state_dict(states[0])
+    assert sorted(flat(seen) + flat(labels(loader))) == list(range(24))
+
+
 def test_workers_of_ranks_that_share_a_state_draw_differently(as_rank):
     def noisy(rank):
         torch.manual_seed(rank)
@@ -202,5 +214,5 @@ def test_a_stream_that_begins_with_other_rows_is_not_resumed():
     alike, other = DataLoader(Unrepeatable(0), 4), DataLoader(Unrepeatable(1), 4)
     alike.load_state_dict(state), other.load_state_dict(state)
     assert sorted(seen + flat(labels(alike))) == list(range(12))
-    with pytest.raises(ValueError, match="begins with other rows"):
+    with pytest.raises(ValueError, match="begins with other labels"):
         list(other)

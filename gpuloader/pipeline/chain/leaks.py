@@ -71,6 +71,7 @@ def check_cut_does_not_leak(cut: steps.Step) -> None:
 
 
 _parts_in_use = weakref.WeakSet[steps.Split]()
+_first_members_in_use = weakref.WeakKeyDictionary[steps.Step, set[int]]()  # of its parts, living or not
 
 
 def check_parts_do_not_leak(last: steps.Step) -> None:
@@ -85,25 +86,28 @@ def check_parts_do_not_leak(last: steps.Step) -> None:
                         "split(), so the two share rows. Split once, and then shuffle and map each part."
                     )
             _parts_in_use.add(part)
+            _first_members_in_use.setdefault(part.inputs[0], set()).add(int(part.members[0]))
 
 
 def _overlaps_unseen(part: steps.Split) -> bool:
+    """A split of which several parts have been read is an experiment of its own, as in a sweep."""
     return any(
-        (other.key, other.total) == (part.key, part.total)
-        and _shuffles_of_members(other.inputs[0]) != _shuffles_of_members(part.inputs[0])
+        len(_first_members_in_use[other.inputs[0]]) == 1
+        and (other.key, other.total) == (part.key, part.total)
+        and _shuffles_of_members(other.inputs[0], part.total) != _shuffles_of_members(part.inputs[0], part.total)
         and _rows_in(other.inputs[0]) == _rows_in(part.inputs[0])
         and not np.isin(part.members, other.members).any()
         for other in _parts_in_use
     )
 
 
-def _shuffles_of_members(step: steps.Step, in_source_order: bool = True) -> list[Hashable]:
+def _shuffles_of_members(step: steps.Step, rows: int, in_source_order: bool = True) -> list[Hashable]:
     """A split passes over a source's own shuffle, as far as `Request.source_order` reaches."""
     if isinstance(step, steps.Read):
         return [step.shuffles and not in_source_order]
     in_source_order &= isinstance(step, steps.IN_PLACE | steps.Concat)
-    before = [found for each in step.inputs for found in _shuffles_of_members(each, in_source_order)]
-    return [*before, step.level or step.buffer_size] if isinstance(step, steps.Shuffle) else before
+    before = [found for each in step.inputs for found in _shuffles_of_members(each, rows, in_source_order)]
+    return [*before, step.level or min(step.buffer_size, rows)] if isinstance(step, steps.Shuffle) else before
 
 
 def _rows_in(step: steps.Step) -> Hashable:

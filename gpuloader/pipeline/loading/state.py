@@ -66,7 +66,7 @@ def load(last: steps.Step, state: Mapping[str, Any]) -> tuple[int, Position]:
                     "mid-epoch only as it was saved. "
                     f"Use the same {name}, or start the next epoch with set_epoch({position.epoch + 1})."
                 )
-    if position.step and not position.finished:
+    if position.step and not (position.finished or last.never_ends):
         trainers.check_step_has_not_grown(_rows_in_step(state), _rows_in_step(_layout(last)))
     for own, saved in zip(last.own_orders(), state["samplers"], strict=False):
         own.replay(saved)

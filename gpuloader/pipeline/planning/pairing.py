@@ -34,7 +34,8 @@ def checked(step: steps.Zip, size_of: SizeOf, has_leader: bool) -> UsageError | 
 def check_skipping(step: steps.Zip, size_of: SizeOf) -> None:
     """A damaged row leaves only its own batch, so the rows behind it there would meet others' partners."""
     batches = [each.before(_CUTTING_BATCHES) for each in step.inputs]
-    layouts = [(each.size, size_of(each.inputs[0])) for each in batches if isinstance(each, steps.Batch)]
+    found = [(each.size, size_of(each.before(_CUTTING))) for each in batches if isinstance(each, steps.Batch)]
+    layouts = [(size, rows) for size, rows in found if size != 1 and rows and not is_endless(rows)]
     if len(set(layouts)) < len(layouts):
         raise UsageError(
             'zip: the datasets are batched already, so on_error="skip" would take a row from one and leave its partner '

@@ -133,7 +133,7 @@ class Stack(Stage):
             batches = np.repeat(np.arange(len(kept)), rows.sizes)
             old, new = Draft(rows.columns[name], rows.spec(name)), Draft(made.take(batches), spec)
             try:
-                check_unmoved("per_batch_map", (), old, new, annotations, has_follow=False)
+                check_unmoved("per_batch_map", (), old, new, annotations, may_pad=True)
             except BadRows as bad:
                 raise bad.among(kept[batches]) from None
 
