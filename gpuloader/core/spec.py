@@ -47,7 +47,7 @@ class Spec:
         return self.axes != "HW", bool(self.axes)
 
     def axes_of(self, column: Column) -> str:
-        """The axes that are known, else those that every row's shape suggests."""
+        """The axes that are known, else those that every row's shape suggests; none where the rows disagree."""
         if self.axes is not None and len(self.axes) <= column.rank:
             return self.axes
         if column.rank < 2 or self.role in COORDINATES or (self.per == "object" and self.role is not Role.MASK):
@@ -55,8 +55,8 @@ class Spec:
         if column.rank == 2 or self.per == "object":
             return "HW"
         shapes = column.shapes[: 1 if column.shapes.strides[0] == 0 else None, -3:].tolist()
-        guesses = {guessed_axes(*shape) for shape in shapes}
-        return guesses.pop() if len(guesses) == 1 else "" if guesses else "HWC"
+        guesses = {guessed_axes(*shape) for shape in shapes} or {"HWC"}
+        return guesses.pop() if len(guesses) == 1 else ""
 
     def returned(self, given: Column, made: Column) -> "Spec":
         """The spec of what a user's function made of a column. Its sides, or else channels, are looked for."""
@@ -70,12 +70,11 @@ class Spec:
             return self if given.rank == made.rank else replace(self, axes=None)
         here, there = (-1, -3) if self.axes == "HWC" else (-3, -1)
         channels = set(given.shapes[:, here].tolist())
-        if channels.issuperset(made.shapes[:, here].tolist()):
+        if channels.issuperset(made.shapes[:, here].tolist()) or made.shapes[:, here].max() <= MOST_COLOUR_CHANNELS:
             return self
-        if made.shapes[:, here].max() <= MOST_COLOUR_CHANNELS:
-            return self
-        swapped = channels.issuperset(made.shapes[:, there].tolist())
-        return replace(self, axes=None if not swapped else "CHW" if self.axes == "HWC" else "HWC")
+        if channels.issuperset(made.shapes[:, there].tolist()):
+            return replace(self, axes="CHW" if self.axes == "HWC" else "HWC")
+        return replace(self, axes=None)
 
 
 UNKNOWN = Spec()

@@ -18,6 +18,7 @@ from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.foreign.forms import RGB_IMAGE, Form, Kind
 from gpuloader.foreign.pipeline import Pipeline
+from gpuloader.foreign.recognising import library_of
 from gpuloader.foreign.translating import is_torchvision
 from gpuloader.ops.base import Op
 from gpuloader.ops.choice import Views
@@ -27,7 +28,7 @@ from gpuloader.ops.functions import LibraryFunction
 Function = Callable[..., Any]
 _USUAL_ROWS = list(itertools.product(("uint8", "float32"), ("HWC", "CHW"), (3, 1)))
 # In the names of the libraries' classes that can change boxes, or move pixels with no change of size in the end.
-_MOVING = re.compile("Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix|ZoomOut|BoundingBox|\\bPad\\b")
+_MOVING = re.compile(r"Flip|Rotation|Affine|Perspective|Elastic|Crop|Augment|AugMix|ZoomOut|BoundingBox|\bPad\b")
 _RANDOM = re.compile("Random|ColorJitter|Augment|AugMix|Elastic|GaussianNoise")
 
 
@@ -65,7 +66,7 @@ def _within(value: Any) -> Any:
 
 
 def _is_the_librarys_own(step: Function) -> bool:
-    return type(step).__module__.startswith(("torchvision.", "timm.")) and type(step).__name__ != "Lambda"
+    return library_of(type(step).__module__) not in (None, "torch") and type(step).__name__ != "Lambda"
 
 
 def _form(axes: str, channels: int, dtype: str, as_picture: bool) -> Form | None:
@@ -112,8 +113,8 @@ class _InPython(LibraryFunction):
     def __init__(self, named_as: Any, steps: Sequence[Function], converts: bool, kind: Kind | None = None) -> None:
         self.__name__ = self.__qualname__ = type(named_as).__name__
         self._transform, self._steps, self._converts, self._kind = named_as, steps, converts, kind
-        self.moves_pixels = bool(_MOVING.search(repr(steps)))  # a container's repr names all that is in it
-        self.is_random = bool(_RANDOM.search(repr(steps)))
+        names = repr(steps)  # a container's repr names all that is in it
+        self.moves_pixels, self.is_random = bool(_MOVING.search(names)), bool(_RANDOM.search(names))
 
     def __repr__(self) -> str:
         return self.__name__

@@ -125,10 +125,10 @@ class Op(Checked):
         elif column.dtype.kind not in "biuf":
             self.refuse_all(column, "it needs real numbers. Decode or convert the column first.")
 
-    def check_levels(self, images: Draft, what: str) -> None:
+    def check_levels(self, images: Draft, what: str, way_out: str = "Put it before that.") -> None:
         if images.white == 1:
             self.refuse_all(
-                images, f"ToTensor or Rescale has made its levels 0 to 1, and {what} for 0 to 255. Put it before that."
+                images, f"ToTensor or Rescale has made its levels 0 to 1, and {what} for 0 to 255. {way_out}"
             )
 
     def check_blendable(self, images: Draft) -> None:

@@ -73,12 +73,8 @@ class Normalize(Op):
                 "its levels are 0 to 255, and mean and std are for 0 to 1. Put ToTensor() or Rescale(1 / 255, 0) "
                 "first, or multiply both by 255. If the values are only 0 and 1, put Rescale(1, 0) first.",
             )
-        if self.checks_scale and images.white == 1 and min(*self.mean, *self.std) >= _LEAST_CONSTANT_FOR_LEVELS:
-            self.refuse_all(
-                images,
-                "ToTensor or Rescale has made its levels 0 to 1, and mean and std are for 0 to 255. Divide both by "
-                "255.",
-            )
+        if self.checks_scale and min(*self.mean, *self.std) >= _LEAST_CONSTANT_FOR_LEVELS:
+            self.check_levels(images, "mean and std are", "Divide both by 255.")
         if count > 1:
             if self.is_hwc and images.axes == "CHW":
                 self.refuse_all(images, "its channels come first, after HWC2CHW or ToTensor. Set is_hwc=False.")

@@ -78,15 +78,20 @@ def check_parts_do_not_leak(last: steps.Step) -> None:
     """Data that is opened twice, for two sets of transforms, is split alike only if it is shuffled alike before."""
     for part in last.upstream():
         if isinstance(part, steps.Split) and part not in _parts_in_use:
-            if _overlaps_unseen(part):
-                gc.collect()
-                if _overlaps_unseen(part):
-                    raise UsageError(
-                        f"{part.label()}: another part comes from the same data, shuffled in another way before its "
-                        "split(), so the two share rows. Split once, and then shuffle and map each part."
-                    )
+            _check_part(part)
             _parts_in_use.add(part)
             _first_members_in_use.setdefault(part.inputs[0], set()).add(int(part.members[0]))
+
+
+def _check_part(part: steps.Split) -> None:
+    if not _overlaps_unseen(part):
+        return
+    gc.collect()  # so that a part which the program has dropped never counts
+    if _overlaps_unseen(part):
+        raise UsageError(
+            f"{part.label()}: another part comes from the same data, shuffled in another way before its split(), so "
+            "the two share rows. Split once, and then shuffle and map each part."
+        )
 
 
 def _overlaps_unseen(part: steps.Split) -> bool:

@@ -256,16 +256,15 @@ class Loader:
         return self._session
 
     def _plan(self, position: Position, drawn: Mapping[OwnOrder, Records] | None = None) -> Flow:
-        flow = plan(
-            self._step,
-            replace(Request.of(self._step, self._seed, position), drawn=drawn, skips=self._skipped is not None),
-        )
+        request = Request.of(self._step, self._seed, position)
+        flow = plan(self._step, replace(request, drawn=drawn, skips=self._skipped is not None))
+        if not self._finish:
+            return flow
         names = self._form.names
         ranks = {name: 2 for name in names if name in IMAGE_NAMES} or {names[0]: 3}
-        for name in names if self._finish else ():
-            rank = ranks.get(name, math.inf)
-            finish = replace(self._finish, presumed_rank=rank)  # type: ignore[type-var]
-            flow = flow.then(Ops(((-1, finish),), reads=(name,), writes=(name,), on_batches=flow.batched))  # type: ignore[arg-type]
+        for name in names:
+            finish = replace(self._finish, presumed_rank=ranks.get(name, math.inf))
+            flow = flow.then(Ops(((-1, finish),), reads=(name,), writes=(name,), on_batches=flow.batched))
         return flow
 
     def _begin(self) -> Loop:
