@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from gpuloader import config, mindspore_names
+from gpuloader.core import first_use
 from gpuloader.core.errors import DamagedSampleError, DataError
 from gpuloader.core.ragged import Ragged
 from gpuloader.datasets.arguments import DatasetCache
@@ -110,12 +111,7 @@ __all__ = [
 def _on_first_use(name: str) -> Any:
     if name.islower():
         return importlib.import_module(f"gpuloader.{name}")
-    families = (f"gpuloader.datasets.{family}" for family in ("python", "files", "records", "annotated", "schema"))
-    return next(getattr(family, name) for family in map(importlib.import_module, families) if hasattr(family, name))
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return first_use.finder("gpuloader.datasets", "python files records annotated schema")(name)
 
 
 mindspore_names.add_to(config)

@@ -59,6 +59,7 @@ def add_to(module: ModuleType, on_first_use: Callable[[str], Any] | None = None)
     """`on_first_use` gives the names of its `__all__` that it has not loaded."""
     package, _, name = module.__name__.partition(".")
     vars(module)["__getattr__"] = _missing(module, name, on_first_use)
+    vars(module)["__dir__"] = lambda: sorted({*vars(module), *vars(module).get("__all__", ())})
     for path in _LONG_PATHS[name].split():
         _alias(f"{package}.{path}", module)
 

@@ -14,11 +14,12 @@ from bench.workloads import CIFAR_PADDING, DEIT_CLASSES, DEIT_ERASING, DEIT_MIXU
 from gpuloader import recipes, transforms, vision
 from gpuloader.cli.recipes import MEAN, STD, train_ops, val_ops
 
+# By name, so that a job loads only the source that it reads, as a user's program does.
 _RECORDS = {
-    "tar": ds.WebDataset,
-    "rec": ds.ImageRecordDataset,
-    "tfrecord": ds.TFRecordDataset,
-    "parquet": ds.ParquetDataset,
+    "tar": "WebDataset",
+    "rec": "ImageRecordDataset",
+    "tfrecord": "TFRecordDataset",
+    "parquet": "ParquetDataset",
 }
 
 
@@ -49,7 +50,7 @@ def _source(job: Job) -> ds.Dataset:
     layout = "rec" if job.recipe == "faces" else job.variant
     if layout not in _RECORDS:
         return ds.ImageFolderDataset(job.path, shuffle=True)
-    rows = _RECORDS[layout](f"{job.path}/images.{layout}", shuffle=True)
+    rows = getattr(ds, _RECORDS[layout])(f"{job.path}/images.{layout}", shuffle=True)
     rows = rows.rename(["jpg", "cls"], ["image", "label"]) if layout == "tar" else rows
     return rows.project(["image", "label"])
 
