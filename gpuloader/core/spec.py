@@ -99,3 +99,8 @@ def guessed_axes(first: int, middle: int, last: int) -> str:
     """Channels are last, unless that would make the image a thin strip of many of them."""
     many = last > _MOST_GUESSED_CHANNELS and 2 * first <= min(middle, last)
     return "CHW" if many or (first in (1, 3) and min(middle, last) > MOST_COLOUR_CHANNELS) else "HWC"
+
+
+def are_squares(first: int, middle: int, last: int) -> bool:
+    """Whether a shape looks as much like a stack of squares as like an image with many channels last."""
+    return first != middle == last > MOST_COLOUR_CHANNELS

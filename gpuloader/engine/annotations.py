@@ -23,7 +23,11 @@ Sizes = np.ndarray  # (rows, 2): each image's width and height
 
 def add(images: Draft, primitive: Primitive, op: str) -> None:
     """`images.add`, with the annotations following."""
-    if not (images.annotations or images.left_behind) or not isinstance(primitive, Move | Patches | Merge):
+    moves = isinstance(primitive, Move | Patches | Merge)
+    if moves and images.axes_are_in_doubt:
+        advice = 'Say which with declare(), as ds.Image("CHW") or ds.Image("HWC").'
+        images.refuse_all(op, f"its channels could be first or last. {advice}")
+    if not (moves and (images.annotations or images.left_behind)):
         return images.add(primitive, op)
     check_none_left_behind(images, op)
     heights, widths = images.heights, images.widths

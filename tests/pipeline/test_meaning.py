@@ -272,6 +272,26 @@ def test_small_or_narrow_images_with_their_channels_first_are_read_so(shape):
     np.testing.assert_array_equal(found, images[..., ::-1])
 
 
+@pytest.mark.parametrize("shape", [(103, 9, 9), (48, 64, 64), (4, 8, 8)])
+@pytest.mark.parametrize("before", [lambda data: data, lambda data: data.map(vision.Rescale(1, 0)).cache().batch(2)])
+def test_a_stack_of_squares_is_not_moved_on_a_guess(shape, before):
+    images = noise(4, *shape)
+    data = ds.NumpySlicesDataset({"image": images})
+    with pytest.raises(ValueError, match="could be first or last"):
+        list(before(data).map(vision.HorizontalFlip()))
+    for axes, expected in {"CHW": images[..., ::-1], "HWC": images[..., ::-1, :]}.items():
+        found = whole(before(data.declare(image=ds.Image(axes))).map(vision.HorizontalFlip()))
+        np.testing.assert_array_equal(found.reshape(images.shape), expected)
+
+
+def test_an_op_may_say_where_the_channels_of_a_stack_of_squares_are():
+    images = noise(4, 20, 9, 9)
+    data, flip = ds.NumpySlicesDataset({"image": images}), vision.HorizontalFlip()
+    halved = vision.Normalize([0] * 20, [2] * 20, is_hwc=False)
+    np.testing.assert_array_equal(whole(data.map([halved, flip])), images[..., ::-1] / 2)
+    np.testing.assert_array_equal(whole(data.map([vision.HWC2CHW(), flip])), images.transpose(0, 3, 1, 2)[..., ::-1])
+
+
 def test_rows_that_suggest_different_axes_must_be_declared():
     images = [noise(3, 20, 20), noise(3, 20, 4)] * 16
     data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)

@@ -574,6 +574,62 @@ def test_skipping_is_refused_where_it_would_mispair_batches():
     assert skipping(numbers(60).filter(is_even).batch(4).zip(numbers(200, name="y").filter(is_even).batch(4))) == 8
 
 
+def test_skipping_is_refused_once_batched_streams_turn_out_equally_long():
+    def skipping(rows, **options):
+        data = numbers(60, "stream").batch(4).zip(numbers(rows, name="y").batch(4), **options)
+        return len(list(ds.Loader(data, on_error="skip")))
+
+    with pytest.raises(ValueError, match=r"Call batch\(\) after the zip"):
+        skipping(60)
+    assert skipping(100) == skipping(60, paired=False) == 15
+
+
+@pytest.mark.parametrize("join", [lambda first, second: first + second, lambda *both: ds.mix(both)])
+@pytest.mark.parametrize(
+    "fold",
+    [
+        lambda data, number: data.shuffle(60).shard(3, number),
+        lambda data, number: data.shard(3, number).shuffle(60),
+        lambda data, number: data.shuffle(60).shard(3, number).map(abs).batch(4),
+        lambda data, number: numbers(60, shuffle=True, num_shards=3, shard_id=number),
+    ],
+)
+def test_shards_of_a_shuffled_dataset_are_no_folds(fold, join):
+    data = numbers(60)
+    with pytest.raises(ValueError, match=r"shard\(3, 1\) and shard\(3, 2\) .* split\(\)"):
+        join(fold(data, 1), fold(data, 2))
+
+
+def test_shards_whose_rows_stay_may_be_joined():
+    data, rest = numbers(60), [row for row in ROWS if row % 3]
+    assert sorted(column((data.shard(3, 1) + data.shard(3, 2)).shuffle(60))) == rest
+    first, second = (data.shard(3, number).batch(4).shuffle(5) for number in (1, 2))
+    assert sorted(flat(column(first + second))) == rest
+    assert len(column(shuffled().shard(3, 1) + shuffled().shard(3, 1))) == 40
+    assert len(column(shuffled().shard(3, 1) + numbers(30, shuffle=True).shard(3, 2))) == 30
+
+
+@pytest.mark.parametrize("opened", [ds.Loader, lambda data: data])
+def test_steps_that_each_begin_a_loop_over_a_shard_do_not_train_on_one_batch(opened):
+    batches = opened(shuffled().shard(2, 0).batch(4))
+    with pytest.raises(ValueError, match=r"Call iter\(\) once"):
+        for _ in range(30):
+            next(iter(batches))
+    kept = iter(opened(shuffled().shard(2, 0).batch(4)))
+    assert len({tuple(column([next(kept)])[0]) for _ in range(7)}) == 7
+
+
+def test_any_number_of_looks_at_a_shard_are_allowed():
+    train, shown = (ds.Loader(shuffled().shard(2, 0).batch(1)) for _ in range(2))
+    in_order, looks = ds.Loader(numbers(60).shard(2, 0).batch(4)), []
+    for _ in range(25):
+        looks.append(column([next(iter(shown))]))
+        assert len(list(train)) == 30
+    assert looks == looks[:1] * 25
+    assert len([next(iter(train)) for _ in train]) == 30
+    assert column(next(iter(in_order)) for _ in range(30)) == [[0, 2, 4, 6]] * 30
+
+
 def test_a_stream_that_is_spent_is_no_empty_epoch():
     spent = iter(ROWS)
     data = ds.GeneratorDataset(lambda: spent, ["x"])

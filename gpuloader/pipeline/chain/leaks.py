@@ -3,7 +3,7 @@
 import gc
 import math
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +68,26 @@ def check_cut_does_not_leak(cut: steps.Step) -> None:
     if step not in _cuts_by_dataset:
         _cuts_by_dataset[step] = _cuts_by_rows.setdefault(_rows_in(step), _Cuts())
     _cuts_by_dataset[step].add(_Window(start, end, shuffled or step.shuffles, is_peek, cut.label()), step)
+
+
+def check_shards_are_no_folds(owner: str, inputs: Sequence[steps.Step]) -> None:
+    """Joined datasets are shuffled each on its own, and a shard takes its rows from that order."""
+    first_shards: dict[Hashable, tuple[steps.Shard, bool]] = {}
+    for step, moves in filter(None, map(_shard_of, inputs)):
+        first, first_moves = first_shards.setdefault(_rows_in(step), (step, moves))
+        if first.shard != step.shard and (moves or first_moves):
+            raise UsageError(
+                f"{owner}: {first.label()} and {step.label()} of one shuffled dataset get other rows in each epoch, "
+                "so some would come twice and others never. Make folds with split(), as in `dataset.split([0.2] * 5)`."
+            )
+
+
+def _shard_of(last: steps.Step) -> tuple[steps.Shard, bool] | None:
+    """The named shard that its rows come from, and whether they change by epoch, as under a shuffle after it too."""
+    step = last.before(steps.IN_PLACE | steps.Shuffle | steps.Skip | steps.Take | steps.Repeat)
+    if isinstance(step, steps.Batch | steps.Filter):
+        return _shard_of(step.inputs[0])
+    return (step, last.shuffles) if isinstance(step, steps.Shard) and step.shard and step.shard.world > 1 else None
 
 
 _parts_in_use = weakref.WeakSet[steps.Split]()

@@ -31,16 +31,19 @@ def checked(step: steps.Zip, size_of: SizeOf, has_leader: bool) -> UsageError | 
     return error
 
 
-def check_skipping(step: steps.Zip, size_of: SizeOf) -> None:
-    """A damaged row leaves only its own batch, so the rows behind it there would meet others' partners."""
+def checked_for_skipping(step: steps.Zip, size_of: SizeOf) -> UsageError | None:
+    """As `checked`. A damaged row leaves only its own batch, so those behind it there would meet others' partners."""
+    error = UsageError(
+        'zip: the datasets are batched already, so on_error="skip" would take a row from one and leave its partner '
+        "in the other. Call batch() after the zip; if any row may meet any other, pass paired=False."
+    )
     batches = [each.before(_CUTTING_BATCHES) for each in step.inputs]
     found = [(each.size, size_of(each.before(_CUTTING))) for each in batches if isinstance(each, steps.Batch)]
-    layouts = [(size, rows) for size, rows in found if size != 1 and rows and not is_endless(rows)]
-    if len(set(layouts)) < len(layouts):
-        raise UsageError(
-            'zip: the datasets are batched already, so on_error="skip" would take a row from one and leave its partner '
-            "in the other. Call batch() after the zip; if any row may meet any other, pass paired=False."
-        )
+    layouts = [(size, rows) for size, rows in found if size != 1 and not is_endless(rows or 0)]
+    alike = [(rows, others) for (size, rows), (other, others) in itertools.combinations(layouts, 2) if size == other]
+    if any(rows and rows == others for rows, others in alike):
+        raise error
+    return error if any(None in pair for pair in alike) else None
 
 
 def _mispaired(pair: Sequence[steps.Step]) -> UsageError:

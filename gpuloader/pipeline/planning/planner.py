@@ -380,10 +380,9 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
     ]
     if not (step.paired or request.one_lane):  # or equally long ones would meet the same rows in every epoch
         requests[1:] = [each.varied("unpaired", number) for number, each in enumerate(requests[1:])]
-    if paired and request.skips:
-        pairing.check_skipping(step, size_of)
+    error = pairing.checked_for_skipping(step, size_of) if paired and request.skips else None
     flows = _planned(step.inputs, requests)  # users' samplers have now drawn their orders
-    error = pairing.checked(step, size_of, request.leader is not None) if paired else None
+    error = (pairing.checked(step, size_of, request.leader is not None) or error) if paired else None
     return _joined(flows, requests, True, indexed.Zipped, lambda inputs, run: streams.zipped(inputs, error, run))
 
 

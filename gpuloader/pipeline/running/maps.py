@@ -232,7 +232,7 @@ class Ops(MapStage):
         """The columns that ops are given. The annotations that follow one of them are inside it."""
         following = self.following
         if not (following.owners or following.left_behind):
-            return {name: Draft(*each) for name, each in inputs.items()}
+            return {name: Draft(*each).doubting() for name, each in inputs.items()}
         linked = {name: inputs[name][1] for name, owner in following.owners if {name, owner} <= inputs.keys()}
         if unsaid := [name for name, spec in linked.items() if spec.role is Role.OTHER and not spec.per]:
             raise UsageError(
@@ -247,7 +247,7 @@ class Ops(MapStage):
         drafts = {
             name: attaching.annotation(name, column, spec, executor)
             if name in owners or (spec.role is Role.BOXES and name in owners.values())
-            else Draft(column, spec)
+            else Draft(column, spec).doubting()
             for name, (column, spec) in inputs.items()
         }
         for name, owner in owners.items():
