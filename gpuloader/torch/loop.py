@@ -11,14 +11,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset
 
 from gpuloader.core import launcher
 from gpuloader.core.errors import DataError, UsageError
 from gpuloader.doors.filling import Feed
 from gpuloader.doors.requests import Request
 from gpuloader.order.epochs import Claim
-from gpuloader.pipeline.loading import trainers
 from gpuloader.torch import structure
 from gpuloader.torch.front import Front
 from gpuloader.torch.gathering import NOTHING, Parcel
@@ -57,7 +55,7 @@ class Loop:
         if self._loader._position is not self.position:
             self._claim(self._loader._position)
         if not self._clock:
-            self.position.begin(self._front.order, self._loader, self._outlasts_length)
+            self.position.begin(self._front.order, self._loader)
             self._clock = start
         elif pulled and (self._front.has_changed() or _is_relabelled(pulled[0])):
             self._fetch_again()
@@ -86,15 +84,6 @@ class Loop:
         session.elapsed_seconds += end - self._clock
         self._clock = end
         return found
-
-    def _outlasts_length(self) -> bool:
-        """Each worker ends an iterable dataset with a short batch of its own. Lightning never asks for those."""
-        loader = self._loader
-        if not isinstance(loader.dataset, IterableDataset) or loader.num_workers < 2 or trainers.lightning_loops():
-            return False
-        if not (self._pulled or self._drained):
-            self._pull()
-        return bool(self._pulled)
 
     def _claim(self, current: Position) -> None:
         """Become the loop that the loader's state describes, unless that is a loaded one or another open loop's."""

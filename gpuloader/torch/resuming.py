@@ -7,10 +7,9 @@ sampler again, fetching nothing, and checks that it gives the same indices.
 import hashlib
 import itertools
 import struct
-import weakref
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, NamedTuple
@@ -260,9 +259,9 @@ class Position:
         self.running, self.done = False, 0
         self._marks: deque[Mark] = deque()  # the first is that of the batch that the program is at
 
-    def begin(self, order: Order, loader: Any, outlasts_length: Callable[[], bool]) -> None:
+    def begin(self, order: Order, loader: Any) -> None:
         self._order, self._marks, self.to_resume = order, deque(maxlen=1 + bool(trainers.reading_ahead())), None
-        self.running, self._outlasts_length = True, weakref.WeakMethod(outlasts_length)
+        self.running = True
         order.note_epoch(loader)
 
     def advance(self) -> None:
@@ -278,7 +277,7 @@ class Position:
             return self.to_resume
         ended, mark = self.ended, Mark() if self.ended else self._marks[0]
         with suppress(TypeError):  # it has no length
-            if mark.step == len(loader) and not ((outlasts := self._outlasts_length()) and outlasts()):
+            if mark.step == len(loader):
                 self._order.end()
                 ended, mark = True, Mark()
         return self._order.state(mark, ended)

@@ -201,26 +201,6 @@ def test_workers_of_ranks_that_share_a_state_draw_differently(as_rank):
     assert len(set(draws)) == 8
 
 
-class SharedOut(data.IterableDataset):
-    def __iter__(self):
-        return iter(range(data.get_worker_info().id, 12, 2))
-
-    def __len__(self):
-        return 12
-
-
-@pytest.mark.filterwarnings("ignore:Length of IterableDataset")
-@pytest.mark.parametrize(("batch_size", "rest"), [(4, [9, 11]), (3, list(range(12)))])
-def test_an_epoch_ends_with_its_workers_last_batches_though_they_pass_the_length(batch_size, rest):
-    loader, resumed = (DataLoader(SharedOut(), batch_size, num_workers=2) for _ in range(2))
-    batches = iter(loader)
-    for _ in range(len(loader)):
-        next(batches)
-    resumed.load_state_dict(loader.state_dict())
-    assert sorted(flat(each.tolist() for each in resumed)) == rest
-    assert flat(each.tolist() for each in batches) == (rest if batch_size == 4 else [])
-
-
 class Unrepeatable(data.IterableDataset):
     def __init__(self, seed):
         self.random = random.Random(seed)

@@ -13,14 +13,14 @@ from gpuloader.core.errors import UsageError
 from gpuloader.pipeline.chain import steps
 
 
-def lightning_loops() -> list[FrameType]:
+def _lightning_loops() -> list[FrameType]:
     frames = traceback.walk_stack(None) if {"lightning", "pytorch_lightning"} & sys.modules.keys() else ()
     return [frame for frame, _ in frames if re.search(r"lightning\S*\.loops\.", frame.f_globals.get("__name__", ""))]
 
 
 def check_step_has_not_grown(saved_rows: int, rows: int) -> None:
     """Lightning goes on with its own count of batches, and ends the epoch when that reaches the loader's length."""
-    if rows > saved_rows and lightning_loops():
+    if rows > saved_rows and _lightning_loops():
         raise UsageError(
             f"load_state_dict: a step of all ranks had {saved_rows} rows and now has {rows}, so Lightning would end "
             "this epoch early. Keep batch size times ranks as it was, or resume from the end of an epoch."
@@ -32,7 +32,7 @@ def reading_ahead() -> Any:
 
     Its checkpoints then find the loader one batch too far, and it names the epoch too late. Only the caller tells this.
     """
-    loops = lightning_loops()
+    loops = _lightning_loops()
     if not any(frame.f_code.co_name == "__iter__" for frame in loops):
         return None
     return next(filter(None, (getattr(frame.f_locals.get("self"), "trainer", None) for frame in loops)), None)
