@@ -40,6 +40,7 @@ class Spec:
     upright: bool = False  # coordinates are for the photo as shown, not as its file stores it
     white: int = 0  # 255 for uint8 levels that were only cast, and 1 for those that were only divided by that
     permuted: bool = False  # stored as "HWC" for the loader to show as "CHW"
+    doubted: bool = False  # "HWC" is only a guess, and "CHW" is as likely
 
     @property
     def reach(self) -> tuple[bool, bool]:

@@ -10,7 +10,7 @@ import numpy as np
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
 from gpuloader.datasets.readable import Readable, rows_of
-from gpuloader.pipeline.chain import leaks, steps
+from gpuloader.pipeline.chain import steps
 from gpuloader.pipeline.workers.user_code import name_of
 
 
@@ -22,7 +22,7 @@ def concatenated(inputs: Sequence[steps.Step]) -> steps.Concat:
 
 
 def mixed(inputs: Sequence[steps.Step], weights: Any) -> steps.Mix:
-    _check_joinable("mix", inputs)
+    _check_columns("mix", inputs)
     weights = [1] * len(inputs) if weights is None else weights
     if not isinstance(weights, list | tuple | np.ndarray) or np.shape(weights) != (len(inputs),):
         raise ValueError(
@@ -58,8 +58,7 @@ def flat_mapped(last: steps.Step, function: Callable[..., Any]) -> steps.FlatMap
     return step
 
 
-def _check_joinable(owner: str, inputs: Sequence[steps.Step]) -> None:
-    leaks.check_shards_are_no_folds(owner, inputs)
+def _check_columns(owner: str, inputs: Sequence[steps.Step]) -> None:
     for each in inputs:
         if each.columns != inputs[0].columns:
             raise UsageError(
@@ -69,6 +68,6 @@ def _check_joinable(owner: str, inputs: Sequence[steps.Step]) -> None:
 
 
 def _check_in_turn(owner: str, inputs: Sequence[steps.Step]) -> None:
-    _check_joinable(owner, inputs)
+    _check_columns(owner, inputs)
     if any(each.never_ends for each in inputs[:-1]):
         raise UsageError(f"{owner}: a dataset that repeats without end would hide those after it. Repeat the whole.")

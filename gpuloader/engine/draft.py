@@ -63,15 +63,18 @@ class Draft:
         self.axes = spec.axes_of(source)
         self.annotations = annotations or {}
         self.left_behind: tuple[str, ...] = ()  # annotations that cannot follow, so the pixels must stay in place
-        self._doubts_axes = False
         self._spec = spec
         self.begin(source)
 
     def doubting(self) -> "Draft":
         """Itself, for a column that can be declared: rows such as (103, 9, 9) may as well have their channels first."""
         if self.axes == "HWC" and self.axes_are_guessed:
-            self._doubts_axes = all(are_squares(*shape[-3:].tolist()) for shape in self._source.shapes)
+            self._doubt(all(are_squares(*shape[-3:].tolist()) for shape in self._source.shapes))
         return self
+
+    def _doubt(self, doubted: bool) -> None:
+        if doubted != self._spec.doubted:
+            self._spec = replace(self._spec, doubted=doubted)
 
     def holding(self, source: Column, spec: Spec | None = None) -> "Draft":
         """The draft that goes on with other values for these rows."""
@@ -114,16 +117,16 @@ class Draft:
 
     @property
     def spec(self) -> Spec:
-        axes = None if self.axes_are_in_doubt else self.axes or None  # a file has none yet
+        axes = self.axes or None  # a file has none yet
         return self._spec if axes == self._spec.axes or self.dtype == object else replace(self._spec, axes=axes)
 
     @property
     def axes_are_guessed(self) -> bool:
-        return self._spec.axes is None
+        return self._spec.axes is None or self.axes_are_in_doubt
 
     @property
     def axes_are_in_doubt(self) -> bool:
-        return self._doubts_axes and self.axes == "HWC"
+        return self._spec.doubted and self.axes == "HWC"
 
     @property
     def role(self) -> Role:
@@ -202,7 +205,7 @@ class Draft:
 
     def read_as(self, axes: str) -> None:
         """Take the last axes to be these, moving no value."""
-        self._doubts_axes = False
+        self._doubt(False)
         if axes != self.axes:
             if self._geometry is not None or self._edits or values.is_per_channel(self._values):
                 self._close()

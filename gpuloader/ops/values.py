@@ -78,8 +78,8 @@ class Normalize(Op):
         if count > 1:
             if self.is_hwc and images.axes == "CHW":
                 self.refuse_all(images, "its channels come first, after HWC2CHW or ToTensor. Set is_hwc=False.")
-            if not self.is_hwc and images.axes == "HWC":
-                images.read_as("CHW")
+            if images.axes == "HWC":
+                images.read_as("HWC" if self.is_hwc else "CHW")
             channels = images.channels
             self.refuse(
                 channels != count,

@@ -1,13 +1,12 @@
 """Which epoch it is, and how far it has come."""
 
 import enum
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
-from gpuloader.core.errors import UsageError
-
-_MOST_PEEKS = 20  # in a row; more than a program takes to look at its data
+_MANY_PEEKS = 20
 
 
 @dataclass(frozen=True)
@@ -103,14 +102,13 @@ class Claim:
 class EpochClock:
     """A loader's one account of where its next loop starts, and of where its current one is."""
 
-    _counted_by_all: ClassVar[int] = 0
+    _peeks: tuple[Position | None, int] = None, 0  # where the latest loops began, and how many
 
     def __init__(self, count: EpochCount, sharing: Sharing) -> None:
         self._count, self._sharing = count, sharing
         self._next = Position(count.begun(sharing))
         self.named = False  # the program names the epochs
         self.progress: Progress | None = None
-        self._peeks: tuple[Any, int] = None, 0  # what the latest had in common, and their number
 
     @property
     def start(self) -> Position:
@@ -142,19 +140,15 @@ class EpochClock:
         """This epoch has been begun in earnest, so the next loop runs another."""
         self._next = Position(epoch + 1)
         self._count.note(epoch, self._sharing)
-        EpochClock._counted_by_all += 1
+        self._peeks = None, 0
 
-    def check_is_not_stuck(self) -> None:
-        """For a loop over a shuffled shard. Peeks there move no epoch, so steps that each take one all get one batch.
-
-        Peeks from inside a loop, or with any loader's epoch between them, are only looks.
-        """
-        if self.progress and self.progress.running and self.progress.done > 1:
-            return
-        (before, peeks), now = self._peeks, (self.start, self._counted_by_all)
-        self._peeks = now, 1 + peeks * (before == now)
-        if self._peeks[1] > _MOST_PEEKS:
-            raise UsageError(
-                f"The last {_MOST_PEEKS} loops over this shard each took only its first batch, which was the same one. "
-                "Call iter() once, and next() for each batch. To look at one batch often, keep it."
+    def warn_if_stuck(self) -> None:
+        """For a loop over a shuffled shard. No error, since a program that only logs that batch looks just the same."""
+        start, peeks = self._peeks
+        self._peeks = self.start, 1 + peeks * (start == self.start)
+        if self._peeks[1] == _MANY_PEEKS + 1:
+            warnings.warn(
+                f"The last {_MANY_PEEKS} loops over this shard each took only its first batch, which was the same one. "
+                "To get other batches, call iter() once, and next() for each.",
+                stacklevel=4,
             )

@@ -292,6 +292,22 @@ def test_an_op_may_say_where_the_channels_of_a_stack_of_squares_are():
     np.testing.assert_array_equal(whole(data.map([vision.HWC2CHW(), flip])), images.transpose(0, 3, 1, 2)[..., ::-1])
 
 
+def test_a_function_may_put_the_channels_of_doubtful_rows_first():
+    images = noise(4, 20, 9, 9)
+    ops = [vision.Rescale(1, 0), lambda image: image.transpose(2, 0, 1), vision.HorizontalFlip()]
+    found = whole(ds.NumpySlicesDataset({"image": images}).map(ops))
+    np.testing.assert_array_equal(found, images.transpose(0, 3, 1, 2)[..., ::-1])
+
+
+def test_a_stack_of_square_masks_is_still_read_by_its_image_after_a_cast():
+    masks = noise(4, 20, 32, 32)
+    data = ds.NumpySlicesDataset({"image": noise(4, 32, 32, 3), "masks": masks})
+    data = data.map(transforms.TypeCast(np.int32), "masks").map(
+        vision.HorizontalFlip(), ["image", "masks"], masks="masks"
+    )
+    np.testing.assert_array_equal(whole(data, "masks"), masks[..., ::-1])
+
+
 def test_rows_that_suggest_different_axes_must_be_declared():
     images = [noise(3, 20, 20), noise(3, 20, 4)] * 16
     data = ds.GeneratorDataset([(image,) for image in images], ["image"], shuffle=False)

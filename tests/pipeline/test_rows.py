@@ -574,14 +574,19 @@ def test_skipping_is_refused_where_it_would_mispair_batches():
     assert skipping(numbers(60).filter(is_even).batch(4).zip(numbers(200, name="y").filter(is_even).batch(4))) == 8
 
 
-def test_skipping_is_refused_once_batched_streams_turn_out_equally_long():
-    def skipping(rows, **options):
-        data = numbers(60, "stream").batch(4).zip(numbers(rows, name="y").batch(4), **options)
+def test_batched_streams_that_turn_out_equally_long_are_refused_if_a_row_was_skipped():
+    def skipping(rows, damaged, **options):
+        def checked(x):
+            if x == damaged:
+                raise ds.DamagedSampleError("it is cut short")
+            return x
+
+        data = numbers(60, "stream").map(checked).batch(4).zip(numbers(rows, name="y").batch(4), **options)
         return len(list(ds.Loader(data, on_error="skip")))
 
     with pytest.raises(ValueError, match=r"Call batch\(\) after the zip"):
-        skipping(60)
-    assert skipping(100) == skipping(60, paired=False) == 15
+        skipping(60, 5)
+    assert skipping(60, None) == skipping(100, 5) == skipping(60, 5, paired=False) == 15
 
 
 @pytest.mark.parametrize("join", [lambda first, second: first + second, lambda *both: ds.mix(both)])
@@ -597,7 +602,12 @@ def test_skipping_is_refused_once_batched_streams_turn_out_equally_long():
 def test_shards_of_a_shuffled_dataset_are_no_folds(fold, join):
     data = numbers(60)
     with pytest.raises(ValueError, match=r"shard\(3, 1\) and shard\(3, 2\) .* split\(\)"):
-        join(fold(data, 1), fold(data, 2))
+        list(join(fold(data, 1), fold(data, 2)))
+
+
+def test_folds_are_found_among_other_datasets():
+    with pytest.raises(ValueError, match="Make folds with split"):
+        list(numbers(30).shard(1, 0) + shuffled().shard(3, 1) + shuffled().shard(3, 2))
 
 
 def test_shards_whose_rows_stay_may_be_joined():
@@ -610,24 +620,21 @@ def test_shards_whose_rows_stay_may_be_joined():
 
 
 @pytest.mark.parametrize("opened", [ds.Loader, lambda data: data])
-def test_steps_that_each_begin_a_loop_over_a_shard_do_not_train_on_one_batch(opened):
+def test_steps_that_each_begin_a_loop_over_a_shard_are_told_of_their_one_batch(opened):
     batches = opened(shuffled().shard(2, 0).batch(4))
-    with pytest.raises(ValueError, match=r"Call iter\(\) once"):
-        for _ in range(30):
+    with pytest.warns(UserWarning, match=r"call iter\(\) once") as given:
+        for _ in range(50):
             next(iter(batches))
-    kept = iter(opened(shuffled().shard(2, 0).batch(4)))
-    assert len({tuple(column([next(kept)])[0]) for _ in range(7)}) == 7
+    assert [each.filename for each in given] == [__file__]
+    assert column(batches) == column(shuffled().shard(2, 0).batch(4))
 
 
-def test_any_number_of_looks_at_a_shard_are_allowed():
-    train, shown = (ds.Loader(shuffled().shard(2, 0).batch(1)) for _ in range(2))
-    in_order, looks = ds.Loader(numbers(60).shard(2, 0).batch(4)), []
+@pytest.mark.filterwarnings("error")
+def test_a_look_in_each_epoch_or_at_an_unshuffled_shard_brings_no_warning():
+    train, in_order = ds.Loader(shuffled().shard(2, 0).batch(10)), ds.Loader(numbers(60).shard(2, 0).batch(4))
     for _ in range(25):
-        looks.append(column([next(iter(shown))]))
-        assert len(list(train)) == 30
-    assert looks == looks[:1] * 25
-    assert len([next(iter(train)) for _ in train]) == 30
-    assert column(next(iter(in_order)) for _ in range(30)) == [[0, 2, 4, 6]] * 30
+        assert column([next(iter(train))]) == column(train)[:1]
+        assert column([next(iter(in_order))]) == [[0, 2, 4, 6]]
 
 
 def test_a_stream_that_is_spent_is_no_empty_epoch():

@@ -3,7 +3,7 @@
 import gc
 import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -70,15 +70,18 @@ def check_cut_does_not_leak(cut: steps.Step) -> None:
     _cuts_by_dataset[step].add(_Window(start, end, shuffled or step.shuffles, is_peek, cut.label()), step)
 
 
-def check_shards_are_no_folds(owner: str, inputs: Sequence[steps.Step]) -> None:
+def check_shards_are_no_folds(join: steps.Join) -> None:
     """Joined datasets are shuffled each on its own, and a shard takes its rows from that order."""
+    shards = list(filter(None, map(_shard_of, join.inputs)))
+    if len({step.shard for step, _ in shards}) < 2:  # as on any rank
+        return
     first_shards: dict[Hashable, tuple[steps.Shard, bool]] = {}
-    for step, moves in filter(None, map(_shard_of, inputs)):
+    for step, moves in shards:
         first, first_moves = first_shards.setdefault(_rows_in(step), (step, moves))
         if first.shard != step.shard and (moves or first_moves):
             raise UsageError(
-                f"{owner}: {first.label()} and {step.label()} of one shuffled dataset get other rows in each epoch, "
-                "so some would come twice and others never. Make folds with split(), as in `dataset.split([0.2] * 5)`."
+                f"{join.method}: {first.label()} and {step.label()} of one shuffled dataset get other rows in each "
+                "epoch, so some would come twice and others never. Make folds with split(), as in split([0.2] * 5)."
             )
 
 

@@ -287,7 +287,7 @@ class Loader:
         if isinstance(flow.base, Indexed) and not flow.base.size and not start.step:
             warnings.warn("This epoch is empty. Are there fewer rows than one batch with drop_remainder?", stacklevel=3)
         if flow.sharded and self._step.shuffles:
-            clock.check_is_not_stuck()
+            clock.warn_if_stuck()
         if agreement:
             agreement.begin(start.epoch, start.row)
         session, size = self._open(), flow.base.size if isinstance(flow.base, Indexed) else None

@@ -22,7 +22,7 @@ from gpuloader.order.batches import BatchPlan, Shard, out_of_step
 from gpuloader.order.epochs import Position
 from gpuloader.order.own_samplers import IterableSampler, OwnOrder, Records
 from gpuloader.order.samplers import Composed, Order, Progression, Shuffle
-from gpuloader.pipeline.chain import classes, steps
+from gpuloader.pipeline.chain import classes, leaks, steps
 from gpuloader.pipeline.planning import mixing, pairing
 from gpuloader.pipeline.planning.flow import Flow, fused
 from gpuloader.pipeline.planning.map_stages import map_stages
@@ -380,10 +380,10 @@ def _zip(step: steps.Zip, request: Request) -> Flow:
     ]
     if not (step.paired or request.one_lane):  # or equally long ones would meet the same rows in every epoch
         requests[1:] = [each.varied("unpaired", number) for number, each in enumerate(requests[1:])]
-    error = pairing.checked_for_skipping(step, size_of) if paired and request.skips else None
+    if_skipped = pairing.checked_for_skipping(step, size_of) if paired and request.skips else None
     flows = _planned(step.inputs, requests)  # users' samplers have now drawn their orders
-    error = (pairing.checked(step, size_of, request.leader is not None) or error) if paired else None
-    return _joined(flows, requests, True, indexed.Zipped, lambda inputs, run: streams.zipped(inputs, error, run))
+    error = pairing.checked(step, size_of, request.leader is not None) if paired else None
+    return _joined(flows, requests, True, indexed.Zipped, functools.partial(streams.zipped, error, if_skipped))
 
 
 def _size_of(request: Request, step: steps.Step) -> int | None:
@@ -407,6 +407,7 @@ def _order_of(last: steps.Step, request: Request) -> Order:
 @_plan.register
 def _concat(step: steps.Concat, request: Request) -> Flow:
     classes.check_numbered_alike(step, request.needed)
+    leaks.check_shards_are_no_folds(step)
     if request.last.shuffles and step.shards_among_ranks() and not all(each.has(steps.Shard) for each in step.inputs):
         raise UsageError(
             f"{step.method}: only some of the datasets are sharded, so every rank would train on all rows of the "
@@ -430,6 +431,7 @@ def _concat(step: steps.Concat, request: Request) -> Flow:
 @_plan.register
 def _mix(step: steps.Mix, request: Request) -> Flow:
     classes.check_numbered_alike(step, request.needed)
+    leaks.check_shards_are_no_folds(step)
     # As before a batch, the inputs leave their shards put off, so that the ranks stride through one mix.
     request = replace(request, batch_follows=True, batch_size=0)
 

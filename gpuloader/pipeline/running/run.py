@@ -66,7 +66,7 @@ class Run:
         self._sources: list[Source] = []
         self._numbers: dict[int, int] = {}  # each source's place in that list, by its id
         self._callers: dict[Any, Callable[..., Results]] = {}
-        self._rows_read = self._rows_skipped = 0
+        self._rows_read = self.rows_skipped = 0
         self._damaged: dict[int, set[int]] = {}
 
     @contextmanager
@@ -159,14 +159,14 @@ class Run:
         number, index = divmod(int(chunk.origins[row]), 1 << ROW_BITS)
         with self._lock:
             self._skipped[self.describe(chunk, row)] = str(error)
-            self._rows_skipped += 1
+            self.rows_skipped += 1
             self._damaged.setdefault(number, set()).add(index)
         if isinstance(source := self._sources[number], Sized):
             self._refuse_most(len(self._damaged[number]), len(source))
         return True
 
     def finish(self) -> None:
-        self._refuse_most(self._rows_skipped, self._rows_read)
+        self._refuse_most(self.rows_skipped, self._rows_read)
 
     def _refuse_most(self, skipped: int, total: int) -> None:
         if self._skipped and 2 * skipped > total:

@@ -296,14 +296,18 @@ def grouped(inner: Stream, plan: BatchPlan, run: Run) -> Iterator[Chunk]:
     yield from grouper.batches(at_end=True)
 
 
-def zipped(inputs: Sequence[Stream], if_equally_long: UsageError | None, run: Run) -> Iterator[Chunk]:
+def zipped(
+    error: UsageError | None, if_skipped: UsageError | None, inputs: Sequence[Stream], run: Run
+) -> Iterator[Chunk]:
+    """The errors are for inputs that turn out equally long, and so were meant as pairs."""
     backlogs = [_Backlog(stream(run)) for stream in inputs]
     while all(backlog.fill(1) for backlog in backlogs):
         count = min(backlog.size for backlog in backlogs)
         chunks = [backlog.release(np.arange(count), np.arange(count, backlog.size)) for backlog in backlogs]
         yield side_by_side([chunk for chunk in chunks if chunk])
-    if if_equally_long and not any(backlog.fill(1) for backlog in backlogs):
-        raise if_equally_long
+    error = error or (if_skipped if run.rows_skipped else None)
+    if error and not any(backlog.fill(1) for backlog in backlogs):
+        raise error
 
 
 def concatenated(method: str, inputs: Sequence[Stream], run: Run) -> Iterator[Chunk]:
