@@ -111,7 +111,7 @@ __all__ = [
 def _on_first_use(name: str) -> Any:
     if name.islower():
         return importlib.import_module(f"gpuloader.{name}")
-    return first_use.finder("gpuloader.datasets", "python files records annotated schema")(name)
+    return first_use.find("gpuloader.datasets", "python files records annotated schema", name)
 
 
 mindspore_names.add_to(config)

@@ -1,5 +1,6 @@
 """Ops on images, with the names and arguments of `mindspore.dataset.vision`. Sizes are (height, width)."""
 
+import functools
 import sys
 from typing import TYPE_CHECKING
 
@@ -165,4 +166,4 @@ _FAMILIES = """
     decode conversion crop resize values mix erase choice corners colour adjust patches channels fitting detection warp
     policy with_bbox
 """
-mindspore_names.add_to(sys.modules[__name__], first_use.finder("gpuloader.ops", _FAMILIES))
+mindspore_names.add_to(sys.modules[__name__], functools.partial(first_use.find, "gpuloader.ops", _FAMILIES))

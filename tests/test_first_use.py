@@ -21,7 +21,7 @@ def test_each_name_is_what_a_type_checker_is_told(module):
     assert set(module.__all__) <= set(dir(module))
 
 
-def test_a_program_loads_no_ops_that_it_does_not_name():
+def test_the_train_ops_load_none_of_the_rarer_families():
     code = "import sys; from gpuloader.cli.recipes import train_ops; train_ops(); print(*sys.modules)"
     loaded = set(
         subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1], text=True).split()

@@ -55,8 +55,7 @@ class Spec:
             return ""
         if column.rank == 2 or self.per == "object":
             return "HW"
-        shapes = column.shapes[: 1 if column.shapes.strides[0] == 0 else None, -3:].tolist()
-        guesses = {guessed_axes(*shape) for shape in shapes} or {"HWC"}
+        guesses = {guessed_axes(*shape) for shape in _last_three_sides(column)} or {"HWC"}
         return guesses.pop() if len(guesses) == 1 else ""
 
     def returned(self, given: Column, made: Column) -> "Spec":
@@ -96,12 +95,17 @@ def _sides(column: Column, axes: str) -> set[tuple[int, int]]:
     return set(zip(column.shapes[:, place].tolist(), column.shapes[:, place + 1].tolist(), strict=True))
 
 
+def _last_three_sides(column: Column) -> list[list[int]]:
+    """Of each row, or only of the first where all rows share one shape."""
+    return column.shapes[: 1 if column.shapes.strides[0] == 0 else None, -3:].tolist()
+
+
 def guessed_axes(first: int, middle: int, last: int) -> str:
     """Channels are last, unless that would make the image a thin strip of many of them."""
     many = last > _MOST_GUESSED_CHANNELS and 2 * first <= min(middle, last)
     return "CHW" if many or (first in (1, 3) and min(middle, last) > MOST_COLOUR_CHANNELS) else "HWC"
 
 
-def are_squares(first: int, middle: int, last: int) -> bool:
-    """Whether a shape looks as much like a stack of squares as like an image with many channels last."""
-    return first != middle == last > MOST_COLOUR_CHANNELS
+def are_squares(column: Column) -> bool:
+    """Whether every row looks as much like a stack of squares as like an image with many channels last."""
+    return all(first != middle == last > MOST_COLOUR_CHANNELS for first, middle, last in _last_three_sides(column))

@@ -69,7 +69,7 @@ class Draft:
     def doubting(self) -> "Draft":
         """Itself, for a column that can be declared: rows such as (103, 9, 9) may as well have their channels first."""
         if self.axes == "HWC" and self.axes_are_guessed:
-            self._doubt(all(are_squares(*shape[-3:].tolist()) for shape in self._source.shapes))
+            self._doubt(are_squares(self._source))
         return self
 
     def _doubt(self, doubted: bool) -> None:

@@ -102,13 +102,12 @@ class Claim:
 class EpochClock:
     """A loader's one account of where its next loop starts, and of where its current one is."""
 
-    _peeks: tuple[Position | None, int] = None, 0  # where the latest loops began, and how many
-
     def __init__(self, count: EpochCount, sharing: Sharing) -> None:
         self._count, self._sharing = count, sharing
         self._next = Position(count.begun(sharing))
         self.named = False  # the program names the epochs
         self.progress: Progress | None = None
+        self._peeks: tuple[Position | None, int] = None, 0  # where the latest loops began, and how many
 
     @property
     def start(self) -> Position:
