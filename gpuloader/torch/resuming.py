@@ -4,6 +4,7 @@ Such an order is no function of a seed, so a state keeps the generators as the s
 sampler again, fetching nothing, and checks that it gives the same indices.
 """
 
+import copy
 import hashlib
 import itertools
 import struct
@@ -117,13 +118,25 @@ def _checksum(indices: Any, before: int = 0) -> int:
     return zlib.crc32(struct.pack(f"<{len(indices)}q", *indices), before)
 
 
-def _check_shared_order(sampler: Any, saved: State) -> None:
-    """For another number of ranks. Only torch's own class can be built again as it was on the rank that saved."""
-    if type(sampler) is DistributedSampler:
-        as_saved = DistributedSampler[int](sampler.dataset, saved.ranks, saved.rank, sampler.shuffle, sampler.seed)
-        as_saved.set_epoch(sampler.epoch)
-        if _checksum(list(itertools.islice(as_saved, saved.rows))) != saved.checksum:
-            raise _reordered(saved)
+def _order_of_all(sampler: Any, dataset: Any, rows: int) -> list[int]:
+    """The first indices that a `DistributedSampler` would give to a rank alone. No generator is left drawn from."""
+    before = Generators().states()
+    try:
+        alone = copy.deepcopy(sampler, {id(dataset): dataset})
+        alone.rank, alone.num_replicas = 0, 1
+        alone.num_samples = alone.total_size = max(len(sampler) * sampler.num_replicas, rows)
+        return list(itertools.islice(alone, rows))
+    except Exception as error:
+        raise _not_strided(sampler) from error
+    finally:
+        Generators().set(before)
+
+
+def _not_strided(sampler: Any) -> UsageError:
+    return UsageError(
+        f"load_state_dict: the ranks of a {type(sampler).__name__} could not be shown to take turns through one "
+        f"order, so on another number of ranks some rows might come twice and others never. {_WAY_OUT}"
+    )
 
 
 def _reordered(saved: State) -> UsageError:
@@ -138,6 +151,7 @@ class Order:
 
     def __init__(self, loader: Any, loops_on_workers: int, saved: State | None) -> None:
         self._sampler, self._batched = samplers_of(loader)[0], loader.batch_sampler is not None
+        self._dataset = loader.dataset
         self._generators, self._layout = generators_of(loader), layout_of(loader)
         self._main = "given 0" if "given 0" in self._generators.given else "torch"  # from which torch seeds its workers
         self._at_first, self._loops = self._generators.states(), loops_on_workers
@@ -212,9 +226,11 @@ class Order:
 
     def _skip(self, saved: State) -> None:
         now, sampler, step = self._layout, self._sampler, saved.step
+        rows = saved.rows * saved.ranks
+        shared = _order_of_all(sampler.sampler, self._dataset, rows) if now.ranks != saved.ranks else None
         if now.batch_size and saved.batch_size:
             numbers = iter(sampler.sampler)
-            self._note(list(itertools.islice(numbers, saved.rows * saved.ranks // now.ranks)))
+            self._note(list(itertools.islice(numbers, rows // now.ranks)))
             self._batches = iter(BatchSampler(numbers, sampler.batch_size, sampler.drop_last))
             if (now.batch_size, now.ranks) != (saved.batch_size, saved.ranks) and isinstance(sampler.sampler, Sized):
                 rest = range(self._mark.rows, len(sampler.sampler))
@@ -226,8 +242,11 @@ class Order:
         alike = (self._mark.rows, self._mark.checksum) == (saved.rows, saved.checksum)
         if (now.rank, now.ranks) == (saved.rank, saved.ranks) and not alike:
             raise _reordered(saved)
-        if now.ranks != saved.ranks:
-            _check_shared_order(sampler.sampler, saved)
+        if shared is not None:
+            if _checksum(shared[now.rank :: now.ranks][: self._mark.rows]) != self._mark.checksum:
+                raise _not_strided(sampler.sampler)
+            if _checksum(shared[saved.rank :: saved.ranks]) != saved.checksum:
+                raise _reordered(saved)
         if now.rank != saved.rank and alike and saved.generators.get("order"):
             raise UsageError(
                 f"load_state_dict: with rank {saved.rank}'s state, rank {now.rank} would read the same shuffled "

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -184,6 +185,36 @@ def test_a_sampler_with_a_generator_of_its_own_draws_once_on_another_number_of_r
     seen, states = zip(*(stopped(as_rank(rank, 2, Drawing(range(24), 2, rank)), 2) for rank in range(2)), strict=True)
     (loader := as_rank(0, 1, Drawing(range(24), 1, 0))).load_state_dict(states[0])
     assert sorted(flat(seen) + flat(labels(loader))) == list(range(24))
+
+
+class InRuns(data.DistributedSampler):
+    def __iter__(self):
+        return iter(range(self.rank * self.num_samples, (self.rank + 1) * self.num_samples))
+
+
+@pytest.mark.parametrize("world", [1, 3])
+def test_ranks_that_each_read_a_run_of_rows_keep_their_number(as_rank, world):
+    _, state = stopped(as_rank(0, 2, InRuns(range(24), 2, 0)), 2)
+    (loader := as_rank(0, world, InRuns(range(24), world, 0))).load_state_dict(state)
+    with pytest.raises(ValueError, match="come twice and others never"):
+        list(loader)
+
+
+@pytest.mark.parametrize("replayable", [True, False])
+def test_lightnings_wrapper_is_checked_on_another_number_of_ranks(as_rank, replayable):
+    wrapper = pytest.importorskip("lightning.fabric.utilities.distributed").DistributedSamplerWrapper
+
+    def loader_of(rank, world):
+        own = None if replayable else torch.Generator().manual_seed(world)
+        torch.manual_seed(world)
+        return as_rank(rank, world, wrapper(data.RandomSampler(range(24), generator=own), world, rank, shuffle=False))
+
+    seen, states = zip(*(stopped(loader_of(rank, 2), 2) for rank in range(2)), strict=True)
+    with nullcontext() if replayable else pytest.raises(ValueError, match="another order"):
+        for rank in range(3):
+            (loader := loader_of(rank, 3)).load_state_dict(states[0])
+            seen += (flat(labels(loader)),)
+        assert sorted(flat(seen)) == list(range(24))
 
 
 def test_workers_of_ranks_that_share_a_state_draw_differently(as_rank):
