@@ -15,7 +15,7 @@ from gpuloader.core.errors import UsageError, refuse
 from gpuloader.core.spec import Role, Spec
 from gpuloader.engine import boxes as box_math
 from gpuloader.engine.draft import Draft
-from gpuloader.engine.edits import Warp
+from gpuloader.engine.edits import Blur, Fill, Noise, Sharpen, Warp
 from gpuloader.engine.primitives import Merge, Move, Patches, Primitive, per_row
 
 Sizes = np.ndarray  # (rows, 2): each image's width and height
@@ -24,8 +24,8 @@ Sizes = np.ndarray  # (rows, 2): each image's width and height
 def add(images: Draft, primitive: Primitive, op: str) -> None:
     """`images.add`, with the annotations following."""
     moves = isinstance(primitive, Move | Patches | Merge)
-    if moves and images.axes_are_in_doubt:
-        advice = 'Say which with declare(), as ds.Image("CHW") or ds.Image("HWC").'
+    if images.axes_are_in_doubt and (moves or isinstance(primitive, Blur | Sharpen | Fill | Noise)):
+        advice = 'Say which with declare(), as ds.Image("CHW") or ds.Image("HWC"), or for last call it in a function.'
         images.refuse_all(op, f"its channels could be first or last. {advice}")
     if not (moves and (images.annotations or images.left_behind)):
         return images.add(primitive, op)

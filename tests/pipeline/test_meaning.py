@@ -284,6 +284,18 @@ def test_a_stack_of_squares_is_not_moved_on_a_guess(shape, before):
         np.testing.assert_array_equal(found.reshape(images.shape), expected)
 
 
+@pytest.mark.parametrize("op", [vision.GaussianBlur(3), vision.AdjustSharpness(0.5), vision.Erase(1, 2, 3, 4)], ids=str)
+def test_a_stack_of_squares_is_not_blurred_or_erased_on_a_guess(op):
+    images = noise(2, 20, 9, 9)
+    data = ds.NumpySlicesDataset({"image": images})
+    with pytest.raises(ValueError, match="could be first or last"):
+        list(data.map(op))
+    each_band = [[op(band) for band in image] for image in images]
+    np.testing.assert_array_equal(whole(data.declare(image=ds.Image("CHW")).map(op)), each_band)
+    each_last = np.stack([[op(image[..., band]) for image in images] for band in range(9)], -1)
+    np.testing.assert_array_equal(whole(data.map(lambda image: op(image))), each_last)
+
+
 def test_an_op_may_say_where_the_channels_of_a_stack_of_squares_are():
     images = noise(4, 20, 9, 9)
     data, flip = ds.NumpySlicesDataset({"image": images}), vision.HorizontalFlip()
@@ -344,6 +356,24 @@ def test_a_later_map_on_a_mask_alone_changes_it_whether_or_not_the_maps_fuse(bet
 
 def boxed():
     return photos(boxes=np.tile(np.float32([1, 2, 5, 6]), (6, 1, 1))).declare(boxes=ds.Boxes("xyxy"))
+
+
+def test_annotations_follow_their_image_again_after_a_zip_of_projections():
+    data = boxed()
+    images = data.project(["image"]).map(vision.Invert())
+    flipped = images.zip(data.project(["boxes"])).map(vision.HorizontalFlip())
+    assert [boxes.tolist() for _, boxes in flipped] == [[[7, 2, 11, 6]]] * 6
+    plain = images.zip(data.project(["boxes"]).declare(boxes=None)).map(vision.HorizontalFlip())
+    assert [boxes.tolist() for _, boxes in plain] == [[[1, 2, 5, 6]]] * 6
+
+
+def test_a_zip_gives_annotations_no_other_owner_than_they_had():
+    renamed = photos().zip(boxed().rename("image", "left")).map(vision.HorizontalFlip())
+    assert [boxes.tolist() for *_, boxes in renamed] == [[[1, 2, 5, 6]]] * 6
+    data = photos(boxes=np.tile(np.float32([[0, 0, 2, 2], [6, 6, 9, 9]]), (6, 1, 1)), labels=np.tile([3, 4], (6, 1)))
+    data = data.declare(boxes=ds.Boxes("xyxy", fields=["labels"]))
+    cropped = data.project(["image", "labels"]).zip(data.project(["boxes"])).map(vision.Crop((5, 5), (5, 5)))
+    assert [(labels.tolist(), boxes.tolist()) for _, labels, boxes in cropped] == [([4], [[1, 1, 4, 4]])] * 6
 
 
 def test_a_map_does_not_take_an_annotation_by_default():

@@ -340,9 +340,28 @@ class Cache(Step):
 class Zip(Step):
     paired: bool = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parted = _parted_in(self.inputs if self.paired else ())
+        self.owners = dict(self.owners) | {name: owner for name, owner in parted.items() if owner in self.columns}
+
     @property
     def never_ends(self) -> bool:
         return all(step.never_ends for step in self.inputs)
+
+
+def _parted_in(inputs: Sequence[Step]) -> dict[str, str]:
+    """The annotations whose owners a projection has dropped, with those owners. A zip may bring them back."""
+    parted: dict[str, str] = {}
+    for step in inputs:
+        earlier = _parted_in(step.inputs)
+        if isinstance(step, Select):
+            names, owners = dict(zip(step.taken, step.columns, strict=True)), dict(step.inputs[0].owners) | earlier
+            parted |= {names[name]: owner for name, owner in owners.items() if name in names and owner not in names}
+        else:
+            kept = set(step.columns).difference(step.specs if isinstance(step, Declare) else ())
+            parted |= {name: owner for name, owner in earlier.items() if name in kept and owner not in step.columns}
+    return parted
 
 
 class Join(Step):
