@@ -50,6 +50,16 @@ def statistics_on_one_rank(rank):
     return [train(data) for _ in range(2)]
 
 
+def statistics_in_each_trial(rank):
+    return [statistics_on_one_rank(rank) for _ in range(2)][1]
+
+
+def statistics_on_a_loader_of_their_own(rank):
+    alone(rank, lambda: column(shuffled().shard().batch(5)))
+    data = shuffled().shard().batch(5)
+    return [train(data) for _ in range(3)]
+
+
 def first_batches_on_one_rank(rank):
     data = shuffled().shard().batch(5)
     alone(rank, lambda: column(data.take(3)))
@@ -106,7 +116,7 @@ def filtered_alike(rank):
 
 
 RIGHT = [agreeing, not_in_step, statistics_on_one_rank, first_batches_on_one_rank, own_slices, all_rows_on_purpose]
-RIGHT += [generator_shuffled_alike, filtered_alike]
+RIGHT += [generator_shuffled_alike, filtered_alike, statistics_in_each_trial, statistics_on_a_loader_of_their_own]
 REFUSED = {
     seed_plus_rank: "seeds",
     other_files: "different data",

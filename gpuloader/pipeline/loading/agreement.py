@@ -7,6 +7,7 @@ long, and calls no collective, so a loader that one rank runs alone cannot hang.
 import json
 import operator
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +30,10 @@ class _Notes:
 
     orders: list[list[Any]] = field(default_factory=list)  # the data and seed of its first sharded loops
     running: dict[str, int] = field(default_factory=dict)  # the step of each sharded loop that has just begun
-    counted: set[str] = field(default_factory=set)
+    # A sweep runs the same epochs again, so each of the next rank's runs answers only one of ours.
+    runs: Counter[str] = field(default_factory=Counter)
+    answered: Counter[str] = field(default_factory=Counter)
+    unanswered: set[str] = field(default_factory=set)
     unsharded: set[str] = field(default_factory=set)  # the data of its first shuffled loops that have no shard
 
 
@@ -53,7 +57,7 @@ class Agreement:
         self._group, self._last, self._seed, self._sharded = group, last, seed, sharded
         self._notes, self._data = _notes.setdefault(group.identity, _Notes()), _data_digest(last)
         self.first_batch = 0  # a checksum, wanted where the chain is not sharded
-        self.wants_first_batch = not sharded
+        self.wants_first_batch, self._is_counted = not sharded, False
 
     @classmethod
     def of(cls, last: steps.Step, seed: int) -> "Agreement | None":
@@ -67,9 +71,11 @@ class Agreement:
 
     def epoch_of_all(self, epoch: int) -> int:
         """`epoch`, less those before it that this rank ran alone."""
-        deadline = time.monotonic() + _LATE_SECONDS
-        while self._sharded and self._last.shuffles and (key := self._counted_key(epoch - 1)) in self._notes.counted:
-            if self._comes(key, deadline):
+        deadline, notes = time.monotonic() + _LATE_SECONDS, self._notes
+        while self._sharded and self._last.shuffles and (key := self._counted_key(epoch - 1)) in notes.unanswered:
+            if self._comes(f"{key}/{notes.answered[key] + 1}", deadline):
+                notes.answered[key] += 1
+                notes.unanswered.remove(key)
                 break
             epoch -= 1
         return epoch
@@ -121,8 +127,11 @@ class Agreement:
                     "rows, say so with .shard(1, 0), or turn shuffling off."
                 )
             return
-        notes.counted.add(self._counted_key(self._epoch))
-        group.write(self._counted_key(self._epoch), "1")
+        if not self._is_counted:
+            self._is_counted, key = True, self._counted_key(self._epoch)
+            notes.runs[key] += 1
+            notes.unanswered.add(key)
+            group.write(f"{key}/{notes.runs[key]}", "1")
         if self._order not in notes.orders and len(notes.orders) < _MOST_ORDERS:
             notes.orders.append(self._order)
             group.write("orders", json.dumps(notes.orders))
