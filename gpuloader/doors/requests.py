@@ -141,7 +141,7 @@ def _pieces(part: Part, job: Job) -> Iterator[tuple[Chunk, np.ndarray]]:
     chunk = Chunk(
         {}, part.keys, job.run.origins(part, rows), specs={"image": Spec(Role.IMAGE, None if encoded else holds)}
     )
-    chunk = _stage((Decode(),) * encoded, part.route.ops)(reader(part, COLUMNS)(chunk, job), job)
+    chunk = _stage((Decode(),) * encoded + part.route.ops)(reader(part, COLUMNS)(chunk, job), job)
     if chunk.errors is None:
         yield chunk, rows
         return
@@ -151,7 +151,7 @@ def _pieces(part: Part, job: Job) -> Iterator[tuple[Chunk, np.ndarray]]:
     for start in range(0, refused.sum(), _OPENED_AT_ONCE):
         some = rows[refused][start : start + _OPENED_AT_ONCE]
         opened = _opened(part, some, Chunk({}, chunk.keys[some], chunk.origins[some]), job)
-        yield _stage((), part.route.ops)(opened, job), some
+        yield _stage(part.route.ops)(opened, job), some
 
 
 def _opened(part: Part, rows: np.ndarray, chunk: Chunk, job: Job) -> Chunk:
@@ -179,6 +179,7 @@ class _RouteOps(Ops):
         return self.ops
 
 
-def _stage(decode: tuple[Op, ...], ops: tuple[Op, ...]) -> Ops:
-    """An op's place, and so its draws, are the same whoever has decoded."""
-    return _RouteOps(tuple(enumerate((*decode, *ops), -len(decode))), reads=COLUMNS, writes=COLUMNS)
+def _stage(ops: tuple[Op, ...]) -> Ops:
+    """As under torch, an op's draws depend on the random ones before it, and not on the others."""
+    places = itertools.accumulate(int(op.is_random) for op in ops)
+    return _RouteOps(tuple(zip(places, ops, strict=True)), reads=COLUMNS, writes=COLUMNS)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from torch.utils import data
@@ -108,15 +108,16 @@ class DataLoader(data.DataLoader[Item]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch, as a dict of JSON values."""
-        state = self._position.state(self)
-        return asdict(state or Order(self, self._session.loops, None).state(Mark()))
+        session, state = self._session, self._position.state(self)
+        return asdict(state or replace(Order(self, session.loops, 0, None).state(Mark()), seed=session.seed))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop go on from a saved position. A process that runs alone gets its generators back too."""
         state = State.loaded(state_dict)
         if state.step:
             resuming.check_fits(state, self)
-        elif state.ranks == resuming.layout_of(self).ranks == 1:
+        # One rank's state is often loaded by all, which must not make their own draws alike.
+        if state.ranks == resuming.layout_of(self).ranks == 1:
             resuming.generators_of(self).set(state.generators.get("now", {}))
         self._position = Position(state)
 

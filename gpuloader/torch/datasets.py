@@ -2,6 +2,7 @@
 
 import abc
 import bisect
+import copy
 import inspect
 import itertools
 import operator
@@ -291,6 +292,24 @@ def members(dataset: Any) -> list[Any]:
     if _is_subset(dataset):
         return members(dataset.dataset)
     return [inner for each in dataset.datasets for inner in members(each)] if _is_concatenation(dataset) else [dataset]
+
+
+def subset_indices(dataset: Any) -> list[Any]:
+    if _is_subset(dataset):
+        return [dataset.indices, *subset_indices(dataset.dataset)]
+    return [inner for each in dataset.datasets for inner in subset_indices(each)] if _is_concatenation(dataset) else []
+
+
+def rewrapped(dataset: Any) -> Any:
+    """The same members in new subsets and concatenations, which later edits of the old ones do not reach."""
+    if _is_subset(dataset):
+        indices = dataset.indices
+        return Subset(rewrapped(dataset.dataset), indices.clone() if torch.is_tensor(indices) else copy.copy(indices))
+    if not _is_concatenation(dataset):
+        return dataset
+    twin = ConcatDataset[Any](map(rewrapped, dataset.datasets))
+    twin.cumulative_sizes = list(dataset.cumulative_sizes)
+    return twin
 
 
 def tables_in(dataset: Any) -> dict[int, Table]:

@@ -60,6 +60,8 @@ class Deferred:
                     f"defer: an array of {image.dtype} is no picture. Give uint8, or begin with ToTensor()."
                 )
             image = pil.as_image(image)
+        if pil.is_image(image) and any(_is_array_of_size(target, image.size) for target in targets):
+            raise TypeError("defer: torchvision would move the image and not this array. Wrap it in tv_tensors.Mask.")
         return batch.finish(pipeline, 0, image) if batch else self.transform(image, *targets)
 
     def _is_steered(self, batch: gathering.Gathering, caller: FrameType) -> bool:
@@ -79,6 +81,10 @@ class Deferred:
 
 def _is_bytes(image: Any) -> bool:
     return isinstance(image, np.ndarray) and image.dtype == np.uint8
+
+
+def _is_array_of_size(target: Any, size: tuple[int, int]) -> bool:
+    return isinstance(target, np.ndarray) and size[::-1] in (target.shape[:2], target.shape[-2:])
 
 
 def _kept(file: str | os.PathLike[str] | bytes, began: float) -> str | np.ndarray:

@@ -36,6 +36,7 @@ class Fetcher:
     def freeze(self, tables: dict[int, datasets.Table]) -> None:
         """Where it stands in for workers. The tables must have been translated."""
         self._tables = {key: table.frozen() for key, table in tables.items()}
+        self.dataset = datasets.rewrapped(self.dataset)
 
     def __getitem__(self, ticket: tuple[Any, Any]) -> Any:
         (name, indices), outer = ticket, getattr(current, "gathering", None)

@@ -75,9 +75,10 @@ class Front:
         if loader.num_workers and not has_workers:
             self.fetcher.freeze(tables)
         if saved:
-            session.inner, session.loops = None, saved.loops_on_workers
+            session.inner, session.loops, session.seed = None, saved.loops_on_workers, saved.seed
         loops = session.loops_on_workers(tables, has_workers) if loader.persistent_workers else 0
-        self.order, self._begun = Order(loader, loops, saved), False
+        self.order, self._begun = Order(loader, loops, session.seed, saved), False
+        session.seed = self.order.seed
         self._collator: Collator | None = None  # where it runs in this thread
         self._iterates = isinstance(loader.dataset, data.IterableDataset)
         goes_on = loops and has_workers and session.inner is not None
@@ -122,7 +123,8 @@ class Front:
         return max(_AHEAD_OF_WORKERS // rows, _FEWEST_AHEAD) if self._loader.num_workers else 1
 
     def _attributes(self) -> list[Any]:
-        return [each for table in self._tables.values() for each in table.attributes()]
+        of_tables = [each for table in self._tables.values() for each in table.attributes()]
+        return of_tables + datasets.subset_indices(self._loader.dataset)
 
     def has_changed(self) -> bool:
         """Whether a transform was changed or an attribute replaced since the last call, where torch would heed it."""

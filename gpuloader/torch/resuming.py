@@ -149,7 +149,7 @@ def _reordered(saved: State) -> UsageError:
 class Order:
     """The sampler that torch's inner loader is given. It yields tickets."""
 
-    def __init__(self, loader: Any, loops_on_workers: int, saved: State | None) -> None:
+    def __init__(self, loader: Any, loops_on_workers: int, last_seed: int, saved: State | None) -> None:
         self._sampler, self._batched = samplers_of(loader)[0], loader.batch_sampler is not None
         self._dataset = loader.dataset
         self._generators, self._layout = generators_of(loader), layout_of(loader)
@@ -158,7 +158,8 @@ class Order:
         self._persists = loader.persistent_workers
         # A program that has named a later epoch has left the saved one.
         self.saved = saved if saved and saved.step and self._layout.sampler_epoch <= saved.sampler_epoch else None
-        digest = hashlib.sha256(f"{self._at_first[self._main]}{loops_on_workers}".encode()).digest()
+        # A loop on workers that persist draws no seed, so only the last one tells two loaders' loops apart.
+        digest = hashlib.sha256(f"{self._at_first[self._main]}{loops_on_workers and last_seed}".encode()).digest()
         self.seed = self.saved.seed if self.saved else int.from_bytes(digest[:6])
         self._phases: dict[str, States] = {}
         self._ahead: list[Any] | None = None  # the first batch, or nothing if there is none; None before it is drawn
@@ -207,12 +208,10 @@ class Order:
             self.catch_up()
 
     def catch_up(self) -> None:
-        """After the replay. One rank's state is often loaded by all, which must not make their own draws alike."""
+        """Undo the replay's draws from the global generators, which other loaders and the model use too."""
         if self.saved:
             used = {name for states in self.saved.generators.values() for name in states}
-            earlier = {name: state for name, state in self._at_first.items() if name in used}
-            later = self.saved.generators.get("now", {}) if self._layout.ranks == self.saved.ranks == 1 else earlier
-            Generators().set(later)
+            Generators().set({name: state for name, state in self._at_first.items() if name in used})
 
     def begin_stream(self, labels: Iterable[Any]) -> None:
         """An iterable dataset shows no indices, so the labels in its first batch stand for its order."""
@@ -294,7 +293,8 @@ class Position:
         """None before a new epoch's first batch."""
         if not self._marks and not self.ended:
             return self.to_resume
-        ended, mark = self.ended, Mark() if self.ended else self._marks[0]
+        ended = self.ended or trainers.is_saving_after_last_step()
+        mark = Mark() if ended else self._marks[0]
         with suppress(TypeError):  # it has no length
             if mark.step == len(loader):
                 self._order.end()

@@ -25,6 +25,7 @@ class Session:
         self.waiting_seconds = self.elapsed_seconds = 0.0  # not yet in the stats, whose lock takes too long
         self.inner: Any = None  # torch's loader, with the workers that persist
         self.loops, self._copied = 0, list[Any]()
+        self.seed = 0  # of the last loop's draws
         self._tables: dict[int, Table] = {}
 
     def loops_on_workers(self, tables: dict[int, Table], has_workers: bool) -> int:

@@ -354,3 +354,12 @@ def test_a_damaged_file_is_skipped_also_where_python_needs_its_pixels(root, tmp_
     expected = TorchLoader(photos, batch_sampler=[[0, 2, 3, 4, 5], range(6, 12)], collate_fn=collate_fn)
     assert_same(list(loader), list(expected))
     assert len(loader.skipped) == 1
+
+
+def test_a_mask_that_torchvision_would_leave_behind_is_refused():
+    flip, image = defer(v2.RandomHorizontalFlip(1)), images.picture(20, 24)
+    with pytest.raises(TypeError, match=r"tv_tensors\.Mask"):
+        flip(image, image[..., 0])
+    flipped, mask, weights = flip(image, torchvision.tv_tensors.Mask(image[..., 0]), np.arange(3))
+    np.testing.assert_array_equal(np.asarray(flipped)[..., 0], mask)
+    assert weights.tolist() == [0, 1, 2]

@@ -616,3 +616,33 @@ def test_edits_inside_a_target_reach_the_next_batch(root, kind, target):
                 soft[0] += 1
 
     assert_same(list(run(DataLoader)), list(run(TorchLoader)))
+
+
+def test_two_loaders_on_persistent_workers_give_two_views_in_every_epoch():
+    loaders = [DataLoader(cifar(augmenting()), 12, num_workers=1, persistent_workers=True) for _ in range(2)]
+    views = [images for _ in range(3) for batches in zip(*loaders, strict=True) for images, _ in batches]
+    assert len({each.cpu().numpy().tobytes() for each in views}) == 6
+
+
+def test_equal_generators_give_an_image_and_its_mask_one_draw_whatever_comes_before():
+    moves = [transforms.RandomCrop(12), transforms.RandomHorizontalFlip()]
+    found = []
+    for steps in ([*moves, transforms.Grayscale()], [transforms.Grayscale(), *moves]):
+        dataset = cifar(transforms.Compose([*steps, transforms.ToTensor()]))
+        found.append(list(DataLoader(dataset, 4, num_workers=1, generator=torch.Generator().manual_seed(0))))
+    assert_same(*found)
+
+
+@pytest.mark.parametrize(("workers", "in_place"), [(0, False), (1, False), (1, True)])
+def test_a_subsets_new_indices_come_when_they_do_under_torch(workers, in_place):
+    def rows(kind):
+        subset, found = torch.utils.data.Subset(cifar(plain(), 40), list(range(40))), []
+        for _, targets in kind(torch.utils.data.ConcatDataset([subset]), 2, num_workers=workers):
+            found += targets.tolist()
+            if len(found) == 4 and in_place:
+                subset.indices.reverse()
+            elif len(found) == 4:
+                subset.indices = subset.indices[::-1]
+        return found
+
+    assert rows(DataLoader) == rows(TorchLoader)

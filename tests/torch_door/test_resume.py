@@ -247,3 +247,18 @@ def test_a_stream_that_begins_with_other_rows_is_not_resumed():
     assert sorted(seen + flat(labels(alike))) == list(range(12))
     with pytest.raises(ValueError, match="begins with other labels"):
         list(other)
+
+
+@pytest.mark.parametrize("saved_at", [2, 3, 4])
+def test_two_loaders_of_unequal_length_resume_as_they_would_have_gone_on(saved_at):
+    def steps(loaders, count):
+        endless = [itertools.chain.from_iterable(itertools.repeat(loader)) for loader in loaders]
+        return ([next(each) for each in endless] for _ in range(count))
+
+    first, again = ([DataLoader(cifar(augmenting(), rows), 2, shuffle=True) for rows in (6, 30)] for _ in range(2))
+    running = steps(first, 12)
+    list(itertools.islice(running, saved_at))
+    states, expected = [loader.state_dict() for loader in first], list(running)
+    for loader, state in zip(again, states, strict=True):
+        loader.load_state_dict(state)
+    assert_same(list(steps(again, 12 - saved_at)), expected)

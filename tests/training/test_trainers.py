@@ -86,6 +86,13 @@ def test_lightning_trains_as_with_torchs_loader_and_resumes(tmp_path, workers):
         assert under_lightning(door(num_workers=workers), tmp_path, step, **options)[0] == whole[2 * step :]
 
 
+@pytest.mark.parametrize("make", [native, door, lambda: gpuloader.torch.DataLoader(Unsized(), 4)])
+def test_lightning_resumes_an_epoch_that_it_cut_short_with_a_whole_one(tmp_path, make):
+    whole, _ = under_lightning(make(), tmp_path, limit_train_batches=5)
+    for step in (4, 5):
+        assert under_lightning(make(), tmp_path, step, limit_train_batches=5)[0] == whole[step:]
+
+
 @pytest.mark.parametrize("make", [native, door])
 def test_lightning_loses_no_row_to_another_batch_size(tmp_path, make):
     whole, _ = under_lightning(make(), tmp_path)

@@ -32,8 +32,18 @@ def reading_ahead() -> Any:
 
     Its checkpoints then find the loader one batch too far, and it names the epoch too late. Only the caller tells this.
     """
+    return _trainer_within("__iter__")
+
+
+def is_saving_after_last_step() -> bool:
+    """Whether Lightning is asking for a state at the end of its epoch, which may come before the loader's end."""
+    trainer = _trainer_within("on_save_checkpoint")
+    return bool(trainer and trainer.fit_loop.epoch_loop.batch_progress.current.ready >= trainer.num_training_batches)
+
+
+def _trainer_within(method: str) -> Any:
     loops = _lightning_loops()
-    if not any(frame.f_code.co_name == "__iter__" for frame in loops):
+    if not any(frame.f_code.co_name == method for frame in loops):
         return None
     return next(filter(None, (getattr(frame.f_locals.get("self"), "trainer", None) for frame in loops)), None)
 
