@@ -17,8 +17,8 @@ from gpuloader.core.settings import settings
 
 def set_seed(seed: int) -> None:
     """The root of all shuffles, splits and random ops. It starts as 0."""
-    settings.seed = checks.integer("set_seed", "seed", seed, 0, 2**64 - 1)
-    random.restart_direct_keys()
+    settings.seed = seed = checks.integer("set_seed", "seed", seed, 0, 2**64 - 1)
+    random.restart_direct_keys(seed)
 
 
 def get_seed() -> int:

@@ -84,13 +84,17 @@ class CurrentRow:
     keys: np.ndarray
     index: Callable[[], int]  # asked only when an op is called, so that other rows cost nothing
     last_index: int = -1
+    key: int = 0  # the row's, until the function sets a seed
     calls: int = 0
 
+    def restart(self, key: int) -> None:
+        self.last_index, self.key, self.calls = self.index(), key, -1
+
     def next_key(self) -> int:
-        index = self.index()
-        self.calls = self.calls + 1 if index == self.last_index else 0
-        self.last_index = index
-        return derive(int(self.keys[index]), self.calls)
+        if (index := self.index()) != self.last_index:
+            self.restart(int(self.keys[index]))
+        self.calls += 1
+        return derive(self.key, self.calls)
 
 
 @contextmanager
@@ -116,7 +120,9 @@ def coming_direct_keys(count: int) -> np.ndarray:
     """The last key that this thread was given, and up to `count` in all that the same call may get next."""
     row = getattr(_local, "row", None)
     if row is not None:
-        return _mix_all(np.array(row.keys[row.last_index :][:count]), np.array([row.calls]))[:, 0]
+        keys = np.array(row.keys[row.last_index :][:count])
+        keys[0] = row.key
+        return _mix_all(keys, np.array([row.calls]))[:, 0]
     return row_keys(_direct_root(settings.seed, *_which_child()), np.arange(count) + _local.call)
 
 
@@ -143,9 +149,12 @@ _forks = [0]  # which child this process is of each of its forebears, and how ma
 os.register_at_fork(before=_count_fork, after_in_child=lambda: _forks.append(0))
 
 
-def restart_direct_keys() -> None:
+def restart_direct_keys(seed: int) -> None:
+    """Also for the rest of a row, whose function may set one seed twice to give an image and its mask one draw."""
     global _direct_calls
     _direct_calls = itertools.count()
+    if (row := getattr(_local, "row", None)) is not None:
+        row.restart(_direct_root(seed))
 
 
 @dataclass

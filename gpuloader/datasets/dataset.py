@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuloader.core import checks
 from gpuloader.core.errors import UsageError
-from gpuloader.datasets import arguments, joining, roles, splitting
+from gpuloader.datasets import arguments, joining, roles, separate_draws, splitting
 from gpuloader.datasets.readable import Readable
 from gpuloader.ops.base import Op
 from gpuloader.pipeline.chain import leaks, steps
@@ -101,7 +101,10 @@ class Dataset(Readable):
         changed = following.reads != following.writes
         columns = self._replacing("map", reads + following.reads * changed, writes + following.writes * changed)
         fields = listed, reads, writes, masks, workers, batched, following
-        return Dataset(arguments.cached(steps.Map((self.step,), tuple(columns), *fields, owners=owners), cache))
+        step = steps.Map((self.step,), tuple(columns), *fields, owners=owners)
+        if follow:
+            separate_draws.check_map(step)
+        return Dataset(arguments.cached(step, cache))
 
     def mosaic(self, size: int | Sequence[int], prob: float = 1.0, *, fill_value: Any = 114) -> "Dataset":
         """With probability `prob`, four decoded images on one canvas of `size`, with their annotations.
@@ -254,7 +257,9 @@ class Dataset(Readable):
         columns = [name for each in inputs for name in each.columns]
         if repeated := sorted({name for name in columns if columns.count(name) > 1}):
             raise UsageError(f"zip: more than one dataset has the columns {repeated}. Rename them first.")
-        return Dataset(steps.Zip(inputs, tuple(columns), checks.flag("zip", "paired", paired)))
+        if checks.flag("zip", "paired", paired):
+            separate_draws.check_zip(inputs)
+        return Dataset(steps.Zip(inputs, tuple(columns), paired))
 
     def concat(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
         """The rows of one dataset after another. Their columns must agree in name, order, type, rank and classes."""

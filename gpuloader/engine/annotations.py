@@ -19,6 +19,7 @@ from gpuloader.engine.edits import Blur, Fill, Noise, Sharpen, Warp
 from gpuloader.engine.primitives import Merge, Move, Patches, Primitive, per_row
 
 Sizes = np.ndarray  # (rows, 2): each image's width and height
+_MOST_VALUES_OF_A_BOX, _LEAST_PLAIN_SIDE = 6, 17  # four coordinates, a class and a score
 
 
 def add(images: Draft, primitive: Primitive, op: str) -> None:
@@ -52,6 +53,19 @@ def check_none_left_behind(images: Draft, op: str) -> None:
         )
 
 
+def check_not_coordinates(images: Draft, other: Draft, op: str) -> None:
+    if images.axes and other.axes and other.role in (Role.OTHER, Role.CONTINUOUS):
+        thin = (sizes_of(other) <= _MOST_VALUES_OF_A_BOX) & (sizes_of(images) >= _LEAST_PLAIN_SIDE)
+        refuse(
+            op,
+            thin[:, 0] | thin[:, 1],
+            lambda row: (
+                f"beside an image, shape {other.shape_of(row)} looks like boxes or points, and would be moved as "
+                "pixels. Say what it is with declare(), as ds.Boxes, ds.Points or ds.Image."
+            ),
+        )
+
+
 def check_mask_size(name: str, mask: Draft, heights: np.ndarray, widths: np.ndarray, op: str) -> None:
     if not mask.axes:
         mask.refuse_all(op, f"the mask {name!r} must be pixels. Decode it with its image, in one map.")
@@ -60,12 +74,13 @@ def check_mask_size(name: str, mask: Draft, heights: np.ndarray, widths: np.ndar
         column, wrong = mask.column(), wrong & ~none
         shapes = np.where(none[:, None], per_row(len(mask), 0, heights, widths), column.shapes)
         mask.begin(Column(column.data, column.offsets, shapes))
+    one_hot = " If its classes are on the last axis, name it in masks= and do not declare it." * (mask.rank > 2)
     refuse(
         op,
         wrong,
         lambda row: (
             f"the mask {name!r} is {mask.heights[row]}x{mask.widths[row]}, but its image is "
-            f"{heights[row]}x{widths[row]}. Mend the file, or resize the mask in a map of its own first."
+            f"{heights[row]}x{widths[row]}. Mend the file, or resize the mask in a map of its own first.{one_hot}"
         ),
     )
 

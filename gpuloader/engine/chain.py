@@ -77,20 +77,20 @@ def lower(links: Links, columns: list[Draft], draws: Draws, context: Context) ->
             if (column.annotations or column.dtype.kind == "O") and (mixed := _of_several_kinds(link, columns)):
                 return _lower_by_kind(mixed, links[index:], columns, draws, context)
         if len(columns) > 1:
-            _read_masks_by_their_image(columns)
+            _read_stacks_by_their_image(columns)
         columns = link.apply(columns, draws.fork(place) if link.is_random else draws, context)
     return columns
 
 
-def _read_masks_by_their_image(columns: list[Draft]) -> None:
-    """Only the image's size tells a mask for each of 25 objects, (25, H, W), from a one-hot mask, (H, W, 25)."""
+def _read_stacks_by_their_image(columns: list[Draft]) -> None:
+    """Only the image's size tells a mask or heat map for each of 25 things, (25, H, W), from a one-hot (H, W, 25)."""
     image = next((each for each in columns if each.axes and not each.is_mask), None)
-    for mask in columns:
-        if image and mask.is_mask and mask.rank == image.rank + 3 - len(image.axes) and mask.axes_are_guessed:
-            size, shapes = np.stack([image.heights, image.widths], 1), mask.shapes
+    for stack in columns:
+        if image and stack is not image and len(stack.axes) == 3 and stack.axes_are_guessed:
+            size, shapes = np.stack([image.heights, image.widths], 1), stack.shapes
             first, last = np.array_equal(shapes[:, -2:], size), np.array_equal(shapes[:, -3:-1], size)
             if first != last:
-                mask.read_as("CHW" if first else "HWC")
+                stack.read_as("CHW" if first else "HWC")
 
 
 def with_annotations(drafts: Sequence[Draft]) -> list[Draft]:

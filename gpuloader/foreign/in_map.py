@@ -13,7 +13,8 @@ import numpy as np
 from gpuloader.core import pil
 from gpuloader.core.errors import DataError
 from gpuloader.core.random import Draws
-from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role
+from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role, guessed_axes
+from gpuloader.engine.annotations import check_not_coordinates
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
 from gpuloader.foreign.forms import RGB_IMAGE, Form, Kind
@@ -74,7 +75,7 @@ def _form(axes: str, channels: int, dtype: str, as_picture: bool) -> Form | None
     if channels not in (1, 3):
         return None
     if axes == "CHW":
-        return Form(Kind.TENSOR, channels, dtype) if as_picture else None
+        return Form(Kind.TENSOR, channels, dtype)
     return Form(Kind.PIL if as_picture else Kind.ARRAY, channels) if axes and dtype == "uint8" else None
 
 
@@ -109,10 +110,26 @@ class _OnEngine(Op):
         return Views([_InPython(pipeline.transform, pipeline.steps, as_picture)]).apply(columns, draws, context)
 
 
+def _has_many_channels_last(images: Draft) -> bool:
+    """Where nobody has said so, they are last only if they are fewer than the other two sides."""
+    if images.axes != "HWC":
+        return False
+    is_declared = images.role is Role.IMAGE and not images.axes_are_guessed
+    is_plain = is_declared | (images.channels < np.minimum(images.heights, images.widths))
+    return bool((is_plain & (images.channels > MOST_COLOUR_CHANNELS)).any())
+
+
+def _tensor_if_channels_first(value: Any) -> Any:
+    """`ToImage` and `ToPILImage` take any array to have its channels last."""
+    is_first = isinstance(value, np.ndarray) and value.ndim == 3 and guessed_axes(*value.shape) == "CHW"
+    return sys.modules["torch"].from_numpy(value) if is_first else value
+
+
 class _InPython(LibraryFunction):
     def __init__(self, named_as: Any, steps: Sequence[Function], converts: bool, kind: Kind | None = None) -> None:
         self.__name__ = self.__qualname__ = type(named_as).__name__
         self._transform, self._steps, self._converts, self._kind = named_as, steps, converts, kind
+        self._library_is_first = any(map(_is_the_librarys_own, steps[:1]))
         names = repr(steps)  # a container's repr names all that is in it
         self.moves_pixels, self.is_random = bool(_MOVING.search(names)), bool(_RANDOM.search(names))
 
@@ -120,21 +137,24 @@ class _InPython(LibraryFunction):
         return self.__name__
 
     def check(self, columns: Sequence[Draft]) -> None:
-        # A function of the user's that comes first may tell the library which is which.
-        blends = len(columns) > 1 and any(map(_is_the_librarys_own, self._steps[:1]))
+        blends = len(columns) > 1 and self._library_is_first  # a user's function may tell the library which is which
         for each in columns:
             if blends and (each.is_mask or each.role in COORDINATES or each.spec.per == "object"):
                 advice = "Map the transforms that the engine knows on their own, and give it the image alone."
                 each.refuse_all(self.__name__, f"only its library can run it, which would blend masks. {advice}")
-            is_declared = each.role is Role.IMAGE and not each.axes_are_guessed
-            if self._converts and is_declared and each.axes == "HWC" and each.channels.max() > MOST_COLOUR_CHANNELS:
+            if blends:
+                check_not_coordinates(columns[0], each, self.__name__)
+            if self._converts and _has_many_channels_last(each):
                 each.refuse_all(self.__name__, "it takes so many channels only in front. Put HWC2CHW() first.")
 
     def __call__(self, *arrays: Any) -> Any:
         if not self._converts or (len(arrays) > 1 and not any(isinstance(each, np.ndarray) for each in arrays)):
-            return self._transform(*arrays)
+            return self._transform(*(map(_tensor_if_channels_first, arrays) if self._library_is_first else arrays))
         if len(arrays) > 1:
-            raise DataError("only its library can run it, which would blend masks. Give it one column.")
+            raise DataError(
+                "only its library can run it on these, and it cannot know which are masks. Give it one "
+                "column, or use gpuloader's ops."
+            )
         value = self._converted(arrays[0]) if isinstance(arrays[0], np.ndarray) else arrays[0]
         for step in self._steps:
             value = step(value)

@@ -20,7 +20,6 @@ from gpuloader.engine.primitives import Move, Primitive
 from gpuloader.ops.arguments import Checked
 
 _BLENDABLE = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
-_MOST_VALUES_OF_A_BOX, _LEAST_PLAIN_WIDTH = 6, 17  # four coordinates, a class and a score
 
 
 class Op(Checked):
@@ -80,22 +79,12 @@ class Op(Checked):
                 if spared and isinstance(primitive, Edit) and not isinstance(primitive, Move):
                     continue
                 if column is not columns[0] and isinstance(primitive, Move):
-                    self._check_not_coordinates(columns[0], column)
+                    annotations.check_not_coordinates(columns[0], column, self.name)
                 if (active := context.active) is not None:
                     assert isinstance(primitive, Edit)
                     primitive.chosen = active if primitive.chosen is None else primitive.chosen & active
                 annotations.add(column, primitive, self.name)
         return columns
-
-    def _check_not_coordinates(self, images: Draft, other: Draft) -> None:
-        if other.axes == "HW" and other.role in (Role.OTHER, Role.CONTINUOUS):
-            self.refuse(
-                (other.widths <= _MOST_VALUES_OF_A_BOX) & (images.widths >= _LEAST_PLAIN_WIDTH),
-                lambda row: (
-                    f"beside an image, shape {other.shape_of(row)} looks like boxes or points, and would be moved as "
-                    "pixels. Say what it is with declare(), as ds.Boxes, ds.Points or ds.Image."
-                ),
-            )
 
     def check_equal_sizes(self, columns: list[Draft]) -> None:
         for other in columns[1:]:

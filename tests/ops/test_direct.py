@@ -62,7 +62,7 @@ _CHAINS = [
 @pytest.mark.parametrize("ops", _CHAINS, ids=lambda ops: "+".join(op.name for op in ops))
 def test_repeated_calls_give_what_new_ops_would(ops):
     def calls(same):
-        random.restart_direct_keys()
+        random.restart_direct_keys(0)
         return [transforms.Compose(list(map(same, ops)))(IMAGE + np.uint8(number)) for number in range(140)]
 
     assert_same(calls(lambda op: op), calls(copy.copy))
@@ -98,7 +98,7 @@ def test_only_the_call_that_draws_a_bad_branch_fails():
 
 def test_draws_differ_between_calls_and_repeat_from_the_seed():
     def crops():
-        random.restart_direct_keys()
+        random.restart_direct_keys(0)
         return [vision.RandomCrop(4)(IMAGE).tobytes() for _ in range(8)]
 
     assert crops() == crops() and len(set(crops())) > 4

@@ -422,3 +422,51 @@ def test_a_function_that_decodes_does_not_resize_an_image_away_from_its_boxes():
     np.testing.assert_array_equal(whole(data.map(decoded)), IMAGES)
     with pytest.raises(ValueError, match="changed the size"):
         list(data.map(lambda file: decoded(file)[::2]))
+
+
+@pytest.mark.parametrize(
+    ("image", "stack", "masks"), [((16, 20, 24, 1), (16, 20, 24), "stack"), ((32, 24, 3), (13, 32, 24), [])]
+)
+def test_a_clips_mask_and_heat_maps_are_read_by_their_images_size(image, stack, masks):
+    stacks = noise(2, *stack)
+    data = ds.NumpySlicesDataset({"image": noise(2, *image), "stack": stacks})
+    found = whole(data.map(vision.HorizontalFlip(), ["image", "stack"], masks=masks), "stack")
+    np.testing.assert_array_equal(found, stacks[..., ::-1])
+
+
+def test_undeclared_points_of_several_people_are_not_moved_as_pixels():
+    data = ds.NumpySlicesDataset({"image": noise(2, 20, 24, 3), "joints": np.ones((2, 2, 17, 3), np.float32)})
+    with pytest.raises(ValueError, match="looks like boxes or points"):
+        list(data.map(vision.HorizontalFlip(), ["image", "joints"]))
+
+
+def test_a_random_op_is_not_mapped_on_an_image_and_its_target_separately():
+    data, crop = photos(mask=IMAGES, view=IMAGES), vision.RandomCrop(4)
+    for first, second in (("image", "mask"), ("mask", "image")):
+        with pytest.raises(ValueError, match=r"RandomCrop is mapped on 'image' and on 'mask' .* follow=False"):
+            data.map(crop, first).map(vision.RandomCrop(4), second)
+    masks = photos().map(crop).rename("image", "seg_label")
+    with pytest.raises(ValueError, match="paired=False"):
+        photos().map(crop).zip(masks)
+    for apart, name in (
+        (data.map(crop, "image").map(crop, "view"), "view"),
+        (data.map(crop, "image").map(crop, "mask", follow=False), "mask"),
+        (data.map(crop, ["image", "mask"]).map(crop, "image"), "view"),
+        (photos().map(crop).zip(masks, paired=False), "seg_label"),
+    ):
+        assert not np.array_equal(whole(apart), whole(apart, name))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_function_may_set_one_seed_twice_for_an_image_and_its_mask(workers):
+    crop = vision.RandomCrop(4)
+
+    def seeded(seed):
+        ds.config.set_seed(int(seed))
+        return crop(IMAGES[0])
+
+    data = ds.NumpySlicesDataset({"seed": np.arange(40)})
+    pairs = data.map(lambda seed: (seeded(seed), seeded(seed)), "seed", ["image", "mask"], workers)
+    expected = list(map(seeded, range(40)))
+    for name in ("image", "mask"):
+        np.testing.assert_array_equal(whole(pairs, name), expected)

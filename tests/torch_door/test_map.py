@@ -166,3 +166,26 @@ def test_a_function_at_the_head_of_a_v2_compose_takes_arrays_and_masks():
     np.testing.assert_array_equal(column(data, "mask"), PIXELS[:, :, ::-1, 0])
     unchanged = ds.transforms.Compose([v2.Identity(), v2.RandomApply([np.negative], 0)])(PIXELS[0])
     np.testing.assert_array_equal(unchanged, PIXELS[0])
+
+
+@pytest.mark.parametrize("first", [v2.ToImage(), v2.ToPILImage()], ids=str)
+@pytest.mark.parametrize("rest", [v2.CenterCrop(9), v2.Lambda(lambda image: image)], ids=["known", "unknown"])
+def test_channels_first_rows_stand_for_tensors_whatever_the_first_transform(first, rest):
+    planes, pipeline = PIXELS.transpose(0, 3, 1, 2).copy(), v2.Compose([first, rest, v2.ToImage()])
+    expected = [pipeline(torch.from_numpy(each)) for each in planes]
+    np.testing.assert_array_equal(column(photos(planes).map(pipeline)), np.stack(expected))
+
+
+def test_many_bands_are_flipped_only_with_the_channels_first():
+    bands, flip = np.concatenate([PIXELS, 255 - PIXELS], -1), transforms.RandomHorizontalFlip(1)
+    with pytest.raises(ValueError, match="Put HWC2CHW"):
+        column(photos(bands).map(flip))
+    planes = bands.transpose(0, 3, 1, 2)
+    for data in (photos(bands).map(vision.HWC2CHW()), photos(planes)):
+        np.testing.assert_array_equal(column(data.map(flip)), planes[..., ::-1])
+
+
+def test_undeclared_boxes_are_not_given_to_torchvision_as_an_image():
+    data = photos(boxes=np.ones((4, 1, 4), np.float32))
+    with pytest.raises(ValueError, match="looks like boxes"):
+        column(data.map(v2.Compose([v2.ToImage(), v2.RandomHorizontalFlip(1)]), ["image", "boxes"]))
