@@ -257,9 +257,10 @@ class Dataset(Readable):
         columns = [name for each in inputs for name in each.columns]
         if repeated := sorted({name for name in columns if columns.count(name) > 1}):
             raise UsageError(f"zip: more than one dataset has the columns {repeated}. Rename them first.")
-        if checks.flag("zip", "paired", paired):
-            separate_draws.check_zip(inputs)
-        return Dataset(steps.Zip(inputs, tuple(columns), paired))
+        step = steps.Zip(inputs, tuple(columns), checks.flag("zip", "paired", paired))
+        if paired:
+            separate_draws.check_zip(step)
+        return Dataset(step)
 
     def concat(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
         """The rows of one dataset after another. Their columns must agree in name, order, type, rank and classes."""

@@ -54,7 +54,8 @@ def check_none_left_behind(images: Draft, op: str) -> None:
 
 
 def check_not_coordinates(images: Draft, other: Draft, op: str) -> None:
-    if images.axes and other.axes and other.role in (Role.OTHER, Role.CONTINUOUS):
+    are_levels = other.white and len(other.axes) == 3
+    if images.axes and other.axes and other.role in (Role.OTHER, Role.CONTINUOUS) and not are_levels:
         thin = (sizes_of(other) <= _MOST_VALUES_OF_A_BOX) & (sizes_of(images) >= _LEAST_PLAIN_SIDE)
         refuse(
             op,

@@ -11,7 +11,7 @@ from gpuloader.core import gather
 from gpuloader.core.column import Column, packed_offsets
 from gpuloader.core.errors import BadRows, DataError, UsageError, refuse
 from gpuloader.core.random import Draws
-from gpuloader.core.spec import Role
+from gpuloader.core.spec import MOST_COLOUR_CHANNELS, Role
 from gpuloader.engine import annotations, attaching, plan
 from gpuloader.engine.draft import Draft
 from gpuloader.engine.execute import Executor
@@ -84,7 +84,8 @@ def lower(links: Links, columns: list[Draft], draws: Draws, context: Context) ->
 
 def _read_stacks_by_their_image(columns: list[Draft]) -> None:
     """Only the image's size tells a mask or heat map for each of 25 things, (25, H, W), from a one-hot (H, W, 25)."""
-    image = next((each for each in columns if each.axes and not each.is_mask), None)
+    images = [each for each in columns if each.axes and not each.is_mask]
+    image = min(images, key=lambda each: (each.channels > MOST_COLOUR_CHANNELS).any(), default=None)
     for stack in columns:
         if image and stack is not image and len(stack.axes) == 3 and stack.axes_are_guessed:
             size, shapes = np.stack([image.heights, image.widths], 1), stack.shapes

@@ -119,6 +119,12 @@ def _has_many_channels_last(images: Draft) -> bool:
     return bool((is_plain & (images.channels > MOST_COLOUR_CHANNELS)).any())
 
 
+def _looks_otherwise(images: Draft) -> bool:
+    """Functions are given plain arrays, so only their shapes can tell the axes."""
+    is_image = images.rank == len(images.axes) == 3
+    return is_image and any(guessed_axes(*shape) != images.axes for shape in images.shapes.tolist())
+
+
 def _tensor_if_channels_first(value: Any) -> Any:
     """`ToImage` and `ToPILImage` take any array to have its channels last."""
     is_first = isinstance(value, np.ndarray) and value.ndim == 3 and guessed_axes(*value.shape) == "CHW"
@@ -145,7 +151,10 @@ class _InPython(LibraryFunction):
             if blends:
                 check_not_coordinates(columns[0], each, self.__name__)
             if self._converts and _has_many_channels_last(each):
-                each.refuse_all(self.__name__, "it takes so many channels only in front. Put HWC2CHW() first.")
+                advice = 'Put HWC2CHW() first, or if they are in front, declare it as ds.Image("CHW").'
+                each.refuse_all(self.__name__, f"it takes so many channels only in front. {advice}")
+            elif self._library_is_first and not self._converts and _looks_otherwise(each):
+                each.refuse_all(self.__name__, f"it would not be read as {each.axes}. Call it in a function of yours.")
 
     def __call__(self, *arrays: Any) -> Any:
         if not self._converts or (len(arrays) > 1 and not any(isinstance(each, np.ndarray) for each in arrays)):

@@ -116,9 +116,7 @@ class DataLoader(data.DataLoader[Item]):
         state = State.loaded(state_dict)
         if state.step:
             resuming.check_fits(state, self)
-        # One rank's state is often loaded by all, which must not make their own draws alike.
-        if state.ranks == resuming.layout_of(self).ranks == 1:
-            resuming.generators_of(self).set(state.generators.get("now", {}))
+        resuming.rewind_generators(state, self)
         self._position = Position(state)
 
     def close(self) -> None:

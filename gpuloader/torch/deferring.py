@@ -59,9 +59,9 @@ class Deferred:
                 raise TypeError(
                     f"defer: an array of {image.dtype} is no picture. Give uint8, or begin with ToTensor()."
                 )
+            if any(isinstance(each, np.ndarray) and each.shape[:2] == image.shape[:2] for each in targets):
+                raise TypeError("defer: torchvision would move the image and not its mask. Wrap it in tv_tensors.Mask.")
             image = pil.as_image(image)
-        if pil.is_image(image) and any(_is_array_of_size(target, image.size) for target in targets):
-            raise TypeError("defer: torchvision would move the image and not this array. Wrap it in tv_tensors.Mask.")
         return batch.finish(pipeline, 0, image) if batch else self.transform(image, *targets)
 
     def _is_steered(self, batch: gathering.Gathering, caller: FrameType) -> bool:
@@ -81,10 +81,6 @@ class Deferred:
 
 def _is_bytes(image: Any) -> bool:
     return isinstance(image, np.ndarray) and image.dtype == np.uint8
-
-
-def _is_array_of_size(target: Any, size: tuple[int, int]) -> bool:
-    return isinstance(target, np.ndarray) and size[::-1] in (target.shape[:2], target.shape[-2:])
 
 
 def _kept(file: str | os.PathLike[str] | bytes, began: float) -> str | np.ndarray:

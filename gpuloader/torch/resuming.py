@@ -114,6 +114,13 @@ def check_fits(state: State, loader: Any) -> None:
     trainers.check_step_has_not_grown(state.ranks * state.batch_size, now.ranks * now.batch_size)
 
 
+def rewind_generators(state: State, loader: Any) -> None:
+    """Not among ranks: one's state is often loaded by all, which must not make their own draws alike."""
+    Order.may_rewind = state.ranks == layout_of(loader).ranks == 1
+    if Order.may_rewind:
+        generators_of(loader).set(state.generators.get("now", {}))
+
+
 def _checksum(indices: Any, before: int = 0) -> int:
     return zlib.crc32(struct.pack(f"<{len(indices)}q", *indices), before)
 
@@ -122,7 +129,9 @@ def _order_of_all(sampler: Any, dataset: Any, rows: int) -> list[int]:
     """The first indices that a `DistributedSampler` would give to a rank alone. No generator is left drawn from."""
     before = Generators().states()
     try:
-        alone = copy.deepcopy(sampler, {id(dataset): dataset})
+        # A subclass may hold a generator, or as Lightning's does, another sampler in place of a dataset.
+        is_plain = type(sampler) is DistributedSampler
+        alone = copy.copy(sampler) if is_plain else copy.deepcopy(sampler, {id(dataset): dataset})
         alone.rank, alone.num_replicas = 0, 1
         alone.num_samples = alone.total_size = max(len(sampler) * sampler.num_replicas, rows)
         return list(itertools.islice(alone, rows))
@@ -149,6 +158,8 @@ def _reordered(saved: State) -> UsageError:
 class Order:
     """The sampler that torch's inner loader is given. It yields tickets."""
 
+    may_rewind = False  # only the first of several resumed loaders may, since it can draw its next epoch afterwards
+
     def __init__(self, loader: Any, loops_on_workers: int, last_seed: int, saved: State | None) -> None:
         self._sampler, self._batched = samplers_of(loader)[0], loader.batch_sampler is not None
         self._dataset = loader.dataset
@@ -161,6 +172,7 @@ class Order:
         # A loop on workers that persist draws no seed, so only the last one tells two loaders' loops apart.
         digest = hashlib.sha256(f"{self._at_first[self._main]}{loops_on_workers and last_seed}".encode()).digest()
         self.seed = self.saved.seed if self.saved else int.from_bytes(digest[:6])
+        self._rewinds, Order.may_rewind = Order.may_rewind, Order.may_rewind and not saved
         self._phases: dict[str, States] = {}
         self._ahead: list[Any] | None = None  # the first batch, or nothing if there is none; None before it is drawn
         self.start = self._mark = Mark()
@@ -208,10 +220,11 @@ class Order:
             self.catch_up()
 
     def catch_up(self) -> None:
-        """Undo the replay's draws from the global generators, which other loaders and the model use too."""
+        """After the replay, the global generators go to where they were saved, or else to where they were found."""
         if self.saved:
             used = {name for states in self.saved.generators.values() for name in states}
-            Generators().set({name: state for name, state in self._at_first.items() if name in used})
+            found = {name: state for name, state in self._at_first.items() if name in used}
+            Generators().set(self.saved.generators.get("now", {}) if self._rewinds else found)
 
     def begin_stream(self, labels: Iterable[Any]) -> None:
         """An iterable dataset shows no indices, so the labels in its first batch stand for its order."""

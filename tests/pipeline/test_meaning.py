@@ -430,8 +430,9 @@ def test_a_function_that_decodes_does_not_resize_an_image_away_from_its_boxes():
 def test_a_clips_mask_and_heat_maps_are_read_by_their_images_size(image, stack, masks):
     stacks = noise(2, *stack)
     data = ds.NumpySlicesDataset({"image": noise(2, *image), "stack": stacks})
-    found = whole(data.map(vision.HorizontalFlip(), ["image", "stack"], masks=masks), "stack")
-    np.testing.assert_array_equal(found, stacks[..., ::-1])
+    for names in (["image", "stack"], ["stack", "image"]):
+        found = whole(data.map(vision.HorizontalFlip(), names, masks=masks), "stack")
+        np.testing.assert_array_equal(found, stacks[..., ::-1])
 
 
 def test_undeclared_points_of_several_people_are_not_moved_as_pixels():
@@ -443,8 +444,8 @@ def test_undeclared_points_of_several_people_are_not_moved_as_pixels():
 def test_a_random_op_is_not_mapped_on_an_image_and_its_target_separately():
     data, crop = photos(mask=IMAGES, view=IMAGES), vision.RandomCrop(4)
     for first, second in (("image", "mask"), ("mask", "image")):
-        with pytest.raises(ValueError, match=r"RandomCrop is mapped on 'image' and on 'mask' .* follow=False"):
-            data.map(crop, first).map(vision.RandomCrop(4), second)
+        with pytest.raises(ValueError, match=r"RandomCrop gives 'image' and 'mask' separate .* follow=False"):
+            data.map(crop, first).map(vision.RandomCrop(4, fill_value=255), second)
     masks = photos().map(crop).rename("image", "seg_label")
     with pytest.raises(ValueError, match="paired=False"):
         photos().map(crop).zip(masks)
@@ -453,8 +454,24 @@ def test_a_random_op_is_not_mapped_on_an_image_and_its_target_separately():
         (data.map(crop, "image").map(crop, "mask", follow=False), "mask"),
         (data.map(crop, ["image", "mask"]).map(crop, "image"), "view"),
         (photos().map(crop).zip(masks, paired=False), "seg_label"),
+        (data.map(crop, ["image", "mask"]).map(crop, "view"), "view"),
+        (data.map(crop, ["image", "mask"]).zip(masks.rename("seg_label", "unlabelled")), "unlabelled"),
     ):
         assert not np.array_equal(whole(apart), whole(apart, name))
+    mirrored = data.map(vision.RandomHorizontalFlip(1), "image").map(vision.RandomHorizontalFlip(1), "mask")
+    np.testing.assert_array_equal(whole(mirrored, "mask"), IMAGES[:, :, ::-1])
+
+
+def test_a_zip_does_not_draw_anew_for_an_image_and_its_annotations():
+    flipped = boxed().map(vision.RandomHorizontalFlip())
+    with pytest.raises(ValueError, match="'image' and 'boxes' separate draws"):
+        flipped.project(["image"]).zip(flipped.project(["boxes"]))
+
+
+def test_a_tiny_image_is_moved_beside_a_large_one():
+    small = noise(2, 4, 4, 3)
+    data = ds.NumpySlicesDataset({"image": noise(2, 32, 32, 3), "small": small})
+    np.testing.assert_array_equal(whole(data.map(vision.VerticalFlip(), ["image", "small"]), "small"), small[:, ::-1])
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -189,3 +189,9 @@ def test_undeclared_boxes_are_not_given_to_torchvision_as_an_image():
     data = photos(boxes=np.ones((4, 1, 4), np.float32))
     with pytest.raises(ValueError, match="looks like boxes"):
         column(data.map(v2.Compose([v2.ToImage(), v2.RandomHorizontalFlip(1)]), ["image", "boxes"]))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((16, 64, 40), "HWC"), ((6, 16, 16), "CHW")])
+def test_declared_axes_that_torchvision_would_not_see_are_refused(shape, axes):
+    with pytest.raises(ValueError, match=f"would not be read as {axes}"):
+        column(photos(np.zeros((2, *shape), np.uint8)).declare(image=ds.Image(axes)).map(v2.ToImage()))

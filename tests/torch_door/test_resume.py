@@ -262,3 +262,12 @@ def test_two_loaders_of_unequal_length_resume_as_they_would_have_gone_on(saved_a
     for loader, state in zip(again, states, strict=True):
         loader.load_state_dict(state)
     assert_same(list(steps(again, 12 - saved_at)), expected)
+
+
+def test_draws_between_loading_a_state_and_the_loop_change_no_later_epoch():
+    loader, resumed = LOADERS["shuffle"](), LOADERS["shuffle"]()
+    next(batches := iter(loader))
+    state, expected = loader.state_dict(), [*batches, *loader]
+    resumed.load_state_dict(state)
+    torch.nn.Linear(3, 3)
+    assert_same([*resumed, *resumed], expected)

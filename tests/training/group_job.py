@@ -60,6 +60,15 @@ def statistics_on_a_loader_of_their_own(rank):
     return [train(data) for _ in range(3)]
 
 
+def evaluations_on_one_rank(rank):
+    data, epochs = shuffled().shard().batch(5), []
+    for _ in range(2):
+        epochs.append(train(data))
+        for count in (2, 1):
+            alone(rank, lambda: list(map(column, [shuffled().shard().batch(5)] * count)))  # noqa: B023
+    return epochs
+
+
 def first_batches_on_one_rank(rank):
     data = shuffled().shard().batch(5)
     alone(rank, lambda: column(data.take(3)))
@@ -117,6 +126,7 @@ def filtered_alike(rank):
 
 RIGHT = [agreeing, not_in_step, statistics_on_one_rank, first_batches_on_one_rank, own_slices, all_rows_on_purpose]
 RIGHT += [generator_shuffled_alike, filtered_alike, statistics_in_each_trial, statistics_on_a_loader_of_their_own]
+RIGHT += [evaluations_on_one_rank]
 REFUSED = {
     seed_plus_rank: "seeds",
     other_files: "different data",

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from gpuloader.core.errors import UsageError
 from gpuloader.order import ranks
@@ -30,10 +31,10 @@ class _Notes:
 
     orders: list[list[Any]] = field(default_factory=list)  # the data and seed of its first sharded loops
     running: dict[str, int] = field(default_factory=dict)  # the step of each sharded loop that has just begun
-    # A sweep runs the same epochs again, so each of the next rank's runs answers only one of ours.
+    # A sweep runs the same epochs again, so a run is shared only if the next rank has made one more than those before.
     runs: Counter[str] = field(default_factory=Counter)
-    answered: Counter[str] = field(default_factory=Counter)
-    unanswered: set[str] = field(default_factory=set)
+    shared: Counter[str] = field(default_factory=Counter)
+    awaited: WeakKeyDictionary[steps.Step, dict[str, int]] = field(default_factory=WeakKeyDictionary)  # by source
     unsharded: set[str] = field(default_factory=set)  # the data of its first shuffled loops that have no shard
 
 
@@ -56,6 +57,7 @@ class Agreement:
     def __init__(self, group: ranks.Group, last: steps.Step, seed: int, sharded: bool) -> None:
         self._group, self._last, self._seed, self._sharded = group, last, seed, sharded
         self._notes, self._data = _notes.setdefault(group.identity, _Notes()), _data_digest(last)
+        self._awaited = self._notes.awaited.setdefault(last.reads_of_sources()[0], {})
         self.first_batch = 0  # a checksum, wanted where the chain is not sharded
         self.wants_first_batch, self._is_counted = not sharded, False
 
@@ -71,11 +73,10 @@ class Agreement:
 
     def epoch_of_all(self, epoch: int) -> int:
         """`epoch`, less those before it that this rank ran alone."""
-        deadline, notes = time.monotonic() + _LATE_SECONDS, self._notes
-        while self._sharded and self._last.shuffles and (key := self._counted_key(epoch - 1)) in notes.unanswered:
-            if self._comes(f"{key}/{notes.answered[key] + 1}", deadline):
-                notes.answered[key] += 1
-                notes.unanswered.remove(key)
+        deadline, shared = time.monotonic() + _LATE_SECONDS, self._notes.shared
+        while self._sharded and self._last.shuffles and (key := self._counted_key(epoch - 1)) in self._awaited:
+            if self._comes(f"{key}/{self._awaited[key]}", deadline):
+                shared[key] = max(shared[key], self._awaited[key])
                 break
             epoch -= 1
         return epoch
@@ -130,7 +131,7 @@ class Agreement:
         if not self._is_counted:
             self._is_counted, key = True, self._counted_key(self._epoch)
             notes.runs[key] += 1
-            notes.unanswered.add(key)
+            self._awaited[key] = notes.shared[key] + 1
             group.write(f"{key}/{notes.runs[key]}", "1")
         if self._order not in notes.orders and len(notes.orders) < _MOST_ORDERS:
             notes.orders.append(self._order)
