@@ -36,7 +36,7 @@ def _check(groups: Sequence[dict[str, Drawn]], annotations: Collection[str], adv
             if alike := images[image] & targets[target]:
                 raise UsageError(
                     f"{min(alike)} gives {image!r} and {target!r} separate draws, so they no longer line up. Give both "
-                    f"to one map, as in map(ops, [{image!r}, {target!r}], masks=[{target!r}]). {advice}"
+                    f"to one map, as in map(ops, [{image!r}, {target!r}]). {advice}"
                 )
 
 

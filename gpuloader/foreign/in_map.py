@@ -150,11 +150,19 @@ class _InPython(LibraryFunction):
                 each.refuse_all(self.__name__, f"only its library can run it, which would blend masks. {advice}")
             if blends:
                 check_not_coordinates(columns[0], each, self.__name__)
-            if self._converts and _has_many_channels_last(each):
-                advice = 'Put HWC2CHW() first, or if they are in front, declare it as ds.Image("CHW").'
-                each.refuse_all(self.__name__, f"it takes so many channels only in front. {advice}")
-            elif self._library_is_first and not self._converts and _looks_otherwise(each):
-                each.refuse_all(self.__name__, f"it would not be read as {each.axes}. Call it in a function of yours.")
+            if reason := self._misreading(each):
+                each.refuse_all(self.__name__, reason)
+
+    def _misreading(self, images: Draft) -> str | None:
+        if self._converts and _has_many_channels_last(images):
+            return 'it takes so many channels only in front. Put HWC2CHW() first, or if they are, declare it "CHW".'
+        if self._converts or not self._library_is_first:
+            return None
+        if type(self._steps[0]).__name__ == "ToTensor" and images.axes == "CHW":
+            return "it takes channels last. Drop it, or if they are, call it in a function of yours."
+        if _looks_otherwise(images):
+            return f"it would not be read as {images.axes}. Call it in a function of yours."
+        return None
 
     def __call__(self, *arrays: Any) -> Any:
         if not self._converts or (len(arrays) > 1 and not any(isinstance(each, np.ndarray) for each in arrays)):

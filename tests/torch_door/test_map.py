@@ -195,3 +195,8 @@ def test_undeclared_boxes_are_not_given_to_torchvision_as_an_image():
 def test_declared_axes_that_torchvision_would_not_see_are_refused(shape, axes):
     with pytest.raises(ValueError, match=f"would not be read as {axes}"):
         column(photos(np.zeros((2, *shape), np.uint8)).declare(image=ds.Image(axes)).map(v2.ToImage()))
+
+
+def test_to_tensor_refuses_channels_first_rows():
+    with pytest.raises(ValueError, match="takes channels last"):
+        column(photos().map([vision.HWC2CHW(), transforms.ToTensor()]))
