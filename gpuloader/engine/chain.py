@@ -84,10 +84,13 @@ def lower(links: Links, columns: list[Draft], draws: Draws, context: Context) ->
 
 def _read_stacks_by_their_image(columns: list[Draft]) -> None:
     """Only the image's size tells a mask or heat map for each of 25 things, (25, H, W), from a one-hot (H, W, 25)."""
+    stacks = [each for each in columns if len(each.axes) == 3 and each.axes_are_guessed]
+    if not stacks:
+        return
     images = [each for each in columns if each.axes and not each.is_mask]
     image = min(images, key=lambda each: (each.channels > MOST_COLOUR_CHANNELS).any(), default=None)
-    for stack in columns:
-        if image and stack is not image and len(stack.axes) == 3 and stack.axes_are_guessed:
+    for stack in stacks:
+        if image and stack is not image:
             size, shapes = np.stack([image.heights, image.widths], 1), stack.shapes
             first, last = np.array_equal(shapes[:, -2:], size), np.array_equal(shapes[:, -3:-1], size)
             if first != last:

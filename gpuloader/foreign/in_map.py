@@ -13,7 +13,7 @@ import numpy as np
 from gpuloader.core import pil
 from gpuloader.core.errors import DataError
 from gpuloader.core.random import Draws
-from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, Role, guessed_axes
+from gpuloader.core.spec import COORDINATES, MOST_COLOUR_CHANNELS, UNKNOWN, Role, guessed_axes
 from gpuloader.engine.annotations import check_not_coordinates
 from gpuloader.engine.chain import Context, lower
 from gpuloader.engine.draft import Draft
@@ -121,8 +121,7 @@ def _has_many_channels_last(images: Draft) -> bool:
 
 def _looks_otherwise(images: Draft) -> bool:
     """Functions are given plain arrays, so only their shapes can tell the axes."""
-    is_image = images.rank == len(images.axes) == 3
-    return is_image and any(guessed_axes(*shape) != images.axes for shape in images.shapes.tolist())
+    return images.rank == len(images.axes) == 3 and UNKNOWN.axes_of(images.column()) != images.axes
 
 
 def _tensor_if_channels_first(value: Any) -> Any:
